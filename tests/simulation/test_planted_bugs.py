@@ -11,7 +11,7 @@ from torpor.control.lifecycle import Lifecycle
 from torpor.engine import Engine
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
-from torpor.engine.tasks import Tasks
+from torpor.engine.runner import Runner
 from torpor.engine.wake import Wake
 from torpor.model.ledger import Ledger
 from torpor.model.memory import MemoryStore
@@ -73,7 +73,7 @@ def the_report_to_a_parent_is_not_owed(patch):
     conclude = Lease.conclude
 
     async def finish_first(self, status, state, *args, **more):
-        done = await conclude(self, status, state._replace(owes_reports=False), *args, **more)
+        done = await conclude(self, status, state._replace(reports_pending=False), *args, **more)
         if done:
             await self._host.control.lifecycle.report(self.run._replace(state=state))
         return done
@@ -82,8 +82,8 @@ def the_report_to_a_parent_is_not_owed(patch):
 
 
 def at_most_once_is_forgotten(patch):
-    work = Tasks._work
-    patch(Tasks, "_work", lambda self, call: dataclasses.replace(work(self, call), options={}))
+    work = Runner._work
+    patch(Runner, "_work", lambda self, call: dataclasses.replace(work(self, call), options={}))
 
 
 def calls_are_matched_by_order(patch):

@@ -11,7 +11,7 @@ from tests.simulation.clock import VirtualLoop
 from tests.simulation.faults import Link, Process, WatchedStore
 from tests.simulation.oracle import Oracle
 from torpor.control.control import Control
-from torpor.control.table import Run, Table
+from torpor.control.table import StoredRun, Table
 from torpor.model.backend import Start
 from torpor.model.store import FINAL
 from torpor.model.values import encode
@@ -147,7 +147,7 @@ class World:
         """Every run must end, given only the signals that it waits for without a timeout."""
         oracle, idle, fed = self.oracle, 0, 0
         while not (oracle.broken or self.errors):
-            runs = [Run.of(record) for record in oracle.records.values()]
+            runs = [StoredRun.of(record) for record in oracle.records.values()]
             unfinished = [
                 run for run in runs if run.record.status not in FINAL or run.record.due_at
             ]

@@ -100,7 +100,7 @@ async def get_journal(x: Exchange) -> Response:
     stop = min(query.stop, record.pages, start + 200)
     if record.incarnation != query.incarnation or start >= stop:
         return x.reply(models.Journal([]))
-    pages = await table.patiently(table.store.read_journal, record, start, stop)
+    pages = await table.retry_unavailable(table.store.read_journal, record, start, stop)
     fitting = sum(size <= _REPLY for size in itertools.accumulate(map(len, pages)))
     return x.reply(models.Journal(pages[: max(fitting, 1)]))
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from torpor.control.directory import Directory
-from torpor.control.table import Run, Table
+from torpor.control.table import StoredRun, Table
 from torpor.engine import Dispatcher
 from torpor.model import plugins
 from torpor.model.errors import BadInput, StoreError, TorporError
@@ -123,7 +123,11 @@ class _Function:
         try:
             while not (await asyncio.wait([posting], timeout=_UNCLAIMED))[0]:
                 record = await table.load(id)
-                held = record and record.kind == "run" and Run.of(record).state.lease > table.now()
+                held = (
+                    record
+                    and record.kind == "run"
+                    and StoredRun.of(record).state.lease > table.now()
+                )
                 if idle and not held:
                     raise StoreError(f"{self._remote.url} took the wake, and is not working it.")
                 idle = not held

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from torpor.control.control import Control
 from torpor.control.table import Table
-from torpor.engine.check import misfit_of
+from torpor.engine.check import find_mismatch
 from torpor.model.errors import BadInput
 from torpor.model.plugins import DEFAULT_STORE
 from torpor.model.store import Store
@@ -87,7 +87,7 @@ async def _examine(app: App, target: Target) -> Findings:
         causes: dict[str, str] = {}
 
         async def replay(id: str) -> None:
-            if misfit := await misfit_of(table, app, id):
+            if misfit := await find_mismatch(table, app, id):
                 causes[id] = misfit.cause
 
         await for_each([run.id for run in runs], "Replay", replay)

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from torpor.client.client import is_over
 from torpor.control.control import Control
-from torpor.engine.check import misfit_of
+from torpor.engine.check import find_mismatch
 from torpor.engine.observer import Observer
 from torpor.engine.worker import Worker
 from torpor.model.backend import Backend, Start
@@ -201,7 +201,7 @@ class Foreground(Observer):
         run = await backend.info(self._id)
         # A worker would take this for a rollout, and leave the run to a newer one for a while.
         if (run.version or 0) > self._app.latest(run.workflow).version:
-            misfit = await misfit_of(backend.table, self._app, self._id)
+            misfit = await find_mismatch(backend.table, self._app, self._id)
             raise RunStalled(f'Run "{self._id}" cannot go on with this file: {misfit}')
         if run.status == "stalled":
             with contextlib.suppress(WrongStatus):

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args
 from torpor.control import history, starting
 from torpor.control.directory import Directory
 from torpor.control.lifecycle import Lifecycle
-from torpor.control.mail import Mail
-from torpor.control.table import Run, Table, steadily
+from torpor.control.messaging import Messaging
+from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model.backend import Start
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
@@ -31,8 +31,8 @@ class Control:
         """The code that is at hand. Other apps are known by their deployments."""
         self._timers: dict[str, Timer | None] = {}
         self.directory = Directory(table, self._timers)
-        self.mail = Mail(table, self.directory)
-        self.lifecycle = Lifecycle(table, self.directory, self.mail)
+        self.messaging = Messaging(table, self.directory)
+        self.lifecycle = Lifecycle(table, self.directory, self.messaging)
 
     def host(self, app: App, timer: Timer | None) -> None:
         """Take this code, and this timer, in place of what the store says of the app."""
@@ -53,7 +53,7 @@ class Control:
         code: App | None = None,
         parent: str | None = None,
         link: Link | None = None,
-    ) -> tuple[Run, bool]:
+    ) -> tuple[StoredRun, bool]:
         if request.app is not None:
             code = self.apps.get(request.app, code)
         else:
@@ -61,13 +61,13 @@ class Control:
         return await starting.start(self.table, self.directory, request, code, parent, link)
 
     async def info(self, id: str) -> RunInfo:
-        async def read(run: Run) -> RunInfo:
+        async def read(run: StoredRun) -> RunInfo:
             return history.describe(run, await history.read_progress(self.table, run))
 
         return await self._on(id, read)
 
     async def outcome(self, id: str) -> Outcome:
-        async def read(run: Run) -> Outcome:
+        async def read(run: StoredRun) -> Outcome:
             record, state = run
             data = (await self.lifecycle.ended(record)).value if record.status in FINAL else None
             return Outcome(record.status, data, state.error)
@@ -89,8 +89,10 @@ class Control:
             None if status is None else _check_status(status),
             None if workflow is None else check_id(workflow, "A workflow's name"),
         )
-        listing = await self.table.patiently(self.table.store.list, query, cursor, _check(limit))
-        return RunPage([history.describe(Run.of(r)) for r in listing.records], listing.cursor)
+        listing = await self.table.retry_unavailable(
+            self.table.store.list, query, cursor, _check(limit)
+        )
+        return RunPage([history.describe(StoredRun.of(r)) for r in listing.records], listing.cursor)
 
     async def history(self, id: str, *, cursor: str | None = None, limit: int = 100) -> HistoryPage:
         _check(limit)
@@ -102,13 +104,13 @@ class Control:
     async def signal(self, id: str, name: str, payload: Any, key: str | None = None) -> None:
         if key is not None:
             key = message_key("signal", name, check_name(key, "A signal's key", 1024))
-        await self.mail.signal(id, name, payload, key)
+        await self.messaging.signal(id, name, payload, key)
 
     async def resolve(self, promise_id: str, value: Any) -> None:
-        await self.mail.settle(promise_id, "ok", value)
+        await self.messaging.settle(promise_id, "ok", value)
 
     async def reject(self, promise_id: str, reason: str) -> None:
-        await self.mail.settle(promise_id, "error", encode_error(PromiseRejected(reason)))
+        await self.messaging.settle(promise_id, "error", encode_error(PromiseRejected(reason)))
 
     async def suspend(self, id: str) -> None:
         await self._on(id, functools.partial(self.lifecycle.pause, kind="suspend"))
@@ -130,11 +132,11 @@ class Control:
         await self.directory.close()
         await self.table.store.close()
 
-    async def _on(self, id: str, operation: Callable[[Run], Awaitable[T]]) -> T:
+    async def _on(self, id: str, operation: Callable[[StoredRun], Awaitable[T]]) -> T:
         async def once() -> T:
             return await operation(await self.table.run(id))
 
-        return await steadily(once)
+        return await retry_on_conflict(once)
 
 
 def tidy_status(given: str) -> str:

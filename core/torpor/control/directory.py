@@ -36,7 +36,9 @@ class Directory:
         cursor = None
         while True:
             listing = self._table.store.list
-            records, cursor = await self._table.patiently(listing, Query("app"), cursor, 100)
+            records, cursor = await self._table.retry_unavailable(
+                listing, Query("app"), cursor, 100
+            )
             found |= {record.app: read_state(record, Deployment) for record in records}
             if cursor is None:
                 return found

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torpor.control.table import Run, Table
+from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
 from torpor.model.errors import BadInput
 from torpor.model.failures import describe_error, error_traceback
@@ -15,7 +15,7 @@ from torpor.workflow.inputs import plain_input
 _MESSAGES: dict[str, EventType] = {"suspend": "suspended", "resume": "resumed"}
 
 
-def describe(run: Run, progress: Any = None) -> RunInfo:
+def describe(run: StoredRun, progress: Any = None) -> RunInfo:
     record, state = run
     return RunInfo(
         id=record.id,
@@ -33,7 +33,7 @@ def describe(run: Run, progress: Any = None) -> RunInfo:
     )
 
 
-async def read_progress(table: Table, run: Run) -> Any:
+async def read_progress(table: Table, run: StoredRun) -> Any:
     page = run.state.progress
     if page is None:
         return None
@@ -41,7 +41,7 @@ async def read_progress(table: Table, run: Run) -> Any:
     return next(entry.value for entry in reversed(entries) if isinstance(entry, j.Reported))
 
 
-async def read_history(table: Table, run: Run, cursor: str | None, limit: int) -> HistoryPage:
+async def read_history(table: Table, run: StoredRun, cursor: str | None, limit: int) -> HistoryPage:
     """A cursor is `aN` for the pages from N on, or `bN` for those before N."""
     pages = run.record.pages
     cursor = {None: "a0", "last": f"b{pages}"}.get(cursor, cursor) or ""
@@ -82,10 +82,10 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
             return "called", _call(position, kind, name, until=until, value=other)
         case j.Attempted(position, name, attempt):
             return "attempted", _call(position, "step", name, attempt=attempt)
-        case j.Faulted(position, name, attempt, error, retry_at):
+        case j.AttemptFailed(position, name, attempt, error, retry_at):
             details = _error(error) | {"attempt": attempt, "until": retry_at}
             return "retrying", _call(position, "step", name, **details)
-        case j.Beat(position, name, progress):
+        case j.Heartbeat(position, name, progress):
             return "heartbeat", _call(position, "step", name, value=to_plain(progress))
         case j.Settled(_, position, kind, name, "ok", value):
             value = value[2] if kind == "signal" else value

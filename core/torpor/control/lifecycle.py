@@ -6,9 +6,9 @@ from typing import Literal
 
 from torpor.control.directory import Directory
 from torpor.control.history import describe
-from torpor.control.mail import Mail
+from torpor.control.messaging import Messaging
 from torpor.control.rewind import rewind
-from torpor.control.table import Moved, Run, Table, steadily
+from torpor.control.table import StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
@@ -22,24 +22,24 @@ from torpor.model.views import Outcome
 
 
 class Lifecycle:
-    """Each method takes a run as it was read, and raises `Moved` if that is out of date."""
+    """Each method takes a run as it was read, and raises `WriteConflict` if that is out of date."""
 
-    def __init__(self, table: Table, directory: Directory, mail: Mail) -> None:
-        self._table, self._directory, self._mail = table, directory, mail
+    def __init__(self, table: Table, directory: Directory, messaging: Messaging) -> None:
+        self._table, self._directory, self._messaging = table, directory, messaging
 
-    async def pause(self, run: Run, kind: Literal["suspend", "resume"]) -> None:
+    async def pause(self, run: StoredRun, kind: Literal["suspend", "resume"]) -> None:
         record, state = run
         now = self._table.now()
-        await self._mail.send(run, j.Message(kind, now))
+        await self._messaging.send(run, j.Message(kind, now))
         # The message is what counts. The status is set too, so that it shows before the next wake.
         if state.holder is None and record.status != "stalled":
             resumed: Status = "waiting" if record.status == "suspended" else record.status
             status: Status = "suspended" if kind == "suspend" else resumed
-            with contextlib.suppress(Moved):
+            with contextlib.suppress(WriteConflict):
                 seen = record._replace(inbox=record.inbox + 1)
                 await self._table.commit(seen, state, now, status=status, check_inbox=True)
 
-    async def cancel(self, run: Run, force: bool) -> None:
+    async def cancel(self, run: StoredRun, force: bool) -> None:
         record = run.record
         if record.status == "cancelled":
             return
@@ -53,24 +53,24 @@ class Lifecycle:
                 "cancel it with force, which runs no code."
             )
         else:
-            await self._mail.send(run, j.Message("cancel", self._table.now()))
+            await self._messaging.send(run, j.Message("cancel", self._table.now()))
 
     async def cancel_child(self, id: str, link: Link) -> bool:
         """Cancel the run if that call started it. True if it has yet to stop, and will report."""
         record = await self._table.load(id)
         if record is None or record.status in FINAL:
             return False
-        run = Run.of(record)
+        run = StoredRun.of(record)
         if not started_by(run.state, link):
             return False
         if _untouched(run):
             await self._end(run)
             return False
         message = j.Message("cancel", self._table.now())
-        posted = await self._mail.post(record, message, message_key("cancel", *link))
+        posted = await self._messaging.post(record, message, message_key("cancel", *link))
         return posted in ("appended", "duplicate") and record.status != "stalled"
 
-    async def retry(self, run: Run, accept: bool = False, link: Link | None = None) -> None:
+    async def retry(self, run: StoredRun, accept: bool = False, link: Link | None = None) -> None:
         """With `link`, it is the parent's retry that takes this run along."""
         record, state = run
         entries = None
@@ -82,7 +82,7 @@ class Lifecycle:
                 )
             entries = rewind(record.id, j.in_force(await self._table.entries(record)))
             state = state._replace(links=[link] if link else (), error=None, holder=None, lease=0)
-            state = state._replace(owes_reports=False, owes_trouble=False)
+            state = state._replace(reports_pending=False, hook_pending=False)
         elif record.status != "stalled":
             raise WrongStatus(
                 f'Run "{record.id}" is {record.status}. Only a failed or stalled run is retried.'
@@ -94,26 +94,26 @@ class Lifecycle:
         )
         await self._directory.ring(record.app, Ring(record.id, None), now)
 
-    async def delete(self, run: Run) -> None:
+    async def delete(self, run: StoredRun) -> None:
         record, state = run
         if record.status not in FINAL:
             raise WrongStatus(f'Run "{record.id}" is {record.status}. Cancel it, then delete it.')
-        if state.owes_trouble:
+        if state.hook_pending:
             for _ in range(100):
                 await asyncio.sleep(0.05)
-                if not (await self._table.run(record.id)).state.owes_trouble:
-                    raise Moved
+                if not (await self._table.run(record.id)).state.hook_pending:
+                    raise WriteConflict
             raise WrongStatus(f'on_trouble is not done with run "{record.id}". Try again shortly.')
         await self.report(run)
-        deleted = await self._table.patiently(self._table.store.delete, record)
+        deleted = await self._table.retry_unavailable(self._table.store.delete, record)
         found = None if deleted else await self._table.load(record.id)
         if found and found.origin == record.origin:
-            raise Moved
+            raise WriteConflict
 
-    async def report(self, run: Run) -> None:
+    async def report(self, run: StoredRun) -> None:
         """Tell other runs that this one has ended. Safe to repeat."""
         record, state = run
-        if not state.owes_reports:
+        if not state.reports_pending:
             return
         links = [Link(*fields) for fields in state.links]
         if state.forced:
@@ -127,7 +127,7 @@ class Lifecycle:
             if parent and parent.incarnation == link.incarnation:
                 at = self._table.now()
                 message = j.Message("outcome", at, link.incarnation, value, link.position, how)
-                await self._mail.post(parent, message, message_key("outcome", *link))
+                await self._messaging.post(parent, message, message_key("outcome", *link))
         if announcer := await self._directory.announcer(record.app):
             await announcer.announce(
                 describe(run), Outcome(record.status, ended.value, state.error)
@@ -139,7 +139,7 @@ class Lifecycle:
         assert isinstance(ended, j.Ended)
         return ended
 
-    async def _end(self, run: Run) -> None:
+    async def _end(self, run: StoredRun) -> None:
         """Cancel at once. The commit fences whoever holds the run."""
         record, state = run
         now = self._table.now()
@@ -147,7 +147,7 @@ class Lifecycle:
         retain = deployment and deployment.retain
         expires_at = None if retain is None else later(now, retain)
         state = state._replace(holder=None, lease=0, wake_at=None, waits=(), error=None, at=now)
-        state = state._replace(owes_reports=True, owes_trouble=False, forced=True)
+        state = state._replace(reports_pending=True, hook_pending=False, forced=True)
         record, _ = await self._table.commit(
             record,
             state,
@@ -157,16 +157,16 @@ class Lifecycle:
             expires_at=expires_at,
         )
         # The run is cancelled whatever happens here. It is due, so a wake will do what is left.
-        with contextlib.suppress(Moved, TorporError):
-            await self.report(Run(await self._table.load(record.id) or record, state))
-            await self._table.commit(record, state._replace(owes_reports=False), expires_at)
+        with contextlib.suppress(WriteConflict, TorporError):
+            await self.report(StoredRun(await self._table.load(record.id) or record, state))
+            await self._table.commit(record, state._replace(reports_pending=False), expires_at)
 
     async def _cancel_children(self, record: Record) -> None:
         ledger = Ledger(j.in_force(await self._table.entries(record)))
         for call in ledger.open.values():
             if call.kind == "call":
                 link = Link(record.id, record.incarnation, call.position, call.round)
-                await steadily(self.cancel_child, call.target, link)
+                await retry_on_conflict(self.cancel_child, call.target, link)
 
 
 def outcome_for_parent(id: str, ended: j.Ended) -> tuple[j.How, object]:
@@ -180,7 +180,7 @@ def started_by(state: RunState, link: Link) -> bool:
     return bool(state.links) and state.parent == link.id and tuple(state.links[0][:3]) == link[:3]
 
 
-def _untouched(run: Run) -> bool:
+def _untouched(run: StoredRun) -> bool:
     """None of its code has run, so there is nothing to clean up."""
     record, state = run
     return record.pages == 1 and record.incarnation == record.origin and state.holder is None

@@ -28,7 +28,9 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
         if isinstance(entry, j.Called):
             if entry.kind in ("call", "spawn", "send"):
                 raise refusal
-        elif isinstance(entry, j.Attempted | j.Faulted | j.Beat | j.Dispatched | j.Renewed):
+        elif isinstance(
+            entry, j.Attempted | j.AttemptFailed | j.Heartbeat | j.Dispatched | j.Renewed
+        ):
             if entry.position not in still_open:
                 raise refusal
             kept.append(entry)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from torpor.control.directory import Directory
-from torpor.control.table import Run, Table, steadily
+from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.errors import RunConflict
@@ -21,7 +21,7 @@ async def start(
     code: App | None,
     parent: str | None = None,
     link: Link | None = None,
-) -> tuple[Run, bool]:
+) -> tuple[StoredRun, bool]:
     """The run, and whether it is new."""
     id, name = check_id(request.id), check_id(request.workflow, "A workflow's name")
     given = request.args, request.kwargs, request.text
@@ -39,22 +39,22 @@ async def start(
     else:
         app, version, input = request.app or "", None, accept_unseen(name, None, *given)
 
-    async def create() -> tuple[Run, bool]:
+    async def create() -> tuple[StoredRun, bool]:
         now = table.now()
         links = [link] if link else []
         state = RunState(table.token(16), [input_digest(input)], now, version, parent, links)
         record, new = await table.create(id, "run", app, state, now, name, [j.Started(input)])
-        run = Run.of(record)
+        run = StoredRun.of(record)
         if not new:
             await _check_same(table, run, app, name, input)
         if record.status == "pending":
             await directory.ring(app, Ring(id, None), now)
         return run, new
 
-    return await steadily(create)
+    return await retry_on_conflict(create)
 
 
-async def _check_same(table: Table, run: Run, app: str, name: str, input: Any) -> None:
+async def _check_same(table: Table, run: StoredRun, app: str, name: str, input: Any) -> None:
     record, state = run
     if (record.app, record.workflow) != (app, name):
         raise RunConflict(

@@ -21,16 +21,16 @@ _PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 3, 3, 4)
 """Between tries, in seconds: long enough in all for a database to restart."""
 
 
-class Moved(Exception):
+class WriteConflict(Exception):
     """The record changed while it was being read or written, so look at it again."""
 
 
-class Run(NamedTuple):
+class StoredRun(NamedTuple):
     record: Record
     state: RunState
 
     @classmethod
-    def of(cls, record: Record) -> "Run":
+    def of(cls, record: Record) -> "StoredRun":
         return cls(record, read_state(record, RunState))
 
 
@@ -49,7 +49,7 @@ class Table:
     def token(self, size: int = 12) -> str:
         return self._entropy(size).hex()
 
-    async def patiently(
+    async def retry_unavailable(
         self, operation: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         for pause in _PAUSES:
@@ -60,13 +60,13 @@ class Table:
         return await operation(*args, **kwargs)
 
     async def load(self, id: str) -> Record | None:
-        return await self.patiently(self.store.load, id)
+        return await self.retry_unavailable(self.store.load, id)
 
-    async def run(self, id: str) -> Run:
+    async def run(self, id: str) -> StoredRun:
         record = await self.load(check_id(id))
         if record is None:
             raise RunNotFound(f'There is no run "{id}".')
-        return Run.of(record)
+        return StoredRun.of(record)
 
     async def create(
         self,
@@ -101,7 +101,7 @@ class Table:
             state=write_state(state),
         )
         page = j.write_page(now, entries) if entries else None
-        while not await self.patiently(self.store.create, record, page):
+        while not await self.retry_unavailable(self.store.create, record, page):
             if found := await self.load(id):
                 return found, found.origin == origin
         return record, True
@@ -119,7 +119,7 @@ class Table:
     ) -> tuple[Record, bool]:
         """The record as it now is, and False if only a new message kept the write out.
 
-        Raises `Moved` if someone else has written or deleted it.
+        Raises `WriteConflict` if someone else has written or deleted it.
         """
         fresh = changes.get("incarnation", before.incarnation) != before.incarnation
         after = before._replace(
@@ -132,7 +132,9 @@ class Table:
             **changes,
         )
         page = j.write_page(self.now(), entries) if entries else None
-        if await self.patiently(self.store.commit, before, after, page, check_inbox=check_inbox):
+        if await self.retry_unavailable(
+            self.store.commit, before, after, page, check_inbox=check_inbox
+        ):
             return after, True
         found = await self.load(before.id)
         # A write whose reply was lost is sent again, so this conflict may be with itself.
@@ -140,12 +142,12 @@ class Table:
             return found, True
         if found and found.writer == before.writer:
             return found, False
-        raise Moved
+        raise WriteConflict
 
     async def pages(self, record: Record, start: int, stop: int) -> list[str]:
         if start >= stop:
             return []
-        pages = await self.patiently(self.store.read_journal, record, start, stop)
+        pages = await self.retry_unavailable(self.store.read_journal, record, start, stop)
         if len(pages) != stop - start:
             await self._explain_gap(record, "journal")
         return pages
@@ -158,7 +160,7 @@ class Table:
     async def messages(self, record: Record, start: int, stop: int) -> list[j.Message]:
         if start >= stop:
             return []
-        texts = await self.patiently(self.store.read_inbox, record, start, stop)
+        texts = await self.retry_unavailable(self.store.read_inbox, record, start, stop)
         if len(texts) != stop - start:
             await self._explain_gap(record, "inbox")
         return [j.read_message(text) for text in texts]
@@ -166,14 +168,19 @@ class Table:
     async def _explain_gap(self, record: Record, what: str) -> None:
         found = await self.load(record.id)
         if found is None or found.writer != record.writer:
-            raise Moved
+            raise WriteConflict
         raise StoreUnavailable(f'The store gave only a part of the {what} of run "{record.id}".')
 
 
-async def steadily(operation: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Start over whenever the record moves. Each time that it does, someone else has got on."""
+async def retry_on_conflict(
+    operation: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Run the operation again after each `WriteConflict`.
+
+    This cannot loop for ever: each conflict means that another writer made progress.
+    """
     while True:
         try:
             return await operation(*args, **kwargs)
-        except Moved:
+        except WriteConflict:
             continue

@@ -1,25 +1,25 @@
 """Trying a run against other code, before it is deployed. No step runs, and nothing is written."""
 
-from torpor.control.table import Run, Table, steadily
+from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.engine.live import LiveRun
 from torpor.model.store import FINAL
-from torpor.replay.matching import Misfit
+from torpor.replay.matching import ReplayMismatch
 from torpor.workflow.app import App
 
 
-async def misfit_of(table: Table, app: App, id: str) -> Misfit | None:
+async def find_mismatch(table: Table, app: App, id: str) -> ReplayMismatch | None:
     """Why the run would stall under this app. It calls only `load` and `read_journal`."""
 
-    async def replay() -> Misfit | None:
+    async def replay() -> ReplayMismatch | None:
         record = await table.load(id)
         if record is None or record.status in FINAL:
             return None
         try:
-            live = await LiveRun.resume(table, app, Run.of(record))
-        except Misfit as misfit:
-            return misfit
+            live = await LiveRun.resume(table, app, StoredRun.of(record))
+        except ReplayMismatch as mismatch:
+            return mismatch
         deadlock = live.deadlock()
         live.discard()
         return deadlock
 
-    return await steadily(replay)
+    return await retry_on_conflict(replay)

@@ -6,7 +6,7 @@ import hashlib
 import os
 from datetime import UTC
 
-from torpor.control.table import Moved, Run
+from torpor.control.table import StoredRun, WriteConflict
 from torpor.engine.host import Host
 from torpor.engine.lease import generation
 from torpor.model.backend import Start
@@ -72,7 +72,7 @@ class Deployer:
             return (await self._table.commit(record, state, now))[0]
         record, new = await self._table.create(deployment_id(app.name), "app", app.name, state, now)
         if not new:
-            raise Moved
+            raise WriteConflict
         return record
 
     async def is_superseded(self) -> bool:
@@ -86,7 +86,7 @@ class Deployer:
             if self._table.now() - record.due_at < ROLLOUT:
                 return
             await self.deploy(force=True)  # No instance of that build has come, so it is gone.
-            raise Moved
+            raise WriteConflict
         if record.kind == "app":
             await self._follow_build(record)
         else:
@@ -98,12 +98,12 @@ class Deployer:
             for schedule in self._app.schedules.values():
                 await self._arm(schedule, state.at)
         query = Query("run", self._app.name, "stalled")
-        stalled, cursor = await table.patiently(table.store.list, query, state.cursor, 100)
+        stalled, cursor = await table.retry_unavailable(table.store.list, query, state.cursor, 100)
         for listed in stalled:
             found = await table.load(listed.id)
-            if found and found.status == "stalled" and not Run.of(found).state.holder:
-                with contextlib.suppress(Moved):
-                    await self._host.control.lifecycle.retry(Run.of(found))
+            if found and found.status == "stalled" and not StoredRun.of(found).state.holder:
+                with contextlib.suppress(WriteConflict):
+                    await self._host.control.lifecycle.retry(StoredRun.of(found))
         await self._commit(record, state._replace(cursor=cursor), table.now() if cursor else None)
 
     async def _arm(self, schedule: Schedule, since: float) -> None:
@@ -121,7 +121,7 @@ class Deployer:
         schedule = self._app.schedules.get(record.id.rpartition("/")[2])
         now = table.now()
         if schedule is None:
-            await table.patiently(table.store.delete, record)
+            await table.retry_unavailable(table.store.delete, record)
             return
         if (schedule.cron, schedule.tz) != state[:2]:
             await self._arm(schedule, now)

@@ -102,7 +102,9 @@ class Dispatcher:
             return _IDLE
         limit = self._concurrency + len(self._backoff) + 1
         busy = set(self._active)
-        found = await table.patiently(table.store.due, self._app, table.now() + _IDLE, limit)
+        found = await table.retry_unavailable(
+            table.store.due, self._app, table.now() + _IDLE, limit
+        )
         now, next_at = table.now(), table.now() + _IDLE
         for due in found:
             ready_at = self._backoff.ready_at(due)

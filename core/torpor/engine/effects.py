@@ -2,8 +2,8 @@
 
 from torpor.control.control import Control
 from torpor.control.lifecycle import outcome_for_parent, started_by
-from torpor.control.table import steadily
-from torpor.engine.live import Outcome
+from torpor.control.table import retry_on_conflict
+from torpor.engine.live import CallOutcome
 from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.errors import Unserializable, WrongCall, WrongStatus
@@ -15,26 +15,28 @@ from torpor.model.store import FINAL
 from torpor.workflow.calls import Call
 
 
-async def perform(control: Control, call: Call, link: Link, cancel: bool) -> Outcome | None:
+async def perform(control: Control, call: Call, link: Link, cancel: bool) -> CallOutcome | None:
     """The call's outcome, or None if a child will report it."""
     try:
         if cancel:
-            stopping = await steadily(control.lifecycle.cancel_child, call.target, link)
+            stopping = await retry_on_conflict(control.lifecycle.cancel_child, call.target, link)
             return None if stopping else (call.position, "cancelled", None)
         if call.kind == "send":
-            await control.mail.signal(call.target, call.name, call.work, message_key("send", *link))
+            await control.messaging.signal(
+                call.target, call.name, call.work, message_key("send", *link)
+            )
             return call.position, "ok", None
         app, args, kwargs = call.work
         request = Start(call.target, call.name, args, kwargs, {}, app)
         if call.kind == "spawn":
             await control.start_run(request, parent=link.id)
             return call.position, "ok", call.target
-        return await steadily(_call, control, request, link)
+        return await retry_on_conflict(_call, control, request, link)
     except (WrongCall, Unserializable) as error:
         return call.position, "error", encode_error(error)
 
 
-async def _call(control: Control, request: Start, link: Link) -> Outcome | None:
+async def _call(control: Control, request: Start, link: Link) -> CallOutcome | None:
     child, _ = await control.start_run(request, parent=link.id, link=link)
     record, state = child
     if any(tuple(known) == link for known in state.links):
@@ -48,7 +50,7 @@ async def _call(control: Control, request: Start, link: Link) -> Outcome | None:
             return None
     # The id names a run that something else started. It reports to this call as well.
     watch = j.Message("watch", control.table.now(), value=link)
-    if await control.mail.post(record, watch, message_key("watch", *link)) == "appended":
+    if await control.messaging.post(record, watch, message_key("watch", *link)) == "appended":
         return None
     record = (await control.table.run(record.id)).record
     if record.status not in FINAL:

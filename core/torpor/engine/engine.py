@@ -9,13 +9,13 @@ from typing import Any
 
 from torpor.control import history
 from torpor.control.control import Control
-from torpor.control.table import Moved, Run, Table, steadily
+from torpor.control.table import StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.engine.budget import Budget
 from torpor.engine.cache import Cache
 from torpor.engine.deployment import ROLLOUT, Deployer, build_of
 from torpor.engine.host import Host
-from torpor.engine.lease import MAX_STRIKES, Lease, generation
-from torpor.engine.live import LiveRun, Missing
+from torpor.engine.lease import MAX_CRASHED_WAKES, Lease, generation
+from torpor.engine.live import LiveRun, WorkflowMissing
 from torpor.engine.observer import Observer, with_telemetry
 from torpor.engine.sweep import Sweeper
 from torpor.engine.wake import Wake
@@ -23,7 +23,7 @@ from torpor.model.duration import Duration, to_seconds
 from torpor.model.store import FINAL, Query, Record, Store
 from torpor.model.timer import Ring, Timer
 from torpor.model.times import Clock, later
-from torpor.replay.matching import Misfit
+from torpor.replay.matching import ReplayMismatch
 from torpor.workflow.app import App
 
 _OVERDUE = 90
@@ -86,7 +86,7 @@ class Engine:
         `follow`, the schedules and stalled runs are left to another engine.
         """
         if self._deployed is None or force:
-            self._deployed = record = await steadily(self._deployer.deploy, force)
+            self._deployed = record = await retry_on_conflict(self._deployer.deploy, force)
             if follow and record.due_at is not None:
                 await self.wake(record.id)
         return self._deployed
@@ -107,7 +107,7 @@ class Engine:
         try:
             while True:
                 self._again.discard(id)
-                await steadily(self._look, id, rung, budget)
+                await retry_on_conflict(self._look, id, rung, budget)
                 if id not in self._again:
                     return
         except Exception as error:
@@ -135,19 +135,21 @@ class Engine:
         async def expire(id: str) -> None:
             record = await self._table.load(id)
             if record and record.kind == "run" and record.app == self.app.name:
-                state = Run.of(record).state
+                state = StoredRun.of(record).state
                 if state.holder not in (None, self._host.holder) and is_dead(state.holder or ""):
                     await self._table.commit(record, state._replace(lease=0), self._table.now())
 
         if ids is None:
             ids, cursor, query = [], None, Query("run", self.app.name, "running")
             while True:
-                records, cursor = await self._table.patiently(self.store.list, query, cursor, 500)
+                records, cursor = await self._table.retry_unavailable(
+                    self.store.list, query, cursor, 500
+                )
                 ids += [record.id for record in records]
                 if cursor is None:
                     break
         for id in ids:
-            await steadily(expire, id)
+            await retry_on_conflict(expire, id)
 
     def stop(self, grace: Duration) -> None:
         """Start no more steps. Each wake releases its run when its steps end, or after `grace`."""
@@ -166,7 +168,7 @@ class Engine:
         record = await self._table.load(id)
         if record is None or record.app != host.app.name or record.due_at is None:
             return
-        state = Run.of(record).state if record.kind == "run" else None
+        state = StoredRun.of(record).state if record.kind == "run" else None
         # This engine has no wake of the run, so a lease in its own name is a stray one.
         if state and state.holder and state.lease > now and state.holder != host.holder:
             return
@@ -181,40 +183,42 @@ class Engine:
                 await self.control.directory.ring(record.app, Ring(id, rung), record.due_at)
                 return
             await asyncio.sleep(early + 0.001)
-            raise Moved
+            raise WriteConflict
         if state is None:
             await self._deployer.wake(record)
         elif host.stop_by is None:
-            await self._work(Lease(host, Run(record, state), now), -early, budget)
+            await self._work(Lease(host, StoredRun(record, state), now), -early, budget)
 
     async def _work(self, lease: Lease, late: float, budget: Budget | None) -> None:
         host, (record, state) = self._host, lease.run
         if record.status in FINAL:
-            if state.owes_reports or state.owes_trouble:
-                await lease.conclude(record.status, state._replace(strikes=state.strikes + 1))
+            if state.reports_pending or state.hook_pending:
+                await lease.conclude(
+                    record.status, state._replace(crashed_wakes=state.crashed_wakes + 1)
+                )
             else:
-                await self._table.patiently(self.store.delete, record)
+                await self._table.retry_unavailable(self.store.delete, record)
             return
         if host.observers:
             info = history.describe(lease.run)
             host.tell(lambda observer: observer.woke(info, max(late, 0)))
-        if state.holder and state.strikes >= MAX_STRIKES:
+        if state.holder and state.crashed_wakes >= MAX_CRASHED_WAKES:
             await lease.stall(
-                f"{state.strikes} wakes in a row died without progress. Look for a crash, a lack "
-                "of memory, or a time limit in the platform's log. Nothing was lost.",
+                f"{state.crashed_wakes} wakes in a row died without progress. Look for a crash, "
+                "a lack of memory, or a time limit in the platform's log. Nothing was lost.",
                 state,
             )
             return
-        if state.holder or state.strikes or late > _OVERDUE:
+        if state.holder or state.crashed_wakes or late > _OVERDUE:
             # Replay comes before the claim as a rule, but a wake that dies there leaves no trace.
             status = "running" if record.status in ("pending", "waiting") else record.status
-            await lease.hold(status, state._replace(strikes=state.strikes + 1))
+            await lease.hold(status, state._replace(crashed_wakes=state.crashed_wakes + 1))
         try:
             live = await LiveRun.resume(
                 self._table, host.app, lease.run, self._cache.take(record.id)
             )
-        except Misfit as misfit:
-            await self._misfit(lease, misfit)
+        except ReplayMismatch as mismatch:
+            await self._mismatch(lease, mismatch)
             return
         parked = False
         try:
@@ -227,16 +231,16 @@ class Engine:
             else:
                 live.discard()
 
-    async def _misfit(self, lease: Lease, misfit: Misfit) -> None:
-        now, state = self._table.now(), lease.state._replace(strikes=0)
-        since = state.foreign_since or now
-        newer = isinstance(misfit, Missing) and misfit.newer
+    async def _mismatch(self, lease: Lease, mismatch: ReplayMismatch) -> None:
+        now, state = self._table.now(), lease.state._replace(crashed_wakes=0)
+        since = state.mismatched_since or now
+        newer = isinstance(mismatch, WorkflowMissing) and mismatch.newer
         if (
             not state.stalls
             and now < since + ROLLOUT
             and (newer or await self._deployer.is_superseded())
         ):
             again = min(later(now, max(now - since, 2)), later(since, ROLLOUT))
-            await lease.release("waiting", state._replace(foreign_since=since), again)
+            await lease.release("waiting", state._replace(mismatched_since=since), again)
             return
-        await lease.stall(str(misfit), state)
+        await lease.stall(str(mismatch), state)

@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 from torpor.control import history
-from torpor.control.table import Moved, Run
+from torpor.control.table import StoredRun, WriteConflict
 from torpor.engine.host import Host
 from torpor.engine.threads import in_thread
 from torpor.model import journal as j
@@ -16,7 +16,7 @@ from torpor.model.timer import Ring
 from torpor.model.times import later
 from torpor.model.values import decode_or_plain
 
-MAX_STRIKES = 10
+MAX_CRASHED_WAKES = 10
 _DAY = 86_400
 
 
@@ -25,18 +25,18 @@ def generation(record: Record) -> str:
 
 
 class Lease:
-    """Any method may raise `Moved`: then someone else has the run, and this wake is over."""
+    """Any method may raise `WriteConflict`: someone else has the run, so this wake is over."""
 
-    def __init__(self, host: Host, run: Run, read_at: float) -> None:
+    def __init__(self, host: Host, run: StoredRun, read_at: float) -> None:
         self._host, self._table = host, host.control.table
         self.record, self.state = run
-        self.horizon = read_at
+        self.inbox_read_at = read_at
         """At this time, the inbox was no longer than `record.inbox`."""
         self.held = False
 
     @property
-    def run(self) -> Run:
-        return Run(self.record, self.state)
+    def run(self) -> StoredRun:
+        return StoredRun(self.record, self.state)
 
     @property
     def renew_at(self) -> float:
@@ -46,8 +46,8 @@ class Lease:
         now = self._table.now()
         found = await self._table.load(self.record.id)
         if found is None or found.writer != self.record.writer:
-            raise Moved
-        self.record, self.horizon = found, now
+            raise WriteConflict
+        self.record, self.inbox_read_at = found, now
 
     async def hold(
         self, status: Status, state: RunState, entries: list[j.Entry] | None = None, **more: Any
@@ -83,11 +83,11 @@ class Lease:
         self, reason: str, state: RunState, entries: list[j.Entry] | None = None, **more: Any
     ) -> bool:
         error = f'Run "{self.record.id}" is stalled: {reason}'[:4000]
-        owes = bool(self._host.app.trouble_hooks) and (state.owes_trouble or not state.stalls)
+        owes = bool(self._host.app.trouble_hooks) and (state.hook_pending or not state.stalls)
         if not state.stalls:
             log.error("%s", error, extra={"run_id": self.record.id})
         state = state._replace(
-            error=error, stalls=state.stalls + 1, owes_trouble=owes, wake_at=None, accept=False
+            error=error, stalls=state.stalls + 1, hook_pending=owes, wake_at=None, accept=False
         )
         return await self.conclude("stalled", state, entries, **more)
 
@@ -98,14 +98,14 @@ class Lease:
         due_at = more.get("expires_at", self.record.expires_at)
         if status == "stalled":
             due_at = later(self._table.now(), min(60 * 2 ** min(state.stalls - 1, 11), _DAY))
-        if not (state.owes_reports or state.owes_trouble):
+        if not (state.reports_pending or state.hook_pending):
             return await self.release(status, state, due_at, entries, **more)
         if not await self.hold(status, state, entries, **more):
             return False
         await self._host.control.lifecycle.report(self.run)
-        if state.owes_trouble and (state.strikes <= MAX_STRIKES or status == "stalled"):
+        if state.hook_pending and (state.crashed_wakes <= MAX_CRASHED_WAKES or status == "stalled"):
             await self._holding(asyncio.create_task(self._call_hooks()))
-        paid = self.state._replace(owes_reports=False, owes_trouble=False)
+        paid = self.state._replace(reports_pending=False, hook_pending=False)
         if not await self.release(status, paid, due_at, check_inbox=True):
             await self.release(status, paid, self._table.now())
         return True
@@ -151,7 +151,7 @@ class Lease:
             before, state, due_at, status=status, entries=entries, **more
         )
         if more.get("check_inbox"):
-            self.horizon = now
+            self.inbox_read_at = now
         if not done:
             return False
         self.state, self.held = state, holder is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from torpor.control.table import Run, Table
+from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, Unserializable
 from torpor.model.failures import encode_error
@@ -13,20 +13,20 @@ from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
 from torpor.replay.ending import Restart
 from torpor.replay.execution import Execution
-from torpor.replay.matching import Misfit
+from torpor.replay.matching import ReplayMismatch
 from torpor.replay.replayer import replay
 from torpor.replay.turns import RecordedTurn, continues
 from torpor.workflow.app import App, Definition
 from torpor.workflow.calls import describe_call
 from torpor.workflow.inputs import fit
 
-Outcome = tuple[int, j.How, Any]
+CallOutcome = tuple[int, j.How, Any]
 """A call's position, how it ended, and its value or error."""
 
 _MAX_PENDING = 2000
 
 
-class Missing(Misfit):
+class WorkflowMissing(ReplayMismatch):
     """The app lacks the run's workflow, or that version of it."""
 
     def __init__(self, message: str, newer: bool) -> None:
@@ -35,15 +35,17 @@ class Missing(Misfit):
 
 
 class LiveRun:
-    def __init__(self, definition: Definition, run: Run) -> None:
+    def __init__(self, definition: Definition, run: StoredRun) -> None:
         record, state = run
         self.incarnation = record.incarnation
         self.pages = 0
         """How much of the journal it has seen."""
         self.ledger = Ledger()
-        self.execution = Execution(definition, record.id, record.incarnation, state.seed)
+        self.execution = Execution(
+            definition, record.id, record.incarnation, state.seed, state.rules
+        )
         self.pending: list[j.Entry] = []
-        self.outcomes: OrderedDict[int, Outcome] = OrderedDict()
+        self.outcomes: OrderedDict[int, CallOutcome] = OrderedDict()
         """Of steps and effects that have ended, for the workflow to be given."""
         self.to_cancel: OrderedDict[int, OpenCall] = OrderedDict()
         """Children that have yet to be told to stop."""
@@ -52,9 +54,9 @@ class LiveRun:
 
     @classmethod
     async def resume(
-        cls, table: Table, app: App, run: Run, cached: "LiveRun | None" = None
+        cls, table: Table, app: App, run: StoredRun, cached: "LiveRun | None" = None
     ) -> "LiveRun":
-        """Replay what `cached` has not seen, or else everything. Raises `Misfit`."""
+        """Replay what `cached` has not seen, or else everything. Raises `ReplayMismatch`."""
         record, state = run
         if cached is not None:
             try:
@@ -62,7 +64,7 @@ class LiveRun:
                     entries = await table.entries(record, cached.pages)
                     if continues(entries):
                         return await cached._replay(run, [entries])
-            except Misfit:
+            except ReplayMismatch:
                 pass  # Only a replay from the start can tell.
             except BaseException:
                 cached.discard()
@@ -76,7 +78,7 @@ class LiveRun:
             live.discard()
             raise
 
-    async def _replay(self, run: Run, batches: Iterable[list[j.Entry]]) -> "LiveRun":
+    async def _replay(self, run: StoredRun, batches: Iterable[list[j.Entry]]) -> "LiveRun":
         self.pages = run.record.pages
         for entry in await replay(self.execution, self.ledger, batches, run.state.accept):
             self.record(entry)
@@ -108,10 +110,10 @@ class LiveRun:
         """Whether to commit before the next turn. A step's outcome is never left waiting."""
         return len(self.pending) >= _MAX_PENDING and not self.outcomes
 
-    def deadlock(self) -> Misfit | None:
+    def deadlock(self) -> ReplayMismatch | None:
         if self.ledger.open or self.execution.ending or not self.ledger.began:
             return None
-        return Misfit(
+        return ReplayMismatch(
             "it can never wake. It waits for an Event, a Queue or a task, and has no step, sleep "
             "or signal open that could end the wait. Nothing was lost.\n"
             "Mend the code, or cancel the run with force. What waits for a thread or for another "
@@ -144,15 +146,15 @@ class LiveRun:
                 return
         self.record(j.Received(number, message))
 
-    def advance(self, now: float, horizon: float) -> None:
+    def advance(self, now: float, inbox_read_at: float) -> None:
         """Take every turn that can be taken.
 
-        `horizon` is a time by which the inbox was read to its end. No later timer may fire, since
-        a signal that was accepted before it could still be unseen.
+        `inbox_read_at` is a time by which the inbox was read to its end. No later timer may fire,
+        since a signal that was accepted before it could still be unseen.
         """
         with self.execution.loop.running():
             while not self.is_full:
-                turn = self._next_turn(max(now, self.execution.loop.now), horizon)
+                turn = self._next_turn(max(now, self.execution.loop.now), inbox_read_at)
                 if turn is None:
                     return
                 self.record(turn)
@@ -161,7 +163,7 @@ class LiveRun:
                 if self.execution.cancelling:
                     return  # The engine must stop those calls before anything else starts.
 
-    def can_advance(self, horizon: float) -> bool:
+    def can_advance(self, inbox_read_at: float) -> bool:
         if self.ending is not None:
             return False
         if self.outcomes:
@@ -169,11 +171,11 @@ class LiveRun:
         if self.ledger.suspended:
             return False
         item = self.ledger.next()
-        return not self.ledger.began or (item is not None and _is_ripe(item, horizon))
+        return not self.ledger.began or (item is not None and _is_ripe(item, inbox_read_at))
 
-    def _next_turn(self, at: float, horizon: float) -> j.Turn | None:
+    def _next_turn(self, at: float, inbox_read_at: float) -> j.Turn | None:
         ledger = self.ledger
-        while self.can_advance(horizon):
+        while self.can_advance(inbox_read_at):
             if self.outcomes:
                 position, how, value = self.outcomes.popitem(last=False)[1]
                 if call := ledger.open.get(position):
@@ -223,25 +225,25 @@ class LiveRun:
         log.warning(f"Run %r {message}", id, *args, extra={"run_id": id})
 
 
-def _is_ripe(item: Next, horizon: float) -> bool:
-    return not item.is_timer or item.at <= horizon
+def _is_ripe(item: Next, inbox_read_at: float) -> bool:
+    return not item.is_timer or item.at <= inbox_read_at
 
 
 def _settled(at: float, call: OpenCall, how: j.How, value: Any) -> j.Settled:
     return j.Settled(at, call.position, call.kind, call.name, how, value)
 
 
-def _definition(app: App, run: Run) -> Definition:
+def _definition(app: App, run: StoredRun) -> Definition:
     name, version = run.record.workflow, run.state.version
     versions = app.workflows.get(name)
     if not versions:
-        raise Missing(
+        raise WorkflowMissing(
             f'app "{app.name}" has no workflow {name}. Nothing was run or lost.\n'
             f'Roll back, or register it again: @app.workflow(name="{name}")',
             newer=False,
         )
     if version is not None and version not in versions:
-        raise Missing(
+        raise WorkflowMissing(
             f'app "{app.name}" has no version {version} of workflow {name}. Nothing was run or '
             "lost.\nRoll back, or register it again: "
             f'@app.workflow(name="{name}", version={version})',

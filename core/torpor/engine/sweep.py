@@ -43,7 +43,7 @@ class Sweeper:
 
         limit = 256
         while budget.fits(table.now(), 0 if self._can_ring else None):
-            found = await table.patiently(table.store.due, app, began, limit)
+            found = await table.retry_unavailable(table.store.due, app, began, limit)
             new = [due for due in found if due.id not in seen]
             seen.update(due.id for due in new)
             queue = [due for due in reversed(new) if self._backoff.ready_at(due) <= began]

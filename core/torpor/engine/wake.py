@@ -10,7 +10,7 @@ from torpor.engine.budget import Budget
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
-from torpor.engine.tasks import Tasks
+from torpor.engine.runner import Runner
 from torpor.model import journal as j
 from torpor.model.failures import describe_error
 from torpor.model.logs import log
@@ -33,7 +33,7 @@ class Wake:
         self._host, self._lease, self._live, self._budget = host, lease, live, budget
         self._table, self._ledger = host.control.table, live.ledger
         self._loop = asyncio.get_running_loop()
-        self._tasks = Tasks(host, live, budget, self._notify)
+        self._tasks = Runner(host, live, budget, self._notify)
         self._read = lease.record.inbox_read
         self._links = [*lease.state.links]
         self._saved_at = -math.inf
@@ -65,10 +65,10 @@ class Wake:
         tasks.collect(now)
         if now >= self._deadline():
             tasks.give_up(now, out_of_time=self._host.stop_by is None)
-        while live.can_advance(lease.horizon) and not live.is_full:
-            live.advance(now, lease.horizon)
+        while live.can_advance(lease.inbox_read_at) and not live.is_full:
+            live.advance(now, lease.inbox_read_at)
             tasks.collect(now)
-        if tasks.interrupted and not live.can_advance(lease.horizon):
+        if tasks.interrupted and not live.can_advance(lease.inbox_read_at):
             # Only now, so that a cancellation or a timeout that came first is given first.
             tasks.recover(now)
             return None
@@ -80,7 +80,7 @@ class Wake:
 
         wake_at = self._wake_at(now)
         # A cancellation may be among the turns that are still to be taken, so nothing starts.
-        behind = live.can_advance(lease.horizon)
+        behind = live.can_advance(lease.inbox_read_at)
         attempts, effects = ([], []) if behind else (tasks.choose(now), tasks.choose_effects(now))
         soon = wake_at is not None and wake_at <= now + self._host.linger and tasks.has_time(now)
         if not (attempts or effects or behind or soon or tasks.running):
@@ -103,14 +103,14 @@ class Wake:
             await lease.hold(lease.record.status, lease.state)
         tasks.launch(attempts, effects, self._wrappers())
         await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
-        if not (self._notified or live.can_advance(lease.horizon)):
+        if not (self._notified or live.can_advance(lease.inbox_read_at)):
             await self._wait(wake_at)
         return None
 
     async def _take_news(self) -> None:
         lease, now = self._lease, self._table.now()
         item = None if self._ledger.suspended else self._ledger.next()
-        if self._look or (item and item.is_timer and lease.horizon < item.at <= now):
+        if self._look or (item and item.is_timer and lease.inbox_read_at < item.at <= now):
             self._look = False
             await lease.refresh()
         while self._read < lease.record.inbox:
@@ -150,14 +150,14 @@ class Wake:
             "links": self._links,
             "waits": live.waits(),
             "unread": ledger.unread,
-            "misfits": ledger.misfits,
+            "rejected_settlements": ledger.rejected_settlements,
             "wake_at": None,
             "error": None,
-            "strikes": 0,
+            "crashed_wakes": 0,
             "stalls": 0,
-            "foreign_since": None,
+            "mismatched_since": None,
             "accept": False,
-            "owes_trouble": False,
+            "hook_pending": False,
         }
         return state._replace(**fields | changes)
 
@@ -170,7 +170,7 @@ class Wake:
     async def _go_on(self, attempts: list[j.Attempted]) -> bool:
         lease = self._lease
         state = self._state(
-            strikes=0 if self._tasks.progressed else lease.state.strikes,
+            crashed_wakes=0 if self._tasks.progressed else lease.state.crashed_wakes,
             wake_at=self._wake_at(self._table.now()) if not attempts else None,
         )
         # The check lets a suspend or a cancel stop these attempts. It is left out in the end,
@@ -200,7 +200,7 @@ class Wake:
 
     async def _stall(self, reason: str) -> bool:
         before = self._lease.state
-        state = self._state(stalls=before.stalls, owes_trouble=before.owes_trouble)
+        state = self._state(stalls=before.stalls, hook_pending=before.hook_pending)
         return await self._lease.stall(reason, state, self._live.pending, **self._inbox_is_read())
 
     async def _end(self, ending: j.Ended | Restart, now: float) -> bool:
@@ -208,7 +208,9 @@ class Wake:
         if isinstance(ending, Restart):
             return await lease.release(
                 "suspended" if ledger.suspended else "pending",
-                self._state(seed=self._table.token(16), progress=None, waits=(), misfits=None),
+                self._state(
+                    seed=self._table.token(16), progress=None, waits=(), rejected_settlements=None
+                ),
                 now,
                 [j.Started(ending.input), *ledger.carried_over()],
                 incarnation=self._table.token(),
@@ -218,8 +220,8 @@ class Wake:
         state = self._state(
             waits=(),
             error=describe_error(ending.value) if failed else None,
-            owes_reports=bool(self._links) or self._host.announces,
-            owes_trouble=failed and bool(app.trouble_hooks),
+            reports_pending=bool(self._links) or self._host.announces,
+            hook_pending=failed and bool(app.trouble_hooks),
         )
         done = await lease.conclude(
             ending.status,

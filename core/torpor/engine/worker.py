@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from torpor.control.table import Run
+from torpor.control.table import StoredRun
 from torpor.engine.dispatcher import Dispatcher
 from torpor.engine.engine import Engine
 from torpor.engine.observer import Observer
-from torpor.engine.presence import Presence
+from torpor.engine.worker_lock import WorkerLock
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
@@ -68,9 +68,9 @@ class Worker:
             stack.push_async_callback(engine.close)
             # Forced, since a fix for a stalled run may be in a file that the build does not cover.
             deployment = await engine.deploy(force=True, follow=self._only is None)
-            presence = Presence(deployment.origin, holder)
-            stack.callback(lambda: presence.close(released=self._clean))
-            await self._rescue(presence)
+            lock = WorkerLock(deployment.origin, holder)
+            stack.callback(lambda: lock.close(released=self._clean))
+            await self._rescue(lock)
             self._dispatcher = Dispatcher(
                 engine.control.table,
                 self._app.name,
@@ -80,7 +80,7 @@ class Worker:
             )
             self._loops = [
                 asyncio.create_task(self._dispatcher.run()),
-                asyncio.create_task(self._keep_rescuing(presence)),
+                asyncio.create_task(self._keep_rescuing(lock)),
             ]
             self._stack = stack.pop_all()
         return self
@@ -107,19 +107,19 @@ class Worker:
         while id is not None and id != self._only and id not in seen:
             seen.add(id)
             record = await self.engine.control.table.load(id)
-            id = Run.of(record).state.parent if record and record.kind == "run" else None
+            id = StoredRun.of(record).state.parent if record and record.kind == "run" else None
         return id == self._only
 
-    async def _rescue(self, presence: Presence) -> None:
-        if dead := presence.dead():
+    async def _rescue(self, lock: WorkerLock) -> None:
+        if dead := lock.dead():
             await self.engine.reclaim(dead.__contains__)
             for holder in dead:
-                presence.forget(holder)
+                lock.forget(holder)
 
-    async def _keep_rescuing(self, presence: Presence) -> None:
+    async def _keep_rescuing(self, lock: WorkerLock) -> None:
         while True:
             await asyncio.sleep(_RESCUE_EVERY)
             try:
-                await self._rescue(presence)
+                await self._rescue(lock)
             except (TorporError, OSError) as error:
                 log.warning("Could not take over the runs of a dead worker: %s", error)

@@ -76,7 +76,7 @@ class Settled(NamedTuple):
     value: Any = None
 
 
-class Faulted(NamedTuple):
+class AttemptFailed(NamedTuple):
     """An attempt ended, and there will be another."""
 
     position: int
@@ -88,7 +88,7 @@ class Faulted(NamedTuple):
     crashed: bool
 
 
-class Beat(NamedTuple):
+class Heartbeat(NamedTuple):
     position: int
     name: str
     progress: Any
@@ -178,8 +178,8 @@ Entry = (
     | Called
     | Attempted
     | Settled
-    | Faulted
-    | Beat
+    | AttemptFailed
+    | Heartbeat
     | Dispatched
     | Dropped
     | Received

@@ -44,7 +44,7 @@ class Ledger:
         self.cancel_delivered = False
         self.last_message_at = 0.0
         self.unread = 0
-        self.misfits: dict[str, int] = {}
+        self.rejected_settlements: dict[str, int] = {}
         # OrderedDict finds its first item in constant time after many deletions; dict does not.
         self.open: OrderedDict[int, OpenCall] = OrderedDict()
         self.ready_steps: OrderedDict[int, OpenCall] = OrderedDict()
@@ -167,7 +167,7 @@ class Ledger:
         call.attempts, call.alone, call.retry_at = entry.attempt, entry.alone, None
         self.ready_steps.pop(entry.position, None)
 
-    def _faulted(self, entry: j.Faulted) -> None:
+    def _attempt_failed(self, entry: j.AttemptFailed) -> None:
         call = self.in_flight.pop(entry.position)
         call.failures += entry.counted
         call.crashes += entry.crashed
@@ -178,7 +178,7 @@ class Ledger:
             call.retry_at = entry.retry_at
             heapq.heappush(self._retries, (entry.retry_at, entry.position))
 
-    def _beat(self, entry: j.Beat) -> None:
+    def _heartbeat(self, entry: j.Heartbeat) -> None:
         self.open[entry.position].progress = entry.progress
 
     def _dispatched(self, entry: j.Dispatched) -> None:
@@ -222,7 +222,7 @@ class Ledger:
         elif message.kind == "settle":
             self.settlements[message.position] = entry
             self._offer_promise(message.position, self._results.get(message.position, ()))
-            self.misfits.pop(str(message.position), None)
+            self.rejected_settlements.pop(str(message.position), None)
         elif message.kind == "outcome":
             if message.position not in self.open:
                 return
@@ -242,13 +242,17 @@ class Ledger:
         if entry.promise is None:
             self._take_signal(entry.name, entry.number)
         else:
-            self.misfits[str(entry.promise)] = self.misfits.get(str(entry.promise), 0) + 1
+            self.rejected_settlements[str(entry.promise)] = (
+                self.rejected_settlements.get(str(entry.promise), 0) + 1
+            )
 
     def _cancelling(self, entry: j.Cancelling) -> None:
         self.cancel_delivered = True
 
 
-_ABOUT_A_CALL = frozenset({j.Called, j.Attempted, j.Faulted, j.Beat, j.Renewed, j.Settled})
+_ABOUT_A_CALL = frozenset(
+    {j.Called, j.Attempted, j.AttemptFailed, j.Heartbeat, j.Renewed, j.Settled}
+)
 _FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
     j.Started: Ledger._started,
     j.Began: Ledger._began,
@@ -256,8 +260,8 @@ _FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
     j.Attempted: Ledger._attempted,
     j.Settled: Ledger._closed,
     j.Dropped: Ledger._closed,
-    j.Faulted: Ledger._faulted,
-    j.Beat: Ledger._beat,
+    j.AttemptFailed: Ledger._attempt_failed,
+    j.Heartbeat: Ledger._heartbeat,
     j.Dispatched: Ledger._dispatched,
     j.Renewed: Ledger._renewed,
     j.Received: Ledger._received,

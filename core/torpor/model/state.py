@@ -42,20 +42,22 @@ class RunState(NamedTuple):
     """The page that holds the last report."""
     unread: int = 0
     """Signals in the journal that no wait has taken."""
-    misfits: Mapping[str, int] | None = None
+    rejected_settlements: Mapping[str, int] | None = None
     """For each unsettled promise that has had any, how many settlements did not fit."""
-    strikes: int = 0
+    crashed_wakes: int = 0
     """Wakes in a row that may have died without progress."""
     stalls: int = 0
     """Wakes in a row that found the run stalled."""
-    foreign_since: float | None = None
+    mismatched_since: float | None = None
     """When an instance with older code first failed to work it."""
     accept: bool = False
-    owes_reports: bool = False
+    reports_pending: bool = False
     """It has ended, and other runs, or an `Announcer`, have yet to be told."""
-    owes_trouble: bool = False
+    hook_pending: bool = False
     forced: bool = False
     """It was ended from outside, so it may have children at work and an unread inbox."""
+    rules: int = 1
+    """The format whose rules of replay it follows. It is fixed at the run's first start."""
 
 
 class Deployment(NamedTuple):
@@ -80,13 +82,23 @@ class ScheduleState(NamedTuple):
 
 State = TypeVar("State", RunState, Deployment, ScheduleState)
 
+_STORED_KEYS = {
+    "rejected_settlements": "misfits",
+    "crashed_wakes": "strikes",
+    "mismatched_since": "foreign_since",
+    "reports_pending": "owes_reports",
+    "hook_pending": "owes_trouble",
+}
+"""The fields that are stored under another name than their own."""
+_FIELD_NAMES = {key: name for name, key in _STORED_KEYS.items()}
+
 
 def write_state(state: RunState | Deployment | ScheduleState) -> str:
     stored: dict[str, Any] = {"format": FORMAT}
     defaults = state._field_defaults
     for name, value in zip(state._fields, state, strict=True):
-        if value or name not in defaults or (value == 0 and defaults[name] is None):
-            stored[name] = value
+        if name not in defaults or (value != defaults[name] and (value or value == 0)):
+            stored[_STORED_KEYS.get(name, name)] = value
     return to_text(stored)
 
 
@@ -98,4 +110,4 @@ def read_state(record: Record, kind: type[State]) -> State:
             f'"{record.id}" is stored in format {found}, and this Torpor reads up to format '
             f"{FORMAT}. It was left untouched. Upgrade Torpor."
         )
-    return kind(**stored)
+    return kind(**{_FIELD_NAMES.get(key, key): value for key, value in stored.items()})

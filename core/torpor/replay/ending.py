@@ -22,7 +22,7 @@ class Restarting(BaseException):
     """Unwinds a workflow that called `ctx.restart`, past any `except Exception`."""
 
 
-class Blame:
+class FailureCauses:
     """The latest exceptions that calls raised, and that the workflow acted on while handling."""
 
     def __init__(self) -> None:

@@ -13,10 +13,10 @@ from torpor.model.failures import decode_error, describe_error
 from torpor.model.names import PromiseAddress, child_id
 from torpor.model.times import later
 from torpor.model.values.scopes import local_classes
-from torpor.replay.chance import Chance
-from torpor.replay.ending import Blame, Restart, Restarting, raised_at
+from torpor.replay.ending import FailureCauses, Restart, Restarting, raised_at
 from torpor.replay.loop import Future, WorkflowLoop
-from torpor.replay.matching import Misfit, located, mark_alike, match, misfit, unmatched
+from torpor.replay.matching import ReplayMismatch, located, mark_alike, match, mismatch, unmatched
+from torpor.replay.seeded_random import SeededRandom
 from torpor.replay.turns import RecordedTurn
 from torpor.workflow.app import App, Definition
 from torpor.workflow.calls import Call, Site, describe_call
@@ -32,11 +32,11 @@ class CallFuture(Future):
 
     __slots__ = ("call", "execution")
 
-    doomed = False
+    cancel_requested = False
     """It was cancelled, and will say so once it has an outcome."""
-    kept = False
+    shielded = False
     """It runs to its end, even if it is cancelled."""
-    spent = False
+    no_more_attempts = False
     """An attempt that is running may end, and no other starts."""
 
     def __init__(self, execution: "Execution", call: Call) -> None:
@@ -47,7 +47,7 @@ class CallFuture(Future):
         if self.done():
             return False
         if self.execution.defers_cancel(self):
-            self.doomed = True
+            self.cancel_requested = True
             return True
         return super().cancel(msg)
 
@@ -56,11 +56,15 @@ class CallFuture(Future):
 
 
 class Execution:
-    def __init__(self, definition: Definition, run_id: str, incarnation: str, seed: str) -> None:
+    def __init__(
+        self, definition: Definition, run_id: str, incarnation: str, seed: str, rules: int
+    ) -> None:
+        self.rules = rules
+        """The format whose rules of replay the run follows."""
         self.definition, self.workflow = definition, definition.fn
         self.run_id, self._incarnation = run_id, incarnation
         self.loop = WorkflowLoop(int(incarnation[:12], 16), self._start_timer)  # type: ignore[abstract]
-        self._chance = Chance(seed, self.loop.is_current)
+        self._seeded = SeededRandom(seed, self.loop.is_current)
         self.open: dict[int, CallFuture] = {}
         self.cancelling: list[int] = []
         """Open calls that the workflow wants stopped. The engine empties it."""
@@ -78,12 +82,12 @@ class Execution:
         self._recorded: RecordedTurn
         self._patches: set[str] = set()
         self._last, self._accept = True, False
-        self._blame = Blame()
+        self._causes = FailureCauses()
         self._restart: tuple[Restart, asyncio.Task[Any] | None] | None = None
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._unawaited_steps: set[asyncio.Task[Any]] = set()
         """The tasks of steps that nothing awaits, which the workflow's end leaves alone."""
         self._leftover: list[asyncio.Task[Any]] = []
-        self._cancelled = self._interrupted = self._inert = False
+        self._cancelled = self._interrupted = self._discarded = False
 
     # Driven by the engine, inside `loop.running()`.
 
@@ -111,8 +115,8 @@ class Execution:
         else:
             self._cancel()
         self.loop.run_until_idle()
-        if self.loop.unwinding.held and not self.open and all(f.done() for f in self._issued):
-            self.loop.unwinding.release()
+        if self.loop.cleanups.held and not self.open and all(f.done() for f in self._issued):
+            self.loop.cleanups.release()
             self.loop.run_until_idle()
         if self.ending is None:
             self._look_for_end()
@@ -121,49 +125,49 @@ class Execution:
         self._register()
         for entry in recorded.drops:
             if self._dropped.pop(entry.position, None) is None:
-                raise misfit(entry.position, "cancelled", "waits for", self._open(entry.position))
+                raise mismatch(entry.position, "cancelled", "waits for", self._open(entry.position))
         return self._take_notes() if last else []
 
     @property
     def is_busy(self) -> bool:
         """Whether a call acts, or a task may be waiting in the middle of its clean-up."""
-        return bool(self.acting or (self.open and self.loop.unwinding))
+        return bool(self.acting or (self.open and self.loop.cleanups))
 
     def discard(self) -> None:
         """Unwind the workflow's tasks, with no durable effect."""
-        if not self._inert:
-            self._inert = self.loop.quiet = True
+        if not self._discarded:
+            self._discarded = self.loop.quiet = True
             self.loop.unwind()
 
     def _begin(self, input: Any) -> None:
         try:
             args, kwargs = self.definition.inputs.arguments(input)
         except (BadInput, UnknownClass) as error:
-            raise Misfit(f"its input no longer fits the workflow. {error}") from None
+            raise ReplayMismatch(f"its input no longer fits the workflow. {error}") from None
         coroutine = self.definition.fn(Context(self), *args, **kwargs)
         self._main = self.loop.create_task(coroutine, context=contextvars.Context())
 
     def _settle(self, turn: j.Settled) -> None:
         future = self.open.pop(turn.position, None)
         if future is None:
-            raise misfit(turn.position, describe_call(turn.kind, turn.name), "cancels", "it")
+            raise mismatch(turn.position, describe_call(turn.kind, turn.name), "cancels", "it")
         call = future.call
         self.acting -= call.kind in j.ACTING
-        if future.doomed:
+        if future.cancel_requested:
             future.cancel_now()
         elif turn.how == "ok":
             try:
                 future.set_result(call.read(turn.value) if call.read else None)
             except (BadInput, UnknownClass) as error:
-                raise Misfit(
+                raise ReplayMismatch(
                     f"the recorded value of {located(call)} cannot be read. {error}"
                 ) from None
         elif turn.how == "error":
             raised = decode_error(turn.value, lambda: local_classes(self.workflow))
-            self._blame.raised.append((raised, turn.position))
+            self._causes.raised.append((raised, turn.position))
             future.set_exception(raised)
         elif turn.how == "cancelled":
-            raise misfit(turn.position, "cancelled", "waits for", located(call))
+            raise mismatch(turn.position, "cancelled", "waits for", located(call))
         elif call.kind == "result":
             future.set_exception(TimeoutError("The promise was not settled in time."))
         else:
@@ -172,7 +176,7 @@ class Execution:
     def _cancel(self) -> None:
         assert self._main is not None
         self._cancelled = True
-        self._errands.clear()
+        self._unawaited_steps.clear()
         if self.ending is None:
             self._main.cancel()
             return
@@ -180,7 +184,7 @@ class Execution:
         if isinstance(self.ending, Restart):
             self.ending = j.Ended("cancelled")
         for future in [*self.open.values()]:
-            future.kept = future.doomed = False
+            future.shielded = future.cancel_requested = False
             future.cancel()
 
     def _look_for_end(self) -> None:
@@ -193,9 +197,9 @@ class Execution:
             loop.run_until_idle()
         if not main.done():
             return
-        ended = self._blame.ending(main, self.definition.name, self._turns, self._cancelled)
+        ended = self._causes.ending(main, self.definition.name, self._turns, self._cancelled)
         if loop.fault:
-            self.ending = self._blame.failure(loop.fault, self._turns)
+            self.ending = self._causes.failure(loop.fault, self._turns)
         elif self._restart and ended.status != "cancelled" and self._restart_holds(main):
             self.ending = self._restart[0]
         else:
@@ -207,19 +211,21 @@ class Execution:
         failed = isinstance(self.ending, j.Ended) and self.ending.status == "failed"
         earlier = [*self.open.values()]
         for future in () if cancelled else earlier if failed else (*earlier, *self._issued):
-            future.kept = future.call.kind in ("step", "spawn", "send") and not future.doomed
-        self._leftover = [task for task in self.loop.tasks if task not in self._errands]
+            future.shielded = (
+                future.call.kind in ("step", "spawn", "send") and not future.cancel_requested
+            )
+        self._leftover = [task for task in self.loop.tasks if task not in self._unawaited_steps]
         self._cancel_leftover()
         for future in earlier if failed else ():
-            if future.kept and future.doomed and future.call.kind == "step":
-                future.spent = True
+            if future.shielded and future.cancel_requested and future.call.kind == "step":
+                future.no_more_attempts = True
                 self.cancelling.append(future.call.position)
 
     def _cancel_leftover(self) -> None:
         """Each once. One that is cleaning up after an earlier cancel may finish that first."""
-        tasks, unwinding = self._leftover, self.loop.unwinding
-        self._leftover = [task for task in tasks if task in unwinding]
-        for task in [task for task in tasks if task not in unwinding]:
+        tasks, cleanups = self._leftover, self.loop.cleanups
+        self._leftover = [task for task in tasks if task in cleanups]
+        for task in [task for task in tasks if task not in cleanups]:
             task.cancel()
         self.loop.run_until_idle()
 
@@ -274,7 +280,7 @@ class Execution:
 
     def _add(self, call: Call) -> None:
         if not self._last:
-            raise misfit(self._calls + 1, "not made at this point", "asks for", located(call))
+            raise mismatch(self._calls + 1, "not made at this point", "asks for", located(call))
         call.position = self._calls = self._calls + 1
         if call.kind in ("call", "spawn") and call.target is None:
             call.target = child_id(self.run_id, self._incarnation, call.position)
@@ -306,9 +312,9 @@ class Execution:
     def defers_cancel(self, future: CallFuture) -> bool:
         """Take note that the workflow cancels a call. True if it must wait for the call to stop."""
         call = future.call
-        if self._inert:
+        if self._discarded:
             return False
-        if future.kept or future.doomed:
+        if future.shielded or future.cancel_requested:
             return True
         if not call.position:
             return False  # Made in this very turn: it is withdrawn, and leaves no trace.
@@ -336,29 +342,29 @@ class Execution:
         if not self.is_current():
             raise NotDurable(f"{located(call)} was awaited outside its workflow's own body.")
         if call.kind in j.ACTING and (handled := sys.exception()) is not None:
-            self._blame.acted_on.append(handled)
-        if self.loop.unwinding.tasks:
-            self.loop.unwinding.note_work()
+            self._causes.acted_on.append(handled)
+        if self.loop.cleanups.tasks:
+            self.loop.cleanups.note_work()
         future = CallFuture(self, call)
         self._issued.append(future)
         return future
 
     def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         task = self.loop.create_task(coroutine)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+        self._unawaited_steps.add(task)
+        task.add_done_callback(self._unawaited_steps.discard)
 
     def now(self) -> float:
         return self.loop.now
 
     def random(self) -> "Random":
-        return self._chance.random
+        return self._seeded.random
 
     def uuid(self) -> "UUID":
-        return self._chance.uuid()
+        return self._seeded.uuid()
 
     def promise_id(self, position: int, typed: bool) -> str:
-        return self._chance.promise_id(PromiseAddress(self.run_id, position, typed))
+        return self._seeded.promise_id(PromiseAddress(self.run_id, position, typed))
 
     def patched(self, name: str) -> bool:
         if name in self._patches:

@@ -15,8 +15,8 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from torpor.model.errors import NotDurable
-from torpor.replay.unordered import Unordered
-from torpor.replay.unwinding import Gathering, Unwinding
+from torpor.replay.as_completed import AsCompletedOrder
+from torpor.replay.cleanups import CleanUps, Gathering
 from torpor.workflow.calls import TIMEOUT, Site
 
 MAX_ROUNDS = 1_000_000
@@ -38,14 +38,14 @@ class Future(asyncio.Future[Any]):
 
 class _Task(asyncio.Task[Any]):
     def __init__(self, coroutine: Any, loop: "WorkflowLoop", **options: Any) -> None:
-        self._hash, self._unwinding = next(loop.hashes), loop.unwinding
+        self._hash, self._cleanups = next(loop.hashes), loop.cleanups
         super().__init__(coroutine, loop=loop, **options)
 
     def __hash__(self) -> int:
         return self._hash
 
     def cancel(self, msg: Any = None) -> bool:
-        self._unwinding.cancelled(self)
+        self._cleanups.cancelled(self)
         return super().cancel(msg)
 
 
@@ -66,8 +66,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self.hashes = itertools.count(salt)
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
-        self._unordered = Unordered()
-        self.unwinding = Unwinding(self._ready.append)
+        self._as_completed = AsCompletedOrder()
+        self.cleanups = CleanUps(self._ready.append)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -90,16 +90,16 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 asyncio._enter_task(host, caller)
 
     def run_until_idle(self) -> None:
-        ready, unordered, rounds = self._ready, self._unordered, 0
-        while ready or unordered.held:
+        ready, as_completed, rounds = self._ready, self._as_completed, 0
+        while ready or as_completed.held:
             if (rounds := rounds + 1) > MAX_ROUNDS:
                 self.fault = self.fault or NotDurable(
                     "The workflow spins without waiting for anything. Wait with ctx.sleep() or "
                     "an Event."
                 )
                 return
-            if unordered.held:
-                ready.extend(unordered.release())
+            if as_completed.held:
+                ready.extend(as_completed.release())
             for _ in range(len(ready)):
                 handle = ready.popleft()
                 try:
@@ -142,7 +142,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:
         handle = asyncio.Handle(callback, args, self, context)
-        if not (args and type(args[0]) is Gathering and self.unwinding.holds(handle, args[0])):
+        if not (args and type(args[0]) is Gathering and self.cleanups.holds(handle, args[0])):
             self._ready.append(handle)
         return handle
 
@@ -172,10 +172,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return Future(self)
 
     def create_task(self, coro: Any, **options: Any) -> _Task:
-        self.unwinding.note_work()
+        self.cleanups.note_work()
         task = _Task(coro, self, **options)
-        if self._unordered.claims(coro, sys._getframe(1)):
-            self._unordered.held.append((coro, self._ready.pop()))
+        if self._as_completed.claims(coro, sys._getframe(1)):
+            self._as_completed.held.append((coro, self._ready.pop()))
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop, context=contextvars.Context())
         return task

@@ -12,7 +12,7 @@ from torpor.workflow.calls import Call, describe_call, describe_site
 WAYS_OUT = 'Roll back, guard the change with ctx.patched("..."), or register it as a new version.'
 
 
-class Misfit(Exception):
+class ReplayMismatch(Exception):
     """Today's code cannot go on with a run. The message completes 'Run "x" is stalled: '."""
 
     def __init__(self, message: str, cause: str | None = None) -> None:
@@ -21,7 +21,9 @@ class Misfit(Exception):
         """The same for all runs that stall in this way: it has no position in it."""
 
 
-def misfit(position: int, recorded: str, verb: str, asked: str, ways_out: str = WAYS_OUT) -> Misfit:
+def mismatch(
+    position: int, recorded: str, verb: str, asked: str, ways_out: str = WAYS_OUT
+) -> ReplayMismatch:
     def text(call: str) -> str:
         left = f"{call} was recorded as"
         return (
@@ -31,7 +33,7 @@ def misfit(position: int, recorded: str, verb: str, asked: str, ways_out: str = 
             + f"\n{ways_out}"
         )
 
-    return Misfit(text(f"call {position}"), text("a call"))
+    return ReplayMismatch(text(f"call {position}"), text("a call"))
 
 
 def located(call: Call, note: str = "") -> str:
@@ -61,15 +63,15 @@ def _confused(key: Hashable, calls: Sequence[Call], recorded: Sequence[Called]) 
     return len(new) > len(old) or bool({asked for asked, _ in moved} & {had for _, had in moved})
 
 
-def unmatched(record: Called, calls: Sequence[Call], instead: tuple[str, str]) -> Misfit:
+def unmatched(record: Called, calls: Sequence[Call], instead: tuple[str, str]) -> ReplayMismatch:
     """Explain a record that no call matched. `instead` is what the code did, if it made none."""
     recorded = describe_call(record.kind, record.name)
     spare = [call for call in calls if not call.position]
     for call in spare:
         if (call.kind, call.name) == ("sleep", record.name) and record.kind == "sleep":
-            return misfit(record.position, recorded, "asks for", located(call, ", among others"))
+            return mismatch(record.position, recorded, "asks for", located(call, ", among others"))
         if (call.kind, call.name) == (record.kind, record.name):
-            return misfit(
+            return mismatch(
                 record.position,
                 recorded,
                 "asks for",
@@ -79,8 +81,8 @@ def unmatched(record: Called, calls: Sequence[Call], instead: tuple[str, str]) -
                 "any set that the code loops over.",
             )
     if spare:
-        return misfit(record.position, recorded, "asks for", located(spare[0]))
-    return misfit(record.position, recorded, *instead)
+        return mismatch(record.position, recorded, "asks for", located(spare[0]))
+    return mismatch(record.position, recorded, *instead)
 
 
 def mark_alike(calls: Sequence[Call]) -> None:

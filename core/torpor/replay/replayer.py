@@ -16,7 +16,10 @@ _TURNS_AT_ONCE = 2000
 async def replay(
     execution: Execution, ledger: Ledger, batches: Iterable[list[j.Entry]], accept: bool
 ) -> list[j.Entry]:
-    """Bring both up to date. Raises `Misfit`, or gives what today's code adds to the last turn."""
+    """Bring both up to date, and give what today's code adds to the last turn.
+
+    Raises `ReplayMismatch` where the code does not fit the journal.
+    """
 
     def folded() -> Iterator[list[j.Entry]]:
         for entries in batches:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 
 from torpor.client.blocking import Portal
-from torpor.testing.faults import Fuse
+from torpor.testing.faults import CrashPoints
 from torpor.testing.simulator import Simulator
 from torpor.workflow.app import App
 
@@ -18,7 +18,7 @@ def crash_everywhere(
     what the steps collect at the top of the scenario, and assert on what is idempotent.
     """
 
-    def attempt(fuse: Fuse) -> None:
+    def attempt(fuse: CrashPoints) -> None:
         with Simulator(app, *others, warm=warm, fuse=fuse) as sim:
             outcome = scenario(sim)
             if inspect.isawaitable(outcome):
@@ -28,10 +28,10 @@ def crash_everywhere(
                 finally:
                     portal.close()
 
-    calm = Fuse()
+    calm = CrashPoints()
     attempt(calm)
     for point in range(1, calm.points + 1):
-        fuse = Fuse(point)
+        fuse = CrashPoints(point)
         try:
             attempt(fuse)
         except (KeyboardInterrupt, SystemExit):

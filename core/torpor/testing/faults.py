@@ -13,7 +13,7 @@ class Crash(BaseException):
     """The process has died. Nothing in the engine catches it."""
 
 
-class Fuse:
+class CrashPoints:
     """Counts the points at which a process could die, and blows at one of them."""
 
     def __init__(self, blow_at: int | None = None) -> None:
@@ -34,7 +34,7 @@ class Process:
 
     address = "simulator://"
 
-    def __init__(self, store: Store, fuse: Fuse) -> None:
+    def __init__(self, store: Store, fuse: CrashPoints) -> None:
         self._store, self._fuse = store, fuse
         self.dead = False
 

@@ -13,7 +13,7 @@ from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
 from torpor.model.store import Store
 from torpor.model.times import later, to_datetime
-from torpor.testing.faults import Fuse
+from torpor.testing.faults import CrashPoints
 from torpor.testing.world import World
 from torpor.workflow.app import App
 
@@ -30,7 +30,7 @@ class Simulator(SyncClient):
         warm: bool = False,
         start: datetime | None = None,
         store: str | Callable[[], Awaitable[Store]] | None = None,
-        fuse: Fuse | None = None,
+        fuse: CrashPoints | None = None,
     ) -> None:
         """Each wake replays from the start, unless `warm`. The clock begins at `start`, or now.
 
@@ -45,7 +45,7 @@ class Simulator(SyncClient):
             portal.close()
             raise
         now = start.timestamp() if start else float(int(time.time()))
-        world = self._world = World(opened, now, warm, fuse or Fuse())
+        world = self._world = World(opened, now, warm, fuse or CrashPoints())
 
         async def close() -> None:
             await world.close()

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from torpor.client.client import is_over
 from torpor.control.control import Control
-from torpor.control.table import Run, Table
+from torpor.control.table import StoredRun, Table
 from torpor.engine import Engine
 from torpor.model.errors import TorporError
 from torpor.model.journal import in_force
@@ -16,7 +16,7 @@ from torpor.model.ledger import Ledger
 from torpor.model.store import Due, Store
 from torpor.model.timer import Timer
 from torpor.model.times import LATEST
-from torpor.testing.faults import Crash, Fuse, Process
+from torpor.testing.faults import Crash, CrashPoints, Process
 from torpor.workflow.app import App
 
 # A cold wake replays the whole journal, so the same wait would buy far fewer of them.
@@ -29,7 +29,7 @@ class NeverEnds(TorporError, TimeoutError):
 
 
 class World:
-    def __init__(self, store: Store, now: float, warm: bool, fuse: Fuse) -> None:
+    def __init__(self, store: Store, now: float, warm: bool, fuse: CrashPoints) -> None:
         self.store, self.now, self._warm, self._fuse = store, now, warm, fuse
         self.control = Control(Table(store, lambda: self.now))
         self.mocks: dict[Any, Callable[..., Any]] = {}
@@ -86,12 +86,12 @@ class World:
                 "If it does end, use sim.advance(), or Simulator(app, warm=True)."
             )
 
-    async def _family(self, id: str) -> list[Run]:
+    async def _family(self, id: str) -> list[StoredRun]:
         """The run, and all that it waits for through `ctx.call`."""
         table, ids, family = self.control.table, [id], []
         for each in ids:
             if record := await table.load(each):
-                family.append(Run.of(record))
+                family.append(StoredRun.of(record))
                 calls = Ledger(in_force(await table.entries(record))).open.values()
                 ids += {call.target for call in calls if call.kind == "call"} - {*ids}
         return family

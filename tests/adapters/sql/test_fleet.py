@@ -70,7 +70,7 @@ def fleet(tmp_path):
     fleet.close()
 
 
-async def patiently(call, *args, **kwargs):
+async def retry_unavailable(call, *args, **kwargs):
     while True:
         try:
             return await call(*args, **kwargs)
@@ -80,17 +80,17 @@ async def patiently(call, *args, **kwargs):
 
 async def start_and_signal(client, numbers):
     async def one(number):
-        run = await patiently(client.start, f"run-{number}", relay)
+        run = await retry_unavailable(client.start, f"run-{number}", relay)
         for key in "ab":
             await asyncio.sleep(number % 5 * 0.03)  # So that some come early, and some late.
-            await patiently(run.send_signal, "go", f"{run.id} {key}", key=key)
+            await retry_unavailable(run.send_signal, "go", f"{run.id} {key}", key=key)
         return run
 
     return await asyncio.gather(*map(one, numbers))
 
 
 async def check_every_run(runs, fleet):
-    outcomes = {run.id: await patiently(run.result, timeout="2m") for run in runs}
+    outcomes = {run.id: await retry_unavailable(run.result, timeout="2m") for run in runs}
     steps = defaultdict(list)
     for each in fleet.read_log():
         steps[each["run"], each["number"]].append(each)

@@ -10,7 +10,7 @@ from torpor.model.errors import BadInput, TorporError, UnknownClass
 from torpor.model.values.classes import Finder, short_name
 from torpor.model.values.encoding import MAX_BYTES, MAX_DEPTH, Json, oversize
 from torpor.model.values.hints import Hint
-from torpor.model.values.records import Misfit, State, load_field, rebuild, record_tag
+from torpor.model.values.records import ClassChanged, State, load_field, rebuild, record_tag
 from torpor.model.values.scalars import SCALARS
 
 _ATOMS = frozenset({str, int, float, bool, type(None)})
@@ -129,7 +129,7 @@ class _Decoder:
     def enum(self, data: dict[str, Json], depth: int) -> Any:
         cls = self._class(data)
         if not issubclass(cls, Enum):
-            raise _misfit(data, "it is no longer an enum")
+            raise _class_changed(data, "it is no longer an enum")
         is_flag = issubclass(cls, Flag)
         try:
             if "n" not in data and is_flag:
@@ -138,19 +138,23 @@ class _Decoder:
             names = name.split("|") if is_flag else [name]
             return functools.reduce(operator.or_, [cls.__members__[name] for name in names])
         except (KeyError, TypeError, ValueError):
-            raise _misfit(data, f"it has no member {data.get('n', data['v'])!r}") from None
+            raise _class_changed(data, f"it has no member {data.get('n', data['v'])!r}") from None
 
     def record(self, data: dict[str, Json], depth: int) -> Any:
         cls = self._class(data)
         if record_tag(cls) is None:
-            raise _misfit(data, "it is no longer a dataclass, a named tuple or a pydantic model")
+            raise _class_changed(
+                data, "it is no longer a dataclass, a named tuple or a pydantic model"
+            )
         return self._rebuild(cls, data, self._state(data, depth, cls))
 
     def _rebuild(self, cls: type, data: dict[str, Json], state: State) -> Any:
         try:
             return rebuild(cls, state)
         except Exception as error:
-            raise _misfit(data, str(error) if type(error) is Misfit else repr(error)) from None
+            raise _class_changed(
+                data, str(error) if type(error) is ClassChanged else repr(error)
+            ) from None
 
     def _state(self, data: dict[str, Json], depth: int, cls: type | None) -> State:
         fields = {}
@@ -177,7 +181,9 @@ class _Decoder:
         try:
             return load_field(cls, name, text)
         except Exception:
-            raise _misfit(data, f"its field {name!r} no longer takes the stored value") from None
+            raise _class_changed(
+                data, f"its field {name!r} no longer takes the stored value"
+            ) from None
 
     def _class(self, data: dict[str, Json]) -> type:
         name = data["c"]
@@ -336,7 +342,7 @@ def _missing(name: str) -> UnknownClass:
     )
 
 
-def _misfit(data: dict[str, Json], how: str) -> UnknownClass:
+def _class_changed(data: dict[str, Json], how: str) -> UnknownClass:
     name = data["c"].__name__ if isinstance(data["c"], type) else short_name(data["c"])
     return UnknownClass(
         f"The class {name} no longer fits a stored value: {how}. While runs hold its values, a "

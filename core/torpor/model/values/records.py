@@ -32,7 +32,7 @@ class Field(NamedTuple):
     """Takes the fields that come before this one."""
 
 
-class Misfit(Exception):
+class ClassChanged(Exception):
     """The class has changed too much. The argument says how."""
 
 
@@ -137,7 +137,7 @@ def put(value: Any, name: str, item: Any) -> None:
 def rebuild(cls: Any, state: State) -> Any:
     declared = fields_of(cls)
     if gone := [name for name in state.fields if name not in declared]:
-        raise Misfit(f"it no longer has the field {gone[0]!r}")
+        raise ClassChanged(f"it no longer has the field {gone[0]!r}")
     fields: dict[str, Any] = {}
     extra = dict(state.extra)
     given = {*state.fields, *extra}.difference(state.unset)
@@ -153,7 +153,7 @@ def rebuild(cls: Any, state: State) -> Any:
         elif field.default is not NO_DEFAULT:
             fields[name] = field.default
         else:
-            raise Misfit(f"its field {name!r} is new and has no default")
+            raise ClassChanged(f"its field {name!r} is new and has no default")
 
     tag = record_tag(cls)
     private = dict(state.private)
@@ -176,7 +176,7 @@ def _restore_model(value: Any, tag: str, extra: dict[str, Any], private: dict[st
     cls = type(value)
     allows_extra = cls.model_config.get("extra") == "allow"
     if extra and not allows_extra:
-        raise Misfit(f"it no longer allows the extra field {next(iter(extra))!r}")
+        raise ClassChanged(f"it no longer allows the extra field {next(iter(extra))!r}")
     kept = {}
     for name, attribute in cls.__private_attributes__.items():
         if name in private:

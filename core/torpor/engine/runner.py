@@ -11,7 +11,7 @@ from torpor.engine.attempt import Attempt, Wrapper
 from torpor.engine.budget import Budget
 from torpor.engine.effects import perform
 from torpor.engine.host import Host
-from torpor.engine.live import LiveRun, Outcome
+from torpor.engine.live import CallOutcome, LiveRun
 from torpor.model import journal as j
 from torpor.model.errors import StepInterrupted
 from torpor.model.failures import encode_error
@@ -29,14 +29,14 @@ _QUARANTINE_AFTER = 2
 """After this many crashes, a step waits until no other such step runs in the process."""
 
 
-class Tasks:
+class Runner:
     def __init__(
         self, host: Host, live: LiveRun, budget: Budget | None, notify: Callable[[], None]
     ) -> None:
         self._host, self._live, self._budget, self._notify = host, live, budget, notify
         self._ledger, self._execution = live.ledger, live.execution
         self._attempts: dict[int, Attempt] = {}
-        self._effects: dict[int, tuple[OpenCall, asyncio.Task[Outcome | None]]] = {}
+        self._effects: dict[int, tuple[OpenCall, asyncio.Task[CallOutcome | None]]] = {}
         self._ended: list[Attempt] = []
         self._to_cancel = live.to_cancel
         self._quarantine = False
@@ -215,7 +215,7 @@ class Tasks:
 
     def _save(self, attempt: Attempt) -> None:
         if (progress := attempt.saved) is not attempt.call.progress:
-            self._live.record(j.Beat(attempt.call.position, attempt.name, progress))
+            self._live.record(j.Heartbeat(attempt.call.position, attempt.name, progress))
             self.progressed = True
 
     def _cancel(self) -> None:
@@ -224,7 +224,7 @@ class Tasks:
             if call is None or position in self._live.outcomes:
                 continue
             if position in self._attempts:
-                if not self._execution.open[position].kept:
+                if not self._execution.open[position].shielded:
                     self._attempts[position].cancel()
             elif call.kind == "step":
                 self._settle(position, "cancelled")
@@ -245,8 +245,8 @@ class Tasks:
         retry: Retry = options.get("retry", _DEFAULT_RETRY)
         failures = call.failures + 1
         future = self._execution.open[call.position]
-        last = future.spent or options.get("at_most_once")
-        if future.doomed and not future.kept:
+        last = future.no_more_attempts or options.get("at_most_once")
+        if future.cancel_requested and not future.shielded:
             self._settle(call.position, "cancelled")
         elif last or (counted and retry.gives_up(failures, error)):
             self._settle(call.position, "error", encode_error(error))
@@ -254,7 +254,7 @@ class Tasks:
             key = f"{step_key(self._live.incarnation, call.position)} {call.attempts}"
             chance = zlib.crc32(key.encode()) / 2**32
             pause = retry.backoff(failures, chance) if counted and not crashed else 0
-            fault = functools.partial(j.Faulted, call.position, call.name, call.attempts)
+            fault = functools.partial(j.AttemptFailed, call.position, call.name, call.attempts)
             self._live.record(fault(encode_error(error), later(now, pause), counted, crashed))
             run_id = self._execution.run_id
             log.info(

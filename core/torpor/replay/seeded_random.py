@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from uuid import UUID
 
 
-class Chance:
+class SeededRandom:
     def __init__(self, seed: str, is_current: Callable[[], bool]) -> None:
         self._seed, self._is_current, self._uuids = seed, is_current, 0
 

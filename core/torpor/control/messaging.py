@@ -3,7 +3,7 @@
 from typing import Any
 
 from torpor.control.directory import Directory
-from torpor.control.table import Moved, Run, Table
+from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import InboxFull, PromiseSettled, RunFinished, RunNotFound
 from torpor.model.names import check_name, message_key, no_such_promise, promise_address
@@ -13,7 +13,7 @@ from torpor.model.timer import Ring
 MAX_UNREAD = 10_000
 
 
-class Mail:
+class Messaging:
     def __init__(self, table: Table, directory: Directory) -> None:
         self._table, self._directory = table, directory
 
@@ -22,7 +22,7 @@ class Mail:
     ) -> Appended:
         table = self._table
         # Every message has a key, so that one whose reply was lost is not added twice.
-        result = await table.patiently(
+        result = await table.retry_unavailable(
             table.store.append,
             record,
             key or table.token(),
@@ -34,7 +34,7 @@ class Mail:
             await self._directory.ring(record.app, Ring(record.id, None), message.at)
         return result
 
-    async def send(self, run: Run, message: j.Message, key: str | None = None) -> Appended:
+    async def send(self, run: StoredRun, message: j.Message, key: str | None = None) -> Appended:
         """Like `post`, but raises where the run cannot take the message."""
         record, state = run
         limited = message.kind in ("signal", "settle")
@@ -72,11 +72,11 @@ class Mail:
             found = await table.load(address.run_id)
             if found is None:
                 raise no_such_promise()
-            record, state = run = Run.of(found)
+            record, state = run = StoredRun.of(found)
             address.verify(promise_id, state.seed)
             name = f"{record.incarnation} {token}"
             message = j.Message("settle", table.now(), name, value, position, how)
-            turn = (state.misfits or {}).get(str(position), 0)
+            turn = (state.rejected_settlements or {}).get(str(position), 0)
             if taken is None or turn > taken:
                 key = message_key("promise", record.incarnation, position, turn)
                 if await self.send(run, message, key) == "appended":
@@ -86,7 +86,7 @@ class Mail:
             try:
                 unread = await table.messages(record, record.inbox_read, record.inbox)
                 entries = await table.entries(record, first_page)
-            except Moved:
+            except WriteConflict:
                 continue
             # After a lost reply, the settlement that has taken the key is this very one.
             read = [entry.message for entry in entries if isinstance(entry, j.Received)]

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 
-class Presence:
+class WorkerLock:
     def __init__(self, group: str, holder: str) -> None:
         """`group` is the same for the workers of one app on one store."""
         self._folder, self._prefix = Path(tempfile.gettempdir()), f"torpor-{group}-"

@@ -8,7 +8,7 @@ from typing import Any
 Gathering: Any = vars(asyncio.tasks)["_GatheringFuture"]
 
 
-class Unwinding:
+class CleanUps:
     def __init__(self, schedule: Callable[[asyncio.Handle], None]) -> None:
         self._schedule = schedule
         self.tasks: set[asyncio.Task[Any]] = set()

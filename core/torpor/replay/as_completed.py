@@ -9,7 +9,7 @@ from torpor.model.digest import digest
 from torpor.workflow.calls import Call
 
 
-class Unordered:
+class AsCompletedOrder:
     """The first steps of such tasks, held until all of them are there."""
 
     def __init__(self) -> None:
