@@ -8,7 +8,7 @@ from typing import Any
 from torpor.engine import Engine
 from torpor.model.store import FINAL, Record
 from torpor_cloudflare.isolate import Isolate
-from torpor_cloudflare.shelf import Shelf
+from torpor_cloudflare.record_storage import RecordStorage
 from torpor_cloudflare.store import ObjectStore
 
 log = logging.getLogger("torpor.cloudflare")
@@ -23,8 +23,8 @@ _LONGEST_PAUSE = 600
 
 
 class Alarm:
-    def __init__(self, isolate: Isolate, env: Any, shelf: Shelf) -> None:
-        self._isolate, self._env, self._shelf = isolate, env, shelf
+    def __init__(self, isolate: Isolate, env: Any, storage: RecordStorage) -> None:
+        self._isolate, self._env, self._storage = isolate, env, storage
         self._working: tuple[Engine, str] | None = None
 
     def nudge(self) -> None:
@@ -35,25 +35,25 @@ class Alarm:
 
     async def go_off(self) -> None:
         """Errors are logged and tried again, since Cloudflare drops an alarm that keeps failing."""
-        shelf, began = self._shelf, time.time()
-        await shelf.stand_by()
+        storage, began = self._storage, time.time()
+        await storage.stand_by()
         try:
-            found = shelf.record()
+            found = storage.record()
             worked = found is None or found.due_at is None or await self._wake(found, began)
             told = await self._tell_index()
-            self._isolate.tidy(shelf)
+            self._isolate.tidy(storage)
 
             times = []
-            record, news = shelf.record(), shelf.news()
+            record, news = storage.record(), storage.news()
             if record and record.due_at is not None:
                 stuck = not worked or (record == found and record.due_at <= began)
                 times.append(max(record.due_at, _try_again(record.due_at) if stuck else 0))
             if news:
                 times.append(began if told else _try_again(news.since))
-            shelf.rest(min(times, default=None))
+            storage.rest(min(times, default=None))
         except Exception:
             log.exception("An object cannot use its storage.")
-            shelf.rest(time.time() + _LONGEST_PAUSE)
+            storage.rest(time.time() + _LONGEST_PAUSE)
 
     async def _wake(self, record: Record, began: float) -> bool:
         """False if it failed."""
@@ -63,13 +63,13 @@ class Alarm:
             return True
         reporter = asyncio.create_task(self._keep_index_told())
         try:
-            engine = await self._isolate.take_engine(self._env, self._shelf, record)
+            engine = await self._isolate.take_engine(self._env, self._storage, record)
             self._working = engine, record.id
             left = began + _LIMIT - 2 * _INDEX_PATIENCE - time.time()
             await engine.wake(record.id, engine.budget(left))
-            after = self._shelf.record()
+            after = self._storage.record()
             if after and after.kind == "run" and after.status not in FINAL:
-                await self._isolate.keep_engine(self._shelf, engine)
+                await self._isolate.keep_engine(self._storage, engine)
         except Exception:
             log.exception("A wake of %r failed.", record.id, extra={"run_id": record.id})
             return False
@@ -84,14 +84,14 @@ class Alarm:
             await self._tell_index()
 
     async def _tell_index(self) -> bool:
-        if news := self._shelf.news():
+        if news := self._storage.news():
             try:
                 async with asyncio.timeout(_INDEX_PATIENCE):
                     await ObjectStore(self._env).tell_index(news)
             except Exception as error:
                 log.warning("The index has not heard of %r yet: %r", news.id, error)
                 return False
-            self._shelf.told(news)
+            self._storage.told(news)
         return True
 
 

@@ -17,7 +17,7 @@ from torpor_cloudflare import bridge, calls
 from torpor_cloudflare.alarm import Alarm
 from torpor_cloudflare.index import Shard
 from torpor_cloudflare.isolate import Isolate
-from torpor_cloudflare.shelf import Shelf
+from torpor_cloudflare.record_storage import RecordStorage
 from torpor_cloudflare.storage import Storage
 from torpor_cloudflare.store import ObjectStore
 from torpor_cloudflare.timers import lengthen_short_waits
@@ -60,11 +60,11 @@ def classes_for(apps: Sequence[App]) -> tuple[type, type, type]:
     class TorporRecord(DurableObject):  # type: ignore[misc]
         def __init__(self, ctx: Any, env: Any) -> None:
             super().__init__(ctx, env)
-            self._shelf = Shelf(Storage(self.ctx))
-            self._alarm = Alarm(isolate, self.env, self._shelf)
+            self._storage = RecordStorage(Storage(self.ctx))
+            self._alarm = Alarm(isolate, self.env, self._storage)
 
         async def answer(self, request: str) -> str:
-            method, reply = await calls.answer(self._shelf, request)
+            method, reply = await calls.answer(self._storage, request)
             if method not in ("load", "read"):
                 self._alarm.nudge()
             return reply

@@ -15,7 +15,7 @@ from torpor import App
 from torpor.engine import Engine
 from torpor.model.backend import Backend
 from torpor.model.store import Record
-from torpor_cloudflare.shelf import Shelf
+from torpor_cloudflare.record_storage import RecordStorage
 from torpor_cloudflare.store import ObjectStore
 
 _PARKED = 4 * 1024 * 1024
@@ -32,7 +32,7 @@ class Isolate:
     def __init__(self, apps: Sequence[App]) -> None:
         self.apps = {app.name: app for app in apps}
         self._fronts: list[Engine] = []
-        self._parked: OrderedDict[Shelf, tuple[Engine, int]] = OrderedDict()
+        self._parked: OrderedDict[RecordStorage, tuple[Engine, int]] = OrderedDict()
         self._traffic = 0
 
     async def deploy(self, env: Any) -> dict[str, Record]:
@@ -58,29 +58,29 @@ class Isolate:
                 raise outcome
         return len(ids)
 
-    async def take_engine(self, env: Any, shelf: Shelf, record: Record) -> Engine:
-        """The engine of the object that has this shelf."""
+    async def take_engine(self, env: Any, storage: RecordStorage, record: Record) -> Engine:
+        """The engine of the object that has this storage."""
         deployed = await self.deploy(env)
-        engine, _ = self._parked.pop(shelf, (None, 0))
+        engine, _ = self._parked.pop(storage, (None, 0))
         if engine and engine.app.name == record.app:
             return engine
-        store = ObjectStore(env, (record.id, shelf))
+        store = ObjectStore(env, (record.id, storage))
         return _ObjectEngine(self.apps[record.app], store, deployed[record.app])
 
-    async def keep_engine(self, shelf: Shelf, engine: Engine) -> None:
+    async def keep_engine(self, storage: RecordStorage, engine: Engine) -> None:
         parked = self._parked
-        parked[shelf] = engine, shelf.size
+        parked[storage] = engine, storage.size
         while len(parked) > 1 and sum(size for _, size in parked.values()) > _PARKED:
             _, (oldest, _) = parked.popitem(last=False)
             await oldest.close()
 
-    def tidy(self, shelf: Shelf) -> None:
+    def tidy(self, storage: RecordStorage) -> None:
         """Free what wakes have left behind, if that may be much.
 
         Python collects by the number of objects, so a few large values could fill all 128 MB first.
         """
-        self._traffic += shelf.traffic
-        shelf.traffic = 0
+        self._traffic += storage.traffic
+        storage.traffic = 0
         if self._traffic > _COLLECT_AFTER:
             self._traffic = 0
             gc.collect()

@@ -9,18 +9,18 @@ from torpor.model.errors import StoreError
 from torpor.model.store import Appended, Due, Listing, Query, Record
 from torpor_cloudflare.calls import call
 from torpor_cloudflare.index import SHARDS, shard_of
-from torpor_cloudflare.shelf import News, Shelf
+from torpor_cloudflare.record_storage import News, RecordStorage
 from torpor_sql.rows import read_cursor, to_listing
 
 
 class ObjectStore:
-    """Inside an object, `home` is its own record's id and shelf, which need no call."""
+    """Inside an object, `home` is its own record's id and storage, which need no call."""
 
-    def __init__(self, env: Any, home: tuple[str, Shelf] | None = None) -> None:
+    def __init__(self, env: Any, home: tuple[str, RecordStorage] | None = None) -> None:
         self._records = _binding(env, "TORPOR_RECORDS", "TorporRecord")
         self._index = _binding(env, "TORPOR_INDEX", "TorporIndex")
         self._home = home[0] if home else None
-        self._shelf = home[1] if home else None
+        self._storage = home[1] if home else None
 
     async def create(self, record: Record, page: str | None) -> bool:
         return bool(await self._ask(record.id, "create", record, page))
@@ -72,7 +72,7 @@ class ObjectStore:
 
     async def _ask(self, id: str, method: str, *args: Any) -> Any:
         if id == self._home:
-            return await getattr(self._shelf, method)(*args)
+            return await getattr(self._storage, method)(*args)
         return await call(self._records, id, method, *args)
 
     async def _ask_index(self, method: str, *args: Any) -> builtins.list[Any]:

@@ -10,7 +10,7 @@ from workflows import app, brief
 
 import torpor_cloudflare
 from torpor.testing import contract
-from torpor_cloudflare.shelf import News
+from torpor_cloudflare.record_storage import News
 from torpor_cloudflare.store import ObjectStore
 
 _Default, _Record, _Index = torpor_cloudflare.entrypoints(app, brief)

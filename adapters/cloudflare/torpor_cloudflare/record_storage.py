@@ -35,7 +35,7 @@ class News(NamedTuple):
     since: float
 
 
-class Shelf:
+class RecordStorage:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._tables = Tables(storage.execute)
