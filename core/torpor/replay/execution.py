@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, NotDurable, UnknownClass
 from torpor.model.failures import decode_error, describe_error
-from torpor.model.names import PromiseAddress, child_id
+from torpor.model.names import PromiseAddress
 from torpor.model.times import later
 from torpor.model.values.scopes import local_classes
 from torpor.replay.ending import FailureCauses, Restart, Restarting, raised_at
 from torpor.replay.loop import Future, WorkflowLoop
-from torpor.replay.matching import ReplayMismatch, located, mark_alike, match, mismatch, unmatched
+from torpor.replay.matching import ReplayMismatch, located, mismatch
+from torpor.replay.positions import Positions
 from torpor.replay.seeded_random import SeededRandom
 from torpor.replay.turns import RecordedTurn
-from torpor.workflow.app import App, Definition
+from torpor.workflow.app import Definition
+from torpor.workflow.building import CallBuilder
 from torpor.workflow.calls import Call, Site, describe_call
 from torpor.workflow.context import Context
 
@@ -62,7 +64,8 @@ class Execution:
         self.rules = rules
         """The format whose rules of replay the run follows."""
         self.definition, self.workflow = definition, definition.fn
-        self.run_id, self._incarnation = run_id, incarnation
+        self.run_id = run_id
+        self.builder = CallBuilder(definition, rules)
         self.loop = WorkflowLoop(int(incarnation[:12], 16), self._start_timer)  # type: ignore[abstract]
         self._seeded = SeededRandom(seed, self.loop.is_current)
         self.open: dict[int, CallFuture] = {}
@@ -74,14 +77,11 @@ class Execution:
         self.acting = 0
         """How many open calls act."""
         self._main: asyncio.Task[Any] | None = None
-        self._turns = self._calls = 0
+        self._turns = 0
+        self._positions = Positions(run_id, incarnation, rules)
         self._issued: list[CallFuture] = []
         self._dropped: dict[int, j.Dropped] = {}
-        self._notes: list[j.Entry] = []
         self._report: j.Reported | None = None
-        self._recorded: RecordedTurn
-        self._patches: set[str] = set()
-        self._last, self._accept = True, False
         self._causes = FailureCauses()
         self._restart: tuple[Restart, asyncio.Task[Any] | None] | None = None
         self._unawaited_steps: set[asyncio.Task[Any]] = set()
@@ -107,7 +107,7 @@ class Execution:
         self._turns += 1
         self.loop.now = turn.at
         self.loop.quiet = not live
-        self._recorded, self._last, self._accept = recorded, last, accept
+        self._positions.begin_turn(recorded, last, accept)
         if type(turn) is j.Settled:
             self._settle(turn)
         elif type(turn) is j.Began:
@@ -237,58 +237,23 @@ class Execution:
         return error is None or isinstance(error, Restarting)
 
     def _register(self) -> None:
-        """Give this turn's calls their positions: the recorded ones, or new ones."""
-        recorded = self._recorded.calls
-        if len(self._issued) == len(recorded) == 1 and self._reopen(self._issued[0], recorded[0]):
-            return
+        """Open this turn's calls, once each has its position."""
         futures, calls = [], []
         for future in self._issued:
             if not future.done():
                 futures.append(future)
                 calls.append(future.call)
         self._issued.clear()
-        if len(calls) > 1:
-            mark_alike(calls)
-        if recorded:
-            if left := match(calls, recorded, self._accept):
-                raise unmatched(left[0], calls, self._instead())
-            self._calls += len(recorded)
-            if self._accept:
-                digests = {record.position: record.digest for record in recorded}
-                changed = (c for c in calls if digests.get(c.position, c.digest) != c.digest)
-                self._notes += (j.Accepted(call.position, call.digest) for call in changed)
+        self._positions.assign(calls, self._instead)
         for future in futures:
             call = future.call
-            if not call.position:
-                self._add(call)
             self.open[call.position] = future
             self.acting += call.kind in j.ACTING
             if call.kind == "promise":
                 self.promise_types[call.position] = call.work
 
-    def _reopen(self, future: CallFuture, record: j.Called) -> bool:
-        """The short way for most turns of a replay: one step, just as it was recorded."""
-        call = future.call
-        same = call.digest == record.digest and call.name == record.name
-        if not (same and call.kind == record.kind == "step") or future.done():
-            return False
-        call.position = record.position
-        self.open[call.position] = self._issued.pop()
-        self._calls += 1
-        self.acting += 1
-        return True
-
-    def _add(self, call: Call) -> None:
-        if not self._last:
-            raise mismatch(self._calls + 1, "not made at this point", "asks for", located(call))
-        call.position = self._calls = self._calls + 1
-        if call.kind in ("call", "spawn") and call.target is None:
-            call.target = child_id(self.run_id, self._incarnation, call.position)
-        identity = call.position, call.kind, call.name, call.digest
-        self._notes.append(j.Called(*identity, call.until, call.target, call.bound))
-
     def _take_notes(self) -> list[j.Entry]:
-        notes, self._notes = self._notes, []
+        notes = self._positions.take_notes()
         if self._dropped:
             notes += self._dropped.values()
             self._dropped.clear()
@@ -328,10 +293,6 @@ class Execution:
     # Called by `Context`.
 
     @property
-    def app(self) -> App:
-        return self.definition.app
-
-    @property
     def silent(self) -> bool:
         return self.loop.quiet
 
@@ -367,18 +328,8 @@ class Execution:
         return self._seeded.promise_id(PromiseAddress(self.run_id, position, typed))
 
     def patched(self, name: str) -> bool:
-        if name in self._patches:
-            return True
-        marked = name in self._recorded.patches
         issued = (future.call for future in self._issued if not future.done())
-        if not (marked or self._last):
-            return False
-        if not self._recorded.is_retraced(name, issued, self._dropped, self._accept):
-            return False
-        if not marked:
-            self._notes.append(j.Patched(name))
-        self._patches.add(name)
-        return True
+        return self._positions.patched(name, issued, self._dropped)
 
     def report(self, data: Any) -> None:
         if not self.silent:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from random import Random
     from uuid import UUID
 
-    from torpor.workflow.app import App
+    from torpor.workflow.building import CallBuilder
 
 Site = tuple[CodeType, int]
 """Where a call was made: the code, and the offset of the instruction."""
@@ -84,10 +84,8 @@ class Call:
 
 class Runtime(Protocol):
     run_id: str
-    workflow: Callable[..., Any]
+    builder: "CallBuilder"
 
-    @property
-    def app(self) -> "App": ...
     @property
     def silent(self) -> bool:
         """Whether what the workflow does now has been done before, or does not count."""

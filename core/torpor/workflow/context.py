@@ -1,7 +1,6 @@
 """`Context`: a workflow's only door to the world. It checks each call and hands it on."""
 
 import functools
-import inspect
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -20,15 +19,14 @@ from typing import (
     overload,
 )
 
-from torpor.model.digest import digest, freeze
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import NotDurable
-from torpor.model.names import check_id, check_name
+from torpor.model.names import check_name
 from torpor.model.times import from_datetime, later, to_datetime
-from torpor.model.values import decode_or_plain, encode, return_hint
-from torpor.workflow.calls import Call, ChildWork, Runtime, Site, StepWork, discards_result
+from torpor.model.values import encode
+from torpor.workflow.calls import Call, Runtime, Site, discards_result
 from torpor.workflow.inputs import checkable, unpack
-from torpor.workflow.steps import Options, checked, options_of, running_step
+from torpor.workflow.steps import Options, checked, running_step
 
 if TYPE_CHECKING:
     from random import Random
@@ -89,23 +87,7 @@ class Context:
     def run(self, fn: Any, /, *args: Any, **kw: Any) -> Pending[Any]:
         """Run a step. Once its result or exception is recorded, it never runs again."""
         site = self._enter("ctx.run", must_await=False)
-        if not callable(fn):
-            raise _not_a_function("run", fn)
-        while type(fn) is functools.partial:
-            fn, args, kw = fn.func, (*fn.args, *args), fn.keywords | kw
-        if hasattr(fn, "__torpor_workflow__"):
-            raise TypeError(
-                f"ctx.run() takes a step, and {fn.__name__} is a workflow.\n"
-                f"    wrong: await ctx.run({fn.__name__}, ...)\n"
-                f"    right: await ctx.call({fn.__name__}, ...)"
-            )
-        options = options_of(fn) | self._options
-        name = options.get("name") or getattr(fn, "__name__", None) or type(fn).__name__
-        work = StepWork(fn, freeze(args, kw), options, self._runtime.workflow)
-        loose = not options.get("match_args", True)
-        pending = self._issue(
-            Call("step", name, site, work.arguments.digest, work, work.read, loose)
-        )
+        pending = self._issue(self._runtime.builder.step(site, self._options, fn, args, kw))
         if discards_result(site):
             self._runtime.spawn(pending)
         return pending
@@ -157,16 +139,7 @@ class Context:
     def send_signal(self, run_id: str, name: str, payload: Any = None) -> Pending[None]:
         """Signal another run, once. Raises `RunNotFound` or `RunFinished`."""
         site = self._enter("ctx.send_signal")
-        call = Call(
-            "send",
-            check_name(name, "A signal's name"),
-            site,
-            digest((check_id(run_id), payload)),
-            work=encode(payload, f"The payload of signal {name}"),
-            loose=not self._options.get("match_args", True),
-            target=run_id,
-        )
-        return self._issue(call)
+        return self._issue(self._runtime.builder.send(site, self._options, run_id, name, payload))
 
     @overload
     def promise(self, as_type: type[T]) -> Pending[Promise[T]]: ...
@@ -265,43 +238,7 @@ class Context:
     def _child(
         self, kind: Literal["call", "spawn"], site: Site, workflow: Any, args: Any, kw: Any
     ) -> Pending[Any]:
-        if not isinstance(workflow, str) and not callable(workflow):
-            raise _not_a_function(kind, workflow)
-        if self._options.get("timeout"):
-            raise TypeError(
-                f"timeout= is for steps, and would not hold for ctx.{kind}().\n"
-                "    right: async with asyncio.timeout(seconds): await ctx.call(...)"
-            )
-        own, options = self._runtime.app, self._options
-        if isinstance(workflow, str):
-            app, name = own.name, check_id(workflow, "A workflow's name")
-            code = own.latest(name).fn if name in own.workflows else None
-            # `app=` says where, unless it is plainly meant for a parameter of that name.
-            if "app" in kw and "app" not in options and not (code and _takes_app(code)):
-                options = options | checked({"app": kw.pop("app")}, Options.__annotations__)
-        else:
-            definition = own.definition_of(workflow)
-            app, name, code = definition.app.name, definition.name, workflow
-        app = options.get("app", app)
-        is_known = app == own.name or code is workflow
-        hint = return_hint(code, self._runtime.workflow) if code and is_known else None
-        what = f"An argument of workflow {name}"
-        id = self._options.get("id")
-        work = ChildWork(
-            app,
-            [encode(value, what) for value in args],
-            {key: encode(value, what) for key, value in kw.items()},
-        )
-        call = Call(
-            kind,
-            name,
-            site,
-            freeze((work.app, id, *args), kw).digest,
-            work=work,
-            read=lambda data: decode_or_plain(data, hint),
-            loose=not self._options.get("match_args", True),
-            target=id,
-        )
+        call = self._runtime.builder.child(kind, site, self._options, workflow, args, kw)
         return self._issue(call)
 
 
@@ -317,23 +254,3 @@ class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
     def process(self, msg: Any, kwargs: Any) -> Any:
         extra = {**(kwargs.get("extra") or {}), "run_id": self._runtime.run_id}
         return msg, {**kwargs, "extra": extra}
-
-
-def _takes_app(workflow: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(workflow).parameters.values()
-    return any(p.name == "app" or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _not_a_function(method: str, given: Any) -> TypeError:
-    name, got = "fn", f"{given!r:.80}, which is perhaps what one returned"
-    names = ["x"]
-    if inspect.iscoroutine(given):
-        name, got = given.__name__, f"the coroutine of {given.__name__}()"
-        names = [*given.cr_code.co_varnames[: given.cr_code.co_argcount]]
-        given.close()
-    right = [name, *(names if method == "run" else names[1:])]
-    return TypeError(
-        f"ctx.{method}() takes a function, and got {got}.\n"
-        f"    wrong: await ctx.{method}({name}({', '.join(names)}))\n"
-        f"    right: await ctx.{method}({', '.join(right)})"
-    )
