@@ -23,6 +23,25 @@ settings.register_profile("torpor", derandomize=True, deadline=None, database=No
 settings.load_profile("torpor")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "server: a behaviour test on a store that needs a server")
+
+
+@pytest.fixture
+def no_google_credentials(monkeypatch):
+    """Keeps Google's clients from looking for credentials, or for a metadata server."""
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError
+
+    def default(*args, **kwargs):
+        raise DefaultCredentialsError("Your default credentials were not found.")
+
+    monkeypatch.setattr(google.auth, "default", default)
+    for name in list(os.environ):
+        if name.startswith(("GOOGLE_", "GCE_", "TORPOR_GCP_", "FIRESTORE_", "K_REVISION")):
+            monkeypatch.delenv(name)
+
+
 def _refuse_skip(report):
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from tests.behaviour.changing_code import app_of, charges, reserves
 from tests.behaviour.support import ONCE, Notes, echo
+from tests.behaviour.test_changing_code import app_of, charges, reserves
 from tests.core.stage import kill, status, until
 from torpor import Client, Retry, RunFailed, StepInterrupted, StoreError, current_step
 

@@ -5,10 +5,8 @@ import subprocess
 import httpx
 import pytest
 
-from tests.adapters.aws.support import ScratchStore
 from tests.support.processes import eventually, free_port
 from tests.support.rigs import rig
-from torpor_aws import layout
 from torpor_aws.testing import Emulator
 from torpor_aws.testing.fixtures import local_aws  # noqa: F401
 
@@ -17,21 +15,6 @@ from torpor_aws.testing.fixtures import local_aws  # noqa: F401
 def emulator():
     with Emulator() as emulator:
         yield emulator
-
-
-@pytest.fixture
-def open_store(emulator, monkeypatch):
-    """For the behaviour suite, whose Simulator asks what is due several times for each wake.
-
-    Each shard is one more request to moto. The contract tests have the real number.
-    """
-    monkeypatch.setattr(layout, "DUE_SHARDS", 1)
-    monkeypatch.setattr(layout, "LIST_SHARDS", 1)
-
-    async def open_store():
-        return ScratchStore(emulator.services)
-
-    return open_store
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,7 @@
 import os
 import secrets
 
-import google.auth
 import pytest
-from google.auth.exceptions import DefaultCredentialsError
 
 from torpor_gcp import store
 from torpor_gcp.testing import Cloud
@@ -15,14 +13,8 @@ GOOGLES_EMULATOR = os.environ.get("FIRESTORE_EMULATOR_HOST")
 
 
 @pytest.fixture(autouse=True)
-def no_credentials(monkeypatch):
-    def default(*args, **kwargs):
-        raise DefaultCredentialsError("Your default credentials were not found.")
-
-    monkeypatch.setattr(google.auth, "default", default)
-    for name in list(os.environ):
-        if name.startswith(("GOOGLE_", "GCE_", "TORPOR_GCP_", "FIRESTORE_", "K_REVISION")):
-            monkeypatch.delenv(name)
+def no_credentials(no_google_credentials):
+    pass
 
 
 @pytest.fixture(scope="module")

@@ -58,7 +58,7 @@ async def reserves(ctx):
 def test_other_step_stalls_the_run_with_the_position_both_calls_and_the_ways_out(simulate):
     _, run = change(simulate, charges, reserves)
     message = stall(run)
-    for part in '"run"', "call 1", "step charge", "step reserve", "changing_code.py:":
+    for part in '"run"', "call 1", "step charge", "step reserve", "test_changing_code.py:":
         assert part in message
     for way_out in "Roll back", "ctx.patched", "version":
         assert way_out in message
@@ -431,7 +431,7 @@ def test_code_that_now_raises_is_named_by_its_line(simulate):
         raise OSError("oops")
 
     line = broken.__code__.co_firstlineno + 1
-    assert f"oops   (changing_code.py:{line})" in stall(change(simulate, charges, broken)[1])
+    assert f"oops   (test_changing_code.py:{line})" in stall(change(simulate, charges, broken)[1])
 
 
 @pytest.mark.parametrize("added", ["sleep", "timeout"])
