@@ -7,14 +7,9 @@ from typing import Any, NamedTuple
 
 from torpor.model.errors import BadInput
 from torpor.model.times import to_datetime
+from torpor.workflow.cron import check_cron
 
-_NICKNAMES = {
-    "@HOURLY": "0 * * * *",
-    "@DAILY": "0 0 * * *",
-    "@WEEKLY": "0 0 * * 0",
-    "@MONTHLY": "0 0 1 * *",
-    "@YEARLY": "0 0 1 1 *",
-}
+__all__ = ["Schedule", "check_cron", "check_zone"]
 
 
 class Schedule(NamedTuple):
@@ -34,7 +29,8 @@ class Schedule(NamedTuple):
         # Looks forwards from ever further back, so it agrees with `after` around clock changes.
         back = 60.0
         while True:
-            start, found = max(cursor, now - back), None
+            start = max(cursor, now - back)
+            found = None
             for time in self._times(start):
                 if time > now:
                     break
@@ -51,8 +47,10 @@ class Schedule(NamedTuple):
         # Given the zone, cronsim would fire a field with a * twice in a repeated hour.
         zone = ZoneInfo(self.tz)
         for local in CronSim(self.cron, to_datetime(at).astimezone(zone).replace(tzinfo=None)):
-            if (instant := _first_instant(local.replace(tzinfo=zone))) > at:
-                yield (at := instant)
+            instant = _first_instant(local.replace(tzinfo=zone))
+            if instant > at:
+                at = instant
+                yield instant
 
 
 def _first_instant(local: datetime) -> float:
@@ -63,21 +61,6 @@ def _first_instant(local: datetime) -> float:
     return early + bisect_left(
         range(early, late), True, key=lambda at: to_datetime(at).astimezone(local.tzinfo) >= local
     )
-
-
-def check_cron(cron: str) -> str:
-    from cronsim import CronSim, CronSimError
-
-    cron = " ".join(cron.upper().split())
-    cron = _NICKNAMES.get(cron, cron)
-    try:
-        CronSim(cron, to_datetime(0))
-    except CronSimError as error:
-        raise BadInput(
-            f'Cannot read the cron expression "{cron}": {error}. Its fields are minute, hour, '
-            'day of month, month and day of week, as in "0 9 * * MON-FRI".'
-        ) from None
-    return cron
 
 
 def check_zone(tz: str) -> str:
