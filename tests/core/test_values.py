@@ -305,7 +305,7 @@ class Settings(dict):
         (Holder(item=IPv4Address(1)), "IPv4Address"),
         (iter([]), "Convert it to a list"),
         (Money, "type type"),
-        (datetime(2026, 1, 1, tzinfo=Seasons()), "zone is a Seasons.*astimezone"),
+        (time(1, tzinfo=Seasons()), "zone, a Seasons, has no offset"),
     ],
 )
 def test_what_would_change_is_refused(value, message):
@@ -382,6 +382,31 @@ def test_class_that_no_longer_fits_is_named(deploy, head, body, cause):
     with pytest.raises(UnknownClass, match=f"Order no longer fits.*{cause}"):
         decode(data)
     assert decode_or_plain(data) in ({"id": 1}, (1,))
+
+
+def test_model_that_ignores_extras_may_drop_a_field_along_with_its_class(deploy):
+    old = deploy(
+        "from pydantic import HttpUrl\nclass Line(BaseModel):\n sku: str\n"
+        "class Order(BaseModel, extra='allow'):\n id: int\n line: Line\n link: HttpUrl"
+    )
+    data = stored(old.Order(id=1, line={"sku": "a"}, link="https://example.com", more=2))
+    shop = deploy("class Order(BaseModel):\n id: int")
+    assert decode(data) == shop.Order(id=1)
+    assert decode(data).model_fields_set == {"id"}
+
+
+def test_model_may_trade_a_field_that_was_never_set_for_a_new_one(deploy):
+    data = stored(deploy("class Order(BaseModel):\n id: int\n old: int = 0").Order(id=1))
+    shop = deploy("class Order(BaseModel):\n id: int\n new: int = 5")
+    assert decode(data) == shop.Order(id=1)
+
+
+@pytest.mark.parametrize("head", [KINDS[0], "class Order(BaseModel, extra='forbid'):"])
+def test_class_that_does_not_ignore_extras_may_not_drop_a_field(deploy, head):
+    data = stored(deploy(f"{head}\n id: int\n note: str").Order(id=1, note="a"))
+    deploy(f"{head}\n id: int")
+    with pytest.raises(UnknownClass, match="no longer has the field 'note'"):
+        decode(data)
 
 
 def test_enum_member_is_found_by_name_when_its_number_shifts(deploy):

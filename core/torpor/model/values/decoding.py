@@ -3,6 +3,7 @@
 import functools
 import json
 import operator
+from datetime import datetime, time
 from enum import Enum, Flag
 from typing import Any
 
@@ -10,7 +11,14 @@ from torpor.model.errors import BadInput, TorporError, UnknownClass
 from torpor.model.values.classes import Finder, short_name
 from torpor.model.values.encoding import MAX_BYTES, MAX_DEPTH, Json, oversize
 from torpor.model.values.hints import Hint
-from torpor.model.values.records import ClassChanged, State, load_field, rebuild, record_tag
+from torpor.model.values.records import (
+    ClassChanged,
+    State,
+    dropped_fields,
+    load_field,
+    rebuild,
+    record_tag,
+)
 from torpor.model.values.scalars import SCALARS
 
 _ATOMS = frozenset({str, int, float, bool, type(None)})
@@ -96,6 +104,8 @@ class _Decoder:
     def _tagged(self, data: dict[str, Json], depth: int) -> Any:
         tag, body = data["$"], data["v"]
         if len(data) > 2 and tag != "enum" and tag not in _RECORDS:
+            if type(data.get("o")) in (datetime, time):  # Only a live tree can hold one.
+                return data["o"]
             raise ValueError(f"the tag {tag!r} has other keys than its content")
         if tag in SCALARS:
             if type(body) is dict and body["$"] == "str" and len(body) == 2:
@@ -158,7 +168,13 @@ class _Decoder:
 
     def _state(self, data: dict[str, Json], depth: int, cls: type | None) -> State:
         fields = {}
-        for name, item in _expect(data["v"], dict).items():
+        stored = _expect(data["v"], dict)
+        unset = [_expect(name, str) for name in _expect(data.get("u", []), list)]
+        # These are not even decoded, as their classes may have gone with them.
+        dropped = dropped_fields(cls, stored, unset) if cls else ()
+        for name, item in stored.items():
+            if name in dropped:
+                continue
             if type(item) is dict and item.get("$") == "field" and len(item) == 2:
                 fields[name] = self.field(data, cls, name, _expect(item["v"], str))
             else:
@@ -167,7 +183,7 @@ class _Decoder:
             fields,
             self._attributes(data["p"], depth) if "p" in data else {},
             self._attributes(data["x"], depth) if "x" in data else {},
-            [_expect(name, str) for name in _expect(data.get("u", []), list)],
+            unset,
         )
 
     def _attributes(self, part: Json, depth: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, cast
 from torpor.model.errors import Unserializable
 from torpor.model.values.classes import name_of, type_arguments
 from torpor.model.values.records import dump_field, record_tag, take_apart
-from torpor.model.values.scalars import SCALARS, Unwritable, scalar_tag
+from torpor.model.values.scalars import SCALARS, Unwritable, has_foreign_zone, scalar_tag
 
 Json: TypeAlias = Any
 
@@ -82,13 +82,18 @@ def oversize(data: Json, what: str) -> str | None:
 
 
 class Encoder:
-    """One walk. With `live`, the tree holds classes instead of their names, and is not JSON."""
+    """One walk.
 
-    __slots__ = ("limit", "live", "tagged", "weight")
+    With `live`, the tree holds classes instead of their names, and is not JSON. With `format_1`,
+    it refuses what format 1 could not store, as that format's digests depend on it.
+    """
 
-    def __init__(self, limit: float, live: bool = False) -> None:
+    __slots__ = ("format_1", "limit", "live", "tagged", "weight")
+
+    def __init__(self, limit: float, live: bool = False, format_1: bool = False) -> None:
         self.limit = limit
         self.live = live
+        self.format_1 = format_1
         self.weight = 0
         self.tagged = False
 
@@ -119,12 +124,21 @@ class Encoder:
                 value = sorted(value)
             return {"$": tag, "v": self._items(value, depth)}
         if tag := scalar_tag(cls):
-            return {"$": tag, "v": self.walk(SCALARS[tag].write(value), depth)}
+            return self._scalar(value, tag, depth)
         if issubclass(cls, Enum):
             return self._enum(value, depth)
         if tag := record_tag(cast(Any, cls)):
             return self._record(value, tag, depth)
         raise Unwritable(f"a value of type {_type_name(cls)}", _remedy(value))
+
+    def _scalar(self, value: Any, tag: str, depth: int) -> Json:
+        data = {"$": tag, "v": self.walk(SCALARS[tag].write(value), depth)}
+        if tag in ("datetime", "time") and has_foreign_zone(value):
+            if self.format_1:
+                raise Unwritable(f"a {tag} in a zone that is not a ZoneInfo", "")
+            if self.live:
+                data["o"] = value  # A step's argument keeps its own zone, with its methods.
+        return data
 
     def _enter(self, items: int, depth: int) -> int:
         self.weight += _ITEM * items

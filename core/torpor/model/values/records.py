@@ -6,7 +6,7 @@ already run once, and running them again could change it.
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -134,10 +134,30 @@ def put(value: Any, name: str, item: Any) -> None:
         value.__dict__[name] = item
 
 
+def dropped_fields(cls: Any, stored: dict[str, Any], unset: list[str]) -> Collection[str]:
+    """The stored fields that a pydantic model no longer has, and that it would ignore.
+
+    If the model has gained a field as well, one that held a value may have been renamed. It is not
+    dropped, since the new field's default would silently take the place of that value.
+    """
+    declared = fields_of(cls)
+    gone = stored.keys() - declared.keys()
+    if not gone or record_tag(cls) != "model" or _extra_policy(cls) != "ignore":
+        return ()
+    has_new_field = bool(declared.keys() - stored.keys())
+    return gone.intersection(unset) if has_new_field else gone
+
+
+def _extra_policy(model: Any) -> str:
+    return model.model_config.get("extra") or "ignore"
+
+
 def rebuild(cls: Any, state: State) -> Any:
     declared = fields_of(cls)
     if gone := [name for name in state.fields if name not in declared]:
-        raise ClassChanged(f"it no longer has the field {gone[0]!r}")
+        new = [name for name in declared if name not in state.fields]
+        guess = f", which may have been renamed {new[0]!r}" if new else ""
+        raise ClassChanged(f"it no longer has the field {gone[0]!r}{guess}")
     fields: dict[str, Any] = {}
     extra = dict(state.extra)
     given = {*state.fields, *extra}.difference(state.unset)
@@ -174,8 +194,10 @@ def _restore_model(value: Any, tag: str, extra: dict[str, Any], private: dict[st
     from pydantic_core import PydanticUndefined
 
     cls = type(value)
-    allows_extra = cls.model_config.get("extra") == "allow"
-    if extra and not allows_extra:
+    allows_extra = _extra_policy(cls) == "allow"
+    if _extra_policy(cls) == "ignore":
+        value.__pydantic_fields_set__.difference_update(extra)
+    elif extra and not allows_extra:
         raise ClassChanged(f"it no longer allows the extra field {next(iter(extra))!r}")
     kept = {}
     for name, attribute in cls.__private_attributes__.items():

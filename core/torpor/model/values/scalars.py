@@ -1,9 +1,10 @@
 """The values without parts that JSON lacks: how each is written, read and shown."""
 
 import binascii
+import contextlib
 import sys
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any, NamedTuple
 
 from torpor.model.errors import UnknownClass
@@ -78,22 +79,48 @@ def _show_timedelta(text: str) -> str:
     return "-" * text.startswith("-") + "P" + f"{days}D" * bool(days) + f"T{clock}" * bool(clock)
 
 
+def has_foreign_zone(value: datetime | time) -> bool:
+    """Whether its zone changes its offset and is not a ZoneInfo, as dateutil's and pytz's do."""
+    zone: Any = value.tzinfo
+    if zone is None or (is_instance(zone, "zoneinfo", "ZoneInfo") and zone.key):
+        return False
+    return zone.utcoffset(None) is None
+
+
+def _standard_zone(value: datetime | time) -> tzinfo:
+    """The ZoneInfo that a foreign zone stands for, or else the offset that it has at this time."""
+    from zoneinfo import ZoneInfo
+
+    # pytz is left out on purpose: its arithmetic keeps the offset, as a fixed zone's does.
+    file = str(getattr(value.tzinfo, "_filename", ""))
+    key = getattr(value.tzinfo, "key", None) or file.rpartition("zoneinfo/")[2]
+    offset = value.utcoffset()
+    with contextlib.suppress(LookupError, ValueError, TypeError, OSError):
+        if value.replace(tzinfo=ZoneInfo(key)).utcoffset() == offset:
+            return ZoneInfo(key)
+    if offset is None:
+        raise Unwritable(
+            f"a {type(value).__name__} whose zone, a {type(value.tzinfo).__name__}, has no offset",
+            "Use a zoneinfo.ZoneInfo.",
+        )
+    try:
+        name = value.tzname()
+    except NotImplementedError:
+        name = None
+    return timezone(offset, name) if name else timezone(offset)
+
+
 def _write_clock(value: datetime | time) -> str:
     """ISO 8601, then any of "[Zone/Key]", "(name of the offset)" and "*" for the second fold."""
+    if has_foreign_zone(value):
+        value = value.replace(tzinfo=_standard_zone(value))
     text = value.isoformat()
     zone: Any = value.tzinfo
-    if zone is None:
-        pass
-    elif isinstance(zone, timezone):
+    if isinstance(zone, timezone):
         if (name := zone.tzname(None)) != timezone(zone.utcoffset(None)).tzname(None):
             text += f"({name})"
     elif is_instance(zone, "zoneinfo", "ZoneInfo") and zone.key:
         text += f"[{zone.key}]"
-    elif zone.utcoffset(None) is None:
-        raise Unwritable(
-            f"a {type(value).__name__} whose zone is a {type(zone).__name__}",
-            "Convert it with .astimezone(), to datetime.UTC or a zoneinfo.ZoneInfo.",
-        )
     return text + "*" * value.fold
 
 
