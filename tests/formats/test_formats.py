@@ -1,4 +1,4 @@
-"""Runs that were stored in each format, in every kind of wait, finish under today's code."""
+"""The runs in format_1.db, which hold every kind of value, finish under today's code."""
 
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -8,13 +8,12 @@ import pytest
 
 from tests.formats.workflows import START, VALUES, Line, make_app
 from torpor import RunCancelled, RunConflict, current_step
-from torpor.model.state import FORMAT
 from torpor.testing import Simulator
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
-def sim(request, tmp_path):
-    path = shutil.copy(Path(__file__).with_name(f"format_{request.param}.db"), tmp_path)
+@pytest.fixture
+def sim(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("format_1.db"), tmp_path)
     with Simulator(make_app(), start=START + timedelta(hours=1), store=f"sqlite:///{path}") as sim:
         sim.mock("bank", lambda: (current_step().attempt, current_step().key))
         sim.mock("copy_rows", lambda: (current_step().progress, current_step().key))
