@@ -1,5 +1,6 @@
 """Registering workflows, steps and schedules, and what is refused at once."""
 
+import functools
 import inspect
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -51,6 +52,108 @@ def test_name_and_version_given_twice_are_refused(app):
         app.workflow(order)
 
 
+class Bill:
+    def __init__(self, region):
+        self.region = region
+
+    async def run(self, ctx):
+        return self.region
+
+
+def test_method_runs_on_its_own_object_or_is_refused(app):
+    eu, us = Bill("eu"), Bill("us")
+    app.workflow(eu.run)
+    app.workflow(us.run, name="us")
+    sim = Simulator(app)
+    assert [sim.start(bill.region, bill.run).result() for bill in (eu, us)] == ["eu", "us"]
+    with pytest.raises(torpor.WorkflowNotFound, match="another object"):
+        sim.start("asia", Bill("asia").run)
+
+
+def test_method_in_a_class_body_is_refused_unless_it_is_static(app):
+    with pytest.raises(TypeError, match=r"right: app.workflow\(Billing\(...\).run\)"):
+
+        class Billing:
+            @app.workflow
+            async def run(self, ctx):
+                pass
+
+    class Flows:
+        @staticmethod
+        @app.workflow
+        async def greet(ctx):
+            return "hello"
+
+    assert Simulator(app).start("run", Flows.greet).result() == "hello"
+
+
+def shouting(fn):
+    async def wrapper(ctx):
+        return (await fn(ctx)).upper()
+
+    return wrapper
+
+
+def shouting_with_wraps(fn):
+    return functools.wraps(fn)(shouting(fn))
+
+
+@pytest.mark.parametrize("decorator", [shouting, shouting_with_wraps])
+def test_decorator_above_the_registration_is_refused(app, decorator):
+    @decorator
+    @app.workflow
+    async def greet(ctx):
+        return "hello"
+
+    with pytest.raises(TypeError, match="decorator above @app.workflow"):
+        Simulator(app).start("run", "greet")
+
+
+def test_wrapper_of_a_workflow_is_not_taken_for_it(app):
+    app.workflow(order)
+    with pytest.raises(torpor.WorkflowNotFound, match="decorator"):
+        Simulator(app).start("run", shouting_with_wraps(order))
+
+
+def test_decorators_below_the_registration_run_and_registrations_may_be_stacked(app):
+    @app.workflow(name="old name")
+    @app.workflow
+    @shouting_with_wraps
+    async def greet(ctx):
+        return "hello"
+
+    sim = Simulator(app)
+    assert [sim.start(name, name).result() for name in ("greet", "old name")] == ["HELLO"] * 2
+
+
+CELL = """
+@app.workflow
+async def greet(ctx):
+    return {!r}
+
+@app.on_trouble
+def page(info):
+    pass
+
+app.schedule("daily", "@daily", greet)
+"""
+
+
+def test_cell_that_runs_again_replaces_what_it_registered(app):
+    notebook = {"__name__": "__main__", "app": app}
+    exec(CELL.format("first"), notebook)
+    exec(CELL.format("second"), notebook)
+    assert Simulator(app).start("run", notebook["greet"]).result() == "second"
+    assert app.trouble_hooks == [notebook["page"]]
+
+
+@pytest.mark.parametrize("files", [{"a": CELL * 2}, {"a": CELL, "b": CELL}], ids=["one", "two"])
+def test_duplicate_in_files_is_refused(app, files):
+    with pytest.raises(ValueError, match="twice"):
+        for name, text in files.items():
+            exec(text.format(1, 2), {"__name__": name, "app": app})
+
+
 async def test_decorated_step_stays_callable():
     @torpor.step(timeout="1m")
     def plain(a, b=2):
@@ -78,6 +181,8 @@ async def test_decorated_step_stays_callable():
         (lambda: torpor.step(retry=3), r"Retry\(attempts=3\)"),
         (lambda: torpor.step(timeout=0), "timeout"),
         (lambda: torpor.step(id="x"), "id="),
+        (lambda: torpor.step(revision=0), "revision"),
+        (lambda: App("a").middleware(print), "async def"),
         (torpor.current_step, "ctx.run"),
     ],
 )

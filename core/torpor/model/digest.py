@@ -86,7 +86,7 @@ def _freeze(value: Any) -> tuple[str, Any]:
         return "null", None
     if cls is bool:
         return "true" if value else "false", value
-    encoder = Encoder(math.inf, live=True)
+    encoder = Encoder(math.inf, live=True, format_1=True)
     try:
         tree = encoder.walk(value, 0)
         return _dump(_canonical(tree) if encoder.tagged else tree), _Copy(tree)

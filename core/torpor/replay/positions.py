@@ -73,6 +73,10 @@ class Positions:
         self._patches.add(name)
         return True
 
+    def has_finished(self, name: str) -> bool:
+        """Whether the turn recorded just one step of that name, and its outcome is recorded too."""
+        return not self._accept and self._recorded.has_finished(name)
+
     def take_notes(self) -> list[j.Entry]:
         """The entries that the journal lacks."""
         notes = self._notes

@@ -26,7 +26,7 @@ async def replay(
             ledger.apply_all(entries)
             yield entries
 
-    turns = turns_of(folded())
+    turns = turns_of(folded(), ledger.open)
     turn = next(turns, None)
     while turn is not None:
         with execution.loop.running():

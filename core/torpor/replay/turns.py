@@ -6,18 +6,30 @@ from collections.abc import Container, Iterable, Iterator
 from torpor.model import journal as j
 from torpor.workflow.calls import Call
 
+_FEW = 16
+"""Past this many calls in a turn, looking through them for each one would be quadratic."""
+
 
 class RecordedTurn:
     """What began a turn, and what the journal says that the workflow did in it."""
 
-    __slots__ = ("calls", "drops", "patches", "turn")
+    __slots__ = ("calls", "drops", "patches", "still_open", "turn")
 
-    def __init__(self, turn: j.Turn) -> None:
+    def __init__(self, turn: j.Turn, still_open: Container[int] = ()) -> None:
         self.turn = turn
+        self.still_open = still_open
+        """The positions of the calls with no outcome, as far as the journal has been read."""
         self.calls: list[j.Called] = []
         self.drops: list[j.Dropped] = []
         self.patches: dict[str, tuple[int, int]] = {}
         """For each patch that took effect here, how many calls and drops older code recorded."""
+
+    def has_finished(self, step: str) -> bool:
+        """Whether just one step of that name was recorded here, and it has an outcome."""
+        if len(self.calls) > _FEW:
+            return False
+        named = [call for call in self.calls if call.name == step and call.kind == "step"]
+        return len(named) == 1 and named[0].position not in self.still_open
 
     def is_retraced(
         self, patch: str, issued: Iterable[Call], dropped: Container[int], accept: bool
@@ -37,7 +49,9 @@ class RecordedTurn:
         return Counter(map(identity, self.calls[:calls])) <= Counter(map(identity, issued))
 
 
-def turns_of(batches: Iterable[list[j.Entry]]) -> Iterator[tuple[RecordedTurn, bool]]:
+def turns_of(
+    batches: Iterable[list[j.Entry]], still_open: Container[int]
+) -> Iterator[tuple[RecordedTurn, bool]]:
     """Each turn, and whether it is the last."""
     turn: RecordedTurn | None = None
     for entries in batches:
@@ -48,7 +62,7 @@ def turns_of(batches: Iterable[list[j.Entry]]) -> Iterator[tuple[RecordedTurn, b
             if type(entry) is j.Settled or type(entry) is j.Began or type(entry) is j.Cancelling:
                 if turn is not None:
                     yield turn, False
-                turn = RecordedTurn(entry)
+                turn = RecordedTurn(entry, still_open)
             elif turn is None:
                 continue
             elif type(entry) is j.Called:

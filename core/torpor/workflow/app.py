@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterable
+from types import FrameType
 from typing import Any, TypeVar, overload
 
 from torpor.model.duration import Duration, to_seconds
@@ -11,11 +13,21 @@ from torpor.model.names import check_id
 from torpor.model.values import encode
 from torpor.model.values.scopes import remember_scope
 from torpor.model.views import RunInfo
+from torpor.workflow.cron import check_cron
 from torpor.workflow.inputs import Inputs
-from torpor.workflow.schedule import Schedule, check_cron, check_zone
+from torpor.workflow.registration import (
+    Origin,
+    check_workflow,
+    may_be_decorated_again,
+    skipped_decorator,
+    wrapper_of,
+)
+from torpor.workflow.schedule import Schedule, check_zone
+from torpor.workflow.steps import Middleware
 
 W = TypeVar("W", bound=Callable[..., Awaitable[Any]])
 Hook = TypeVar("Hook", bound=Callable[[RunInfo], Any])
+M = TypeVar("M", bound=Middleware)
 
 # An app's and a schedule's names, with a time, must fit in the id of a scheduled run.
 _MAX_NAME = 100
@@ -25,12 +37,27 @@ class Definition:
     """One version of one workflow."""
 
     def __init__(self, app: "App", name: str, version: int, fn: Callable[..., Any]) -> None:
-        self.app, self.name, self.version, self.fn = app, name, version, fn
+        self.app = app
+        self.name = name
+        self.version = version
+        self.fn = fn
         self.inputs = Inputs(fn, name)
         remember_scope(fn)
 
 
 class App:
+    """The workflows and schedules that are deployed together.
+
+    Args:
+        name: Tells this app's runs from those of other apps in the same store.
+        retain: How long a run is kept after it has ended. None keeps it until it is deleted.
+        max_parallel_steps: How many steps of one run may run at once. The rest wait.
+
+    Raises:
+        BadInput: The name is empty or too long, or `retain` is not a length of time.
+        ValueError: `max_parallel_steps` is less than 1.
+    """
+
     def __init__(
         self, name: str, retain: Duration | None = None, max_parallel_steps: int = 32
     ) -> None:
@@ -42,7 +69,11 @@ class App:
         self.workflows: dict[str, dict[int, Definition]] = {}
         self.schedules: dict[str, Schedule] = {}
         self.trouble_hooks: list[Callable[[RunInfo], Any]] = []
+        self.middlewares: list[Middleware] = []
         self._by_function: dict[Callable[..., Any], Definition] = {}
+        self._origins: dict[tuple[Any, ...], Origin] = {}
+        self._unchecked: dict[Definition, FrameType] = {}
+        """Workflows that may have another decorator, with the frames that will show it."""
 
     def __repr__(self) -> str:
         return f"App({self.name!r})"
@@ -52,15 +83,33 @@ class App:
     @overload
     def workflow(self, /, *, name: str | None = None, version: int = 1) -> Callable[[W], W]: ...
     def workflow(self, fn: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
-        """Register an `async def` that takes a `Context` first."""
+        """Register a workflow. As a decorator, it goes above any other.
+
+        A notebook's cell that runs again replaces the workflow that it registered.
+
+        Args:
+            fn: An `async def` that takes a `Context` first, or such a method of an object.
+            name: What runs and clients know it by. The default is the function's name.
+            version: New runs take the highest, and a run keeps the one that it started on.
+
+        Returns:
+            `fn` itself, or a decorator if it was left out.
+
+        Raises:
+            TypeError: `fn` is not an `async def` that takes a context, or is a method with no
+                object.
+            ValueError: That name and version are registered already.
+            BadInput: The name is not valid, or a schedule's arguments do not fit this version.
+        """
         if fn is None:
             return functools.partial(self.workflow, name=name, version=version)
-        _check_workflow(fn)
+        check_workflow(fn)
         name = check_id(fn.__name__ if name is None else name, "A workflow's name")
         if type(version) is not int or version < 1:
             raise ValueError(f"version={version!r}: it must be a whole number from 1.")
         versions = self.workflows.setdefault(name, {})
-        if version in versions:
+        origin = Origin()
+        if version in versions and not origin.repeats(self._origins["workflow", name, version]):
             raise ValueError(
                 f"Workflow {name} is registered twice as version {version}.\n"
                 f'    right: @app.workflow(name="{name}", version={max(versions) + 1})'
@@ -71,17 +120,52 @@ class App:
                 definition.inputs.accept_encoded(schedule.args, schedule.kwargs, {})
         versions[version] = definition
         self._by_function[fn] = definition
-        vars(getattr(fn, "__func__", fn)).setdefault("__torpor_workflow__", {})[self.name] = (
-            definition
-        )
+        self._origins["workflow", name, version] = origin
+        # The methods of all objects of one class share a function, and so this table.
+        marks = vars(getattr(fn, "__func__", fn))
+        key = self.name, id(getattr(fn, "__self__", fn))
+        marks["__torpor_workflow__"] = marks.get("__torpor_workflow__", {}) | {key: definition}
+        caller = sys._getframe(1)
+        if may_be_decorated_again(fn, caller):
+            self._unchecked[definition] = caller
         return fn
 
     def on_trouble(self, hook: Hook) -> Hook:
-        """Have `hook(info)` called, at least once, when a run fails or stalls."""
+        """Have a function called, at least once, when a run fails or stalls.
+
+        Args:
+            hook: A `def` or `async def` that takes the run's `RunInfo`.
+
+        Returns:
+            `hook` itself.
+
+        Raises:
+            TypeError: `hook` cannot be called.
+        """
         if not callable(hook):
             raise TypeError(f"on_trouble takes a function, and got {hook!r}.")
-        self.trouble_hooks.append(hook)
+        self._append("on_trouble", self.trouble_hooks, hook)
         return hook
+
+    def middleware(self, fn: M) -> M:
+        """Wrap every attempt of every step. The first one that is registered is outermost.
+
+        Args:
+            fn: An `async def fn(step, call_next)` that returns `await call_next()`.
+
+        Returns:
+            `fn` itself.
+
+        Raises:
+            TypeError: `fn` is not an `async def`.
+        """
+        if not (inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)):
+            raise TypeError(
+                f"app.middleware takes an async def, and got {fn!r}.\n"
+                "    right: async def wrap(step, call_next): return await call_next()"
+            )
+        self._append("middleware", self.middlewares, fn)
+        return fn
 
     def schedule(
         self,
@@ -92,8 +176,24 @@ class App:
         tz: str = "UTC",
         **kwargs: Any,
     ) -> None:
-        """Start one run of the workflow for each cron time, from the first deployment on."""
-        if check_id(name, "A schedule's name", _MAX_NAME) in self.schedules:
+        """Start one run of the workflow for each cron time, from the first deployment on.
+
+        Args:
+            name: Names the schedule, and is part of its runs' ids.
+            cron: Such as "0 9 * * mon-fri", or "@daily".
+            workflow: A registered workflow, or its name.
+            *args: The workflow's arguments.
+            tz: The time zone of the cron times, such as "Europe/Paris".
+            **kwargs: The workflow's arguments, by name.
+
+        Raises:
+            ValueError: A schedule of that name is registered already.
+            WorkflowNotFound: The workflow is not registered.
+            BadInput: The name, the cron text, the zone or an argument is wrong.
+        """
+        check_id(name, "A schedule's name", _MAX_NAME)
+        origin = Origin()
+        if name in self.schedules and not origin.repeats(self._origins["schedule", name]):
             raise ValueError(f"Schedule {name} is registered twice.")
         definition = self.latest(
             workflow if isinstance(workflow, str) else self.definition_of(workflow).name
@@ -108,17 +208,60 @@ class App:
             [encode(value, what) for value in args],
             {key: encode(value, what) for key, value in kwargs.items()},
         )
+        self._origins["schedule", name] = origin
 
     def latest(self, name: str) -> Definition:
-        """The version that new runs take."""
+        """Find the version of a workflow that new runs take.
+
+        Args:
+            name: The workflow's name.
+
+        Returns:
+            Its highest version.
+
+        Raises:
+            WorkflowNotFound: No workflow has that name.
+            TypeError: One of the app's workflows has a decorator above `@app.workflow`.
+        """
+        self._check_decorators()
         versions = self.workflows.get(name)
         if not versions:
             raise no_such_workflow(name, f'App "{self.name}"', self.workflows)
         return versions[max(versions)]
 
     def definition_of(self, fn: Callable[..., Any]) -> Definition:
-        """What `fn` is registered as: here if it is, or else in another app."""
+        """Find what a function is registered as: here if it is, or else in another app.
+
+        Args:
+            fn: A workflow's function.
+
+        Returns:
+            The version of the workflow that `fn` is.
+
+        Raises:
+            WorkflowNotFound: `fn` is not registered in any app.
+        """
         return definition_of(fn, [self])
+
+    def _append(self, kind: str, registered: list[Any], fn: Any) -> None:
+        """Add a function, in the place of its namesake if that one's cell is running again."""
+        origin = Origin()
+        name = getattr(fn, "__qualname__", None)
+        names = [getattr(other, "__qualname__", None) for other in registered]
+        earlier = self._origins.get((kind, name))
+        if name and earlier and origin.repeats(earlier) and name in names:
+            registered[names.index(name)] = fn
+        else:
+            registered.append(fn)
+        self._origins[kind, name] = origin
+
+    def _check_decorators(self) -> None:
+        for definition, caller in [*self._unchecked.items()]:
+            is_replaced = self.workflows[definition.name][definition.version] is not definition
+            wrapper = None if is_replaced else wrapper_of(definition.fn, caller)
+            if wrapper is not None and not _registrations(wrapper):
+                raise TypeError(skipped_decorator(definition.name))
+            self._unchecked.pop(definition, None)
 
 
 def definition_of(fn: Any, preferred: Iterable[App] = (), app: str | None = None) -> Definition:
@@ -126,33 +269,31 @@ def definition_of(fn: Any, preferred: Iterable[App] = (), app: str | None = None
     for candidate in preferred:
         if app in (None, candidate.name) and fn in candidate._by_function:
             return candidate._by_function[fn]
-    registered: dict[str | None, Definition] = getattr(fn, "__torpor_workflow__", {})
+    registered = _registrations(fn)
     if not registered:
-        name = getattr(fn, "__name__", repr(fn))
-        raise WorkflowNotFound(
-            f"{name} is not a workflow. Put @app.workflow above it, or run it with ctx.run()."
-        )
-    return registered.get(app) or [*registered.values()][-1]
+        raise WorkflowNotFound(_why_not_a_workflow(fn))
+    return next((found for found in registered if found.app.name == app), registered[-1])
+
+
+def _registrations(fn: Any) -> list[Definition]:
+    """Those of `fn` itself. A wrapper, or another object's method, only shares their mark."""
+    marked: dict[Any, Definition] = getattr(fn, "__torpor_workflow__", {})
+    return [definition for definition in marked.values() if definition.fn == fn]
+
+
+def _why_not_a_workflow(fn: Any) -> str:
+    name = getattr(fn, "__name__", repr(fn))
+    if not hasattr(fn, "__torpor_workflow__"):
+        return f"{name} is not a workflow. Put @app.workflow above it, or run it with ctx.run()."
+    if hasattr(fn, "__wrapped__") and not inspect.ismethod(fn):
+        return skipped_decorator(name)
+    return (
+        f"{name} is a workflow only as the method of another object, and a run cannot carry this "
+        "one. Pass what differs as an argument, or register this object too.\n"
+        f'    right: app.workflow(the_object.{name}, name="another name")'
+    )
 
 
 def no_such_workflow(name: str, owner: str, known: Iterable[str]) -> WorkflowNotFound:
     listed = ", ".join(sorted(known)) or "none"
     return WorkflowNotFound(f"{owner} has no workflow {name!r}. Its workflows: {listed}.")
-
-
-def _check_workflow(fn: Any) -> None:
-    if not callable(fn):
-        raise TypeError(f"app.workflow takes its options by name: @app.workflow(name={fn!r})")
-    name = getattr(fn, "__name__", "workflow")
-    if not inspect.iscoroutinefunction(fn):
-        raise TypeError(
-            f"A workflow is an async def that does not yield, and {name} is not.\n"
-            f"    wrong: def {name}(ctx, ...)\n    right: async def {name}(ctx, ...)"
-        )
-    try:
-        inspect.signature(fn).bind_partial(None)
-    except TypeError:
-        raise TypeError(
-            f"A workflow takes the context first, and {name} does not.\n"
-            f"    right: async def {name}(ctx: Context, ...)"
-        ) from None

@@ -16,7 +16,13 @@ from torpor.workflow.steps import Options, checked, options_of
 class CallBuilder:
     """Makes the calls of one execution. `options` are those of `ctx.options`."""
 
-    def __init__(self, definition: Definition, rules: int) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        rules: int,
+        has_finished: Callable[[str], bool] = lambda step: False,
+    ) -> None:
+        self._has_finished = has_finished
         self._app = definition.app
         self._workflow = definition.fn
         self._rules = rules

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
@@ -17,7 +17,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Retry:
-    """How often a step is tried, and how long the run sleeps between attempts."""
+    """How often a step is tried, and how long the run sleeps between attempts.
+
+    Args:
+        attempts: The most tries, counting the first. None has no limit.
+        delay: The sleep after the first failure.
+        factor: What each further failure multiplies the sleep by.
+        max_delay: The longest sleep.
+        never: Exception classes that are not retried. `Fatal` never is.
+
+    Raises:
+        ValueError: `attempts` or `factor` is less than 1.
+        TypeError: `never` holds something other than exception classes.
+        BadInput: A delay is not a length of time.
+    """
 
     attempts: int | None = 5
     delay: Duration = "1s"
@@ -42,15 +55,32 @@ class Retry:
         object.__setattr__(self, "never", never)
 
     def gives_up(self, failures: int, error: BaseException) -> bool:
+        """Decide whether a step has failed for good.
+
+        Args:
+            failures: How many attempts have failed, counting this one.
+            error: What this one raised.
+
+        Returns:
+            True if there is to be no other attempt.
+        """
         spent = self.attempts is not None and failures >= self.attempts
         return spent or isinstance(error, (Fatal, *self.never))
 
-    def backoff(self, failures: int, chance: float) -> float:
-        """Seconds to sleep. `chance`, from 0 to 1, spreads them by a tenth either way."""
+    def backoff(self, failures: int, jitter: float) -> float:
+        """Work out the sleep before the next attempt.
+
+        Args:
+            failures: How many attempts have failed.
+            jitter: A random number from 0 to 1, which spreads sleeps by a tenth either way.
+
+        Returns:
+            Seconds.
+        """
         delay = to_seconds(self.delay)
         longest = max(delay, to_seconds(self.max_delay))
         growth = math.exp(min((failures - 1) * math.log(self.factor), 100))
-        return min(min(delay * growth, longest) * (0.9 + chance / 5), longest)
+        return min(min(delay * growth, longest) * (0.9 + jitter / 5), longest)
 
 
 class StepOptions(TypedDict, total=False):
@@ -60,6 +90,7 @@ class StepOptions(TypedDict, total=False):
     heartbeat: Duration | None
     at_most_once: bool
     match_args: bool
+    revision: int
 
 
 class Options(StepOptions, total=False):
@@ -82,6 +113,8 @@ def checked(options: Mapping[str, Any], allowed: Mapping[str, Any]) -> dict[str,
             result[name] = to_seconds(value)
             if not result[name]:
                 raise ValueError(f"{name}={value!r} leaves a step no time. Use None for no limit.")
+        elif name == "revision" and (type(value) is not int or value < 1):
+            raise ValueError(f"revision={value!r}: it must be a whole number from 1.")
         elif name == "name":
             check_name(value, "A step's name")
         elif name in ("id", "app"):
@@ -94,7 +127,28 @@ def step(fn: F, /, **options: Unpack[StepOptions]) -> F: ...
 @overload
 def step(**options: Unpack[StepOptions]) -> Callable[[F], F]: ...
 def step(fn: Any = None, /, **options: Any) -> Any:
-    """Set a function's default options as a step. It stays callable as before."""
+    """Set a function's default options as a step. It stays callable as before.
+
+    Args:
+        fn: A `def` or an `async def`.
+        **options: Any of these, which `ctx.options` overrides for one call.
+            name: What the journal knows the step by. The default is the function's name.
+            retry: A `Retry`.
+            timeout: How long one attempt may take.
+            heartbeat: How long an attempt may go without calling `current_step().heartbeat()`.
+            at_most_once: Never run it again, even after a crash.
+            match_args: False gives a replay the recorded result, whatever the arguments.
+            revision: Calls that finished under a lower one keep their results, whatever their
+                arguments now are. The default is 1.
+
+    Returns:
+        A function that does what `fn` does, or a decorator if `fn` was left out.
+
+    Raises:
+        TypeError: There is no such option, or `retry` is not a `Retry`.
+        ValueError: A time limit is zero, or `revision` is less than 1.
+        BadInput: The name or a length of time is not valid.
+    """
     defaults = checked(options, StepOptions.__annotations__)
     if fn is None:
         return functools.partial(step, **options)
@@ -118,17 +172,27 @@ def options_of(fn: object) -> dict[str, Any]:
 
 
 class Step(Protocol):
-    """The attempt that is running."""
+    """The attempt that is running, as `current_step()` and a middleware get it."""
 
     @property
-    def run_id(self) -> str: ...
+    def run_id(self) -> str:
+        """The id of the run that the step is part of."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The step's name in the journal."""
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments that this attempt is called with."""
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments that this attempt is called with."""
 
     @property
     def attempt(self) -> int:
-        """From 1."""
+        """Which attempt this is, from 1."""
 
     @property
     def key(self) -> str:
@@ -143,13 +207,32 @@ class Step(Protocol):
         """Whether its result is no longer wanted. A long `def` step can look, and return early."""
 
     def heartbeat(self, progress: Any = None) -> None:
-        """Show that the attempt is alive, and save `progress` unless it is None."""
+        """Show that the attempt is alive, and save how far it has come.
+
+        Args:
+            progress: A value for a later attempt to go on from. None leaves the last one.
+
+        Raises:
+            Unserializable: `progress` cannot be stored.
+        """
+
+
+Middleware = Callable[[Step, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""What `App.middleware` takes: it is given the attempt, and a function that runs it."""
 
 
 running_step: ContextVar[Step | None] = ContextVar("torpor_step", default=None)
 
 
 def current_step() -> Step:
+    """Find the attempt that is running, from inside a step.
+
+    Returns:
+        The attempt, with its idempotency `key`, its number and its `heartbeat`.
+
+    Raises:
+        TorporError: No step is running here.
+    """
     attempt = running_step.get()
     if attempt is None:
         raise TorporError("current_step() works only inside a function that ctx.run() is running.")
