@@ -1,38 +1,51 @@
-"""A fixed order for the tasks of `as_completed`, which takes its coroutines from a set."""
+"""A fixed order for the tasks of `as_completed`, which takes its coroutines from a set.
+
+Stored runs depend on this order, so the text by which the coroutines are sorted must not change.
+"""
 
 import asyncio
 import inspect
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from torpor.interpreter.tasks import as_completed_input
 from torpor.model.digest import digest
 from torpor.workflow.calls import Call
+
+
+class FirstStep(NamedTuple):
+    """A task's coroutine, and the callback that starts it."""
+
+    coroutine: Any
+    handle: asyncio.Handle
 
 
 class AsCompletedOrder:
     """The first steps of such tasks, held until all of them are there."""
 
     def __init__(self) -> None:
-        self.held: list[tuple[Any, asyncio.Handle]] = []
+        self.held: list[FirstStep] = []
         self._places: dict[int, int] = {}
+        """For the id of each coroutine, its place in the caller's list."""
 
     def claims(self, coroutine: Any, frame: FrameType | None) -> bool:
         """Whether `frame`, which makes a task of the coroutine, is within `as_completed`."""
-        found = False
-        while frame is not None and frame.f_globals is vars(asyncio.tasks):
-            if frame.f_code.co_qualname.startswith(("as_completed", "_AsCompletedIterator")):
-                found, given = True, frame.f_locals.get("fs")
-                if isinstance(given, list | tuple | dict) and id(coroutine) not in self._places:
-                    self._places |= {id(each): place for place, each in enumerate(given)}
-            frame = frame.f_back
-        return found
+        given = as_completed_input(frame)
+        if given and id(coroutine) not in self._places:
+            self._places |= {id(each): place for place, each in enumerate(given)}
+        return given is not None
 
     def release(self) -> list[asyncio.Handle]:
         """By content, since the caller's list may come from a set too, and then by that list."""
-        held, places, texts = self.held, self._places, dict[int, str]()
-        self.held, self._places = [], {}
-        held.sort(key=lambda item: (_content_of(item[0], texts), places.get(id(item[0]), 0)))
-        return [handle for _, handle in held]
+        texts: dict[int, str] = {}
+
+        def order(step: FirstStep) -> tuple[str, int]:
+            return _content_of(step.coroutine, texts), self._places.get(id(step.coroutine), 0)
+
+        handles = [step.handle for step in sorted(self.held, key=order)]
+        self.held = []
+        self._places = {}
+        return handles
 
 
 def _content_of(value: Any, texts: dict[int, str]) -> str:

@@ -1,18 +1,32 @@
-"""Tasks that have been cancelled and are cleaning up, so that nothing cuts them short."""
+"""Tasks that have been cancelled and are cleaning up, so that nothing cuts them short.
+
+This is the one place where the loop departs from asyncio. A cancelled `gather` ends with its first
+branch, so its caller would clean up, or end the run, while the other branches' steps were still
+going. Here the caller is woken only when every branch has ended.
+"""
 
 import asyncio
 import sys
 from collections.abc import Callable
 from typing import Any
 
-Gathering: Any = vars(asyncio.tasks)["_GatheringFuture"]
+from torpor.interpreter.tasks import (
+    Gathering,
+    awaited_by,
+    branches_of,
+    replace_argument,
+    was_asked_to_cancel,
+)
 
 
 class CleanUps:
+    """The tasks of one loop that are cleaning up. It is true while there is one."""
+
     def __init__(self, schedule: Callable[[asyncio.Handle], None]) -> None:
         self._schedule = schedule
         self.tasks: set[asyncio.Task[Any]] = set()
-        self.held: dict[int, Any] = {}
+        self.held: dict[int, asyncio.Handle] = {}
+        """The callbacks that would wake the callers of cancelled `gather`s, by their ids."""
 
     def __contains__(self, task: asyncio.Task[Any]) -> bool:
         return task in self.tasks and task.cancelling() > 0
@@ -20,29 +34,25 @@ class CleanUps:
     def __bool__(self) -> bool:
         return any(task.cancelling() for task in self.tasks)
 
-    def cancelled(self, task: Any) -> None:
-        if not task.done():
+    def cancelled(self, task: asyncio.Task[Any]) -> None:
+        """The task is about to be cancelled."""
+        if task.done():
+            return
+        if task not in self.tasks:
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
-            _cancel_branches(task._fut_waiter)
+        _cancel_branches(awaited_by(task))
 
     def note_work(self) -> None:
         """The current task starts something. If that is no clean-up, it has got over its cancel."""
-        if self.tasks and (task := asyncio.current_task()) in self.tasks:
-            error = sys.exception()
-            while error is not None and not isinstance(error, asyncio.CancelledError):
-                error = error.__context__
-            if error is None and task is not None:
-                self.tasks.discard(task)
+        task = asyncio.current_task() if self.tasks else None
+        if task is not None and task in self.tasks and not _is_handling_cancel():
+            self.tasks.discard(task)
 
-    def holds(self, handle: Any, gathering: Any) -> bool:
-        """Keep the end of a cancelled `gather` from whoever awaits it, until all its branches end.
-
-        It ends with its first branch. Its caller would clean up, or end the run, while the other
-        branches' steps and clean-up were still going.
-        """
-        left = [branch for branch in gathering._children if not branch.done()]
-        if not (gathering._cancel_requested and left):
+    def holds(self, handle: asyncio.Handle, gathering: Any) -> bool:
+        """Keep back the callback of a `gather` that was cancelled, until all its branches end."""
+        left = [branch for branch in branches_of(gathering) if not branch.done()]
+        if not (was_asked_to_cancel(gathering) and left):
             return False
         self.held[id(handle)] = handle
 
@@ -50,8 +60,8 @@ class CleanUps:
             left.pop()
             error = None if branch.cancelled() else branch.exception()
             # asyncio would drop the error of a clean-up that failed.
-            if isinstance(error, Exception) and handle._args == (gathering,):
-                handle._args = (branch,)
+            if isinstance(error, Exception):
+                replace_argument(handle, gathering, branch)
             if not left and self.held.pop(id(handle), None):
                 self._schedule(handle)
 
@@ -61,14 +71,21 @@ class CleanUps:
 
     def release(self) -> None:
         """Hold nothing more, as when the branches wait for their caller."""
-        held, self.held = self.held, {}
-        for handle in held.values():
+        for handle in self.held.values():
             self._schedule(handle)
+        self.held = {}
+
+
+def _is_handling_cancel() -> bool:
+    error = sys.exception()
+    while error is not None and not isinstance(error, asyncio.CancelledError):
+        error = error.__context__
+    return error is not None
 
 
 def _cancel_branches(awaited: Any) -> None:
     """A `gather` that is held has ended, so it would not pass a further cancel on."""
-    if type(awaited) is Gathering and awaited.done() and awaited._cancel_requested:
-        for branch in awaited._children:
+    if type(awaited) is Gathering and awaited.done() and was_asked_to_cancel(awaited):
+        for branch in branches_of(awaited):
             _cancel_branches(branch)
             branch.cancel()

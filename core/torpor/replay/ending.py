@@ -15,6 +15,8 @@ from torpor.replay.loop import real_io
 
 
 class Restart(NamedTuple):
+    """The ending of a workflow that goes on from the top."""
+
     input: Any
 
 
@@ -30,6 +32,7 @@ class FailureCauses:
         self.acted_on: deque[BaseException] = deque(maxlen=100)
 
     def failure(self, error: BaseException, turn: int) -> Ended:
+        """It has the turn and the causes, for a retry, unless the workflow acted on the error."""
         positions = {id(raised): position for raised, position in self.raised}
         chain = {id(link) for link in _chain(error, positions, set())}
         if isinstance(error, RuntimeError) and "attached to a different loop" in str(error):
@@ -40,6 +43,7 @@ class FailureCauses:
         return Ended("failed", encode_error(error), turn, causes)
 
     def ending(self, main: asyncio.Task[Any], name: str, turn: int, cancelled: bool) -> Ended:
+        """How the main task ended. `cancelled` says whether the run was asked to cancel."""
         try:
             return Ended("completed", encode(main.result(), f"The result of workflow {name}"))
         except asyncio.CancelledError as error:

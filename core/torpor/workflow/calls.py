@@ -1,13 +1,12 @@
 """A durable call as `Context` hands it over, and the protocol of whatever takes it."""
 
-import dis
-import functools
-import os
+import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
-from types import CodeType
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
+from torpor.interpreter.bytecode import Site as Site
+from torpor.interpreter.bytecode import describe_site as describe_site
 from torpor.model.digest import Frozen
 from torpor.model.values import decode, return_hint
 from torpor.model.views import CallKind
@@ -17,9 +16,6 @@ if TYPE_CHECKING:
     from uuid import UUID
 
     from torpor.workflow.building import CallBuilder
-
-Site = tuple[CodeType, int]
-"""Where a call was made: the code, and the offset of the instruction."""
 
 TIMEOUT = "timeout"
 """The name of a "sleep" that one of asyncio's timeouts makes. A real sleep has none."""
@@ -31,6 +27,8 @@ class StepWork:
     arguments: Frozen
     options: dict[str, Any]
     workflow: Callable[..., Any]
+    variables: contextvars.Context = field(default_factory=contextvars.copy_context, init=False)
+    """The context variables that the body had set when it made the call."""
 
     def read(self, data: Any) -> Any:
         return decode(data, self._hint)
@@ -47,8 +45,8 @@ class ChildWork(NamedTuple):
 
 class Call:
     __slots__ = (
-        "bound", "digest", "kind", "loose", "name", "position", "read", "site", "target", "until",
-        "work",
+        "bound", "digest", "identity", "kind", "loose", "name", "position", "read", "site",
+        "target", "until", "work",
     )  # fmt: skip
 
     def __init__(
@@ -77,6 +75,7 @@ class Call:
         self.position = 0
         """Given at the end of the turn."""
         self.bound: str | None = None
+        self.identity: Any = None
 
     def __str__(self) -> str:
         return describe_call(self.kind, self.name)
@@ -102,20 +101,6 @@ class Runtime(Protocol):
     def patched(self, name: str) -> bool: ...
     def report(self, data: Any) -> None: ...
     def restart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn: ...
-
-
-@functools.lru_cache(maxsize=4096)
-def discards_result(site: Site) -> bool:
-    """Whether the call is a statement of its own, so that nothing can ever await it."""
-    code, offset = site
-    following = next(op for op in dis.get_instructions(code) if op.offset > offset)
-    return following.opname == "POP_TOP"
-
-
-def describe_site(site: Site) -> str:
-    code, offset = site
-    line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
-    return f"{os.path.basename(code.co_filename)}:{line or code.co_firstlineno}"  # noqa: PTH119
 
 
 def describe_call(kind: CallKind, name: str) -> str:

@@ -1,8 +1,14 @@
-"""`Context`: a workflow's only door to the world. It checks each call and hands it on."""
+"""`Context`: a workflow's only door to the world. It checks each call and hands it on.
+
+Each method checks that it is called from the workflow's own body, describes what is wanted as a
+`Call`, and gives a coroutine. Nothing happens until that is awaited: it then hands the call to the
+`Runtime`, and waits for its outcome.
+
+Stored runs name the classes of this module, so they must not be moved or renamed.
+"""
 
 import functools
 import logging
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,12 +25,13 @@ from typing import (
     overload,
 )
 
+from torpor.interpreter.bytecode import Site, discards_result, frame_at, site_of
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import NotDurable
 from torpor.model.names import check_name
 from torpor.model.times import from_datetime, later, to_datetime
 from torpor.model.values import encode
-from torpor.workflow.calls import Call, Runtime, Site, discards_result
+from torpor.workflow.calls import Call, Runtime
 from torpor.workflow.inputs import checkable, unpack
 from torpor.workflow.steps import Options, checked, running_step
 
@@ -40,19 +47,42 @@ Workflow = Callable[Concatenate["Context", P], Awaitable[T]]
 
 @dataclass(frozen=True)
 class Signal(Generic[T]):
+    """A message that `ctx.wait_for_signal` took.
+
+    Attributes:
+        payload: What was sent, as the type that the wait asked for.
+        sent_at: When it was sent, in UTC.
+    """
+
     payload: T
     sent_at: datetime
 
 
 class Promise(Generic[T]):
-    """A value that someone outside will give, to whom you hand `id`. The id is a secret."""
+    """A value that someone outside will give, made by `ctx.promise`.
+
+    Attributes:
+        id: What to hand to them. It is a secret: whoever has it can settle the promise.
+    """
 
     def __init__(self, ctx: "Context", id: str, call: Call) -> None:
-        self._ctx, self._call = ctx, call
+        self._ctx = ctx
+        self._call = call
         self.id = id
 
     def result(self, timeout: Duration | None = None) -> Pending[T]:
-        """The value. Raises `PromiseRejected`, or `TimeoutError`."""
+        """Wait until the promise is settled. It may be awaited again.
+
+        Args:
+            timeout: How long to wait, or None for no limit.
+
+        Returns:
+            The first value given that fits the promise's type.
+
+        Raises:
+            PromiseRejected: It was rejected. The argument is the reason.
+            TimeoutError: It was not settled in time. It still can be.
+        """
         site = self._ctx._enter("promise.result")
         read = functools.partial(unpack, as_type=self._call.work)
         position = self._call.position
@@ -61,12 +91,20 @@ class Promise(Generic[T]):
 
 
 class Context:
+    """A workflow's first argument: all that it needs to run steps, wait, and reach other runs.
+
+    Torpor makes it. Its methods work only in the workflow's own body and the helpers that the body
+    calls, and raise `NotDurable` in a step or a thread. Those that give a coroutine must be
+    awaited, or given to asyncio as any coroutine can be.
+    """
+
     def __init__(self, runtime: Runtime, options: dict[str, Any] | None = None) -> None:
         self._runtime = runtime
         self._options = options or {}
 
     @property
     def run_id(self) -> str:
+        """The id with which the run was started."""
         return self._runtime.run_id
 
     @functools.cached_property
@@ -75,7 +113,19 @@ class Context:
         return _Log(self._runtime)
 
     def options(self, **options: Unpack[Options]) -> "Context":
-        """This context, with options for `run`, or `id=` and `app=` for `call` and `spawn`."""
+        """Give options to a call: `await ctx.options(timeout="5s").run(fn)`.
+
+        Args:
+            **options: For `run`, those of `@step`, which they override. For `call` and `spawn`,
+                the new run's `id` and the `app` that has its workflow.
+
+        Returns:
+            A context of the same run, with these options added. This one is unchanged.
+
+        Raises:
+            TypeError: There is no such option, or its value is of the wrong type.
+            ValueError: A value is not allowed.
+        """
         return Context(self._runtime, self._options | checked(options, Options.__annotations__))
 
     @overload
@@ -85,7 +135,25 @@ class Context:
     @overload
     def run(self, fn: Callable[P, T], /, *args: P.args, **kw: P.kwargs) -> Pending[T]: ...
     def run(self, fn: Any, /, *args: Any, **kw: Any) -> Pending[Any]:
-        """Run a step. Once its result or exception is recorded, it never runs again."""
+        """Run a step. Once its result or exception is recorded, it never runs again.
+
+        As a statement of its own, with no `await`, it runs while the workflow goes on.
+
+        Args:
+            fn: Any function. A `def` runs in a thread.
+            *args: Its arguments. It gets a copy of each that can be stored.
+            **kw: Its keyword arguments, likewise.
+
+        Returns:
+            What the function returned.
+
+        Raises:
+            Exception: What its last attempt raised.
+            TimeoutError: Its last attempt passed its `timeout` or missed its `heartbeat`.
+            Unserializable: Its result cannot be stored.
+            StepInterrupted: The process died during an attempt, and there may be no other.
+            TypeError: `fn` is not a function, or is a workflow.
+        """
         site = self._enter("ctx.run", must_await=False)
         pending = self._issue(self._runtime.builder.step(site, self._options, fn, args, kw))
         if discards_result(site):
@@ -93,9 +161,26 @@ class Context:
         return pending
 
     def sleep(self, duration: Duration) -> Pending[None]:
+        """Sleep, with the run parked. The end is fixed when the sleep begins.
+
+        Args:
+            duration: A `timedelta`, a number of seconds, or text such as "1h 30m".
+
+        Raises:
+            BadInput: It is not a length of time.
+        """
         return self._wait(Call("sleep", "", self._enter("ctx.sleep")), to_seconds(duration))
 
     def sleep_until(self, when: datetime) -> Pending[None]:
+        """Sleep until a time, with the run parked. A time that has passed ends the sleep at once.
+
+        Args:
+            when: A datetime with a time zone.
+
+        Raises:
+            TypeError: It is not a datetime.
+            ValueError: It has no time zone.
+        """
         site = self._enter("ctx.sleep_until")
         if not isinstance(when, datetime):
             raise TypeError(f"ctx.sleep_until() takes a datetime, and got {when!r}.")
@@ -125,7 +210,20 @@ class Context:
     def wait_for_signal(
         self, name: str, as_type: Any = Any, *, timeout: Duration | None = None
     ) -> Pending[Signal[Any] | None]:
-        """The oldest unread signal of that name, or None at the timeout."""
+        """Take the oldest unread signal of a name, and wait for one if there is none.
+
+        Args:
+            name: The signal's name, matched exactly.
+            as_type: What its payload is converted to. One that does not fit is rejected, and the
+                wait goes on.
+            timeout: How long to wait, or None for no limit.
+
+        Returns:
+            The signal, or None at the timeout.
+
+        Raises:
+            BadInput: The name is not a valid one.
+        """
         site = self._enter("ctx.wait_for_signal")
         checkable(as_type)
 
@@ -137,7 +235,19 @@ class Context:
         return self._wait(call, None if timeout is None else to_seconds(timeout))
 
     def send_signal(self, run_id: str, name: str, payload: Any = None) -> Pending[None]:
-        """Signal another run, once. Raises `RunNotFound` or `RunFinished`."""
+        """Send a signal to another run, exactly once.
+
+        Args:
+            run_id: The run to send it to.
+            name: The signal's name.
+            payload: Any value that can be stored.
+
+        Raises:
+            RunNotFound: No run has that id.
+            RunFinished: That run has ended.
+            InboxFull: That run has too many unread signals.
+            Unserializable: The payload cannot be stored.
+        """
         site = self._enter("ctx.send_signal")
         return self._issue(self._runtime.builder.send(site, self._options, run_id, name, payload))
 
@@ -146,7 +256,14 @@ class Context:
     @overload
     def promise(self, as_type: Any = ...) -> Pending[Promise[Any]]: ...
     def promise(self, as_type: Any = Any) -> Pending[Promise[Any]]:
-        """Make a one-shot value that is settled from outside, by its id."""
+        """Make a promise: one value that someone outside gives, by the promise's id.
+
+        Args:
+            as_type: What the value is converted to. One that does not fit is rejected.
+
+        Returns:
+            The promise. Hand out its `id`, and await its `result()`.
+        """
         call = Call("promise", "", self._enter("ctx.promise"), work=as_type)
         checkable(as_type)
 
@@ -163,7 +280,23 @@ class Context:
     @overload
     def call(self, workflow: str, /, *args: Any, **kw: Any) -> Pending[Any]: ...
     def call(self, workflow: Any, /, *args: Any, **kw: Any) -> Pending[Any]:
-        """Run a workflow as a child: give its result, or raise its exception."""
+        """Run a workflow as a child, and wait for it. It is cancelled with its caller.
+
+        Args:
+            workflow: The workflow, or its name.
+            *args: Its arguments, without `ctx`.
+            **kw: Its keyword arguments.
+
+        Returns:
+            The child's result.
+
+        Raises:
+            Exception: What the child raised.
+            RunCancelled: The child was cancelled from outside.
+            RunConflict: The `id` option names a run with other input.
+            WorkflowNotFound: There is no such workflow.
+            Unserializable: An argument cannot be stored.
+        """
         return self._child("call", self._enter("ctx.call"), workflow, args, kw)
 
     @overload
@@ -173,11 +306,35 @@ class Context:
     @overload
     def spawn(self, workflow: str, /, *args: Any, **kw: Any) -> Pending[str]: ...
     def spawn(self, workflow: Any, /, *args: Any, **kw: Any) -> Pending[str]:
-        """Start a detached run, and give its id."""
+        """Start a run that is detached: it goes on whatever becomes of this one.
+
+        Args:
+            workflow: The workflow, or its name.
+            *args: Its arguments, without `ctx`.
+            **kw: Its keyword arguments.
+
+        Returns:
+            The new run's id.
+
+        Raises:
+            RunConflict: The `id` option names a run with other input.
+            WorkflowNotFound: There is no such workflow.
+            Unserializable: An argument cannot be stored.
+        """
         return self._child("spawn", self._enter("ctx.spawn"), workflow, args, kw)
 
     def restart(self, /, *args: Any, **kw: Any) -> Pending[NoReturn]:
-        """Go on from the top, with these arguments, a fresh journal and the unread signals."""
+        """Go on from the top, with an empty journal, the same id, and the unread signals.
+
+        It never returns, but `finally` blocks do run.
+
+        Args:
+            *args: The workflow's new arguments, without `ctx`.
+            **kw: Its new keyword arguments.
+
+        Raises:
+            BadInput: They do not fit the workflow.
+        """
         self._enter("ctx.restart")
 
         async def restart() -> NoReturn:
@@ -186,31 +343,61 @@ class Context:
         return restart()
 
     def now(self) -> datetime:
-        """When the workflow last got an outcome, in UTC. The same on every replay."""
+        """The time, in place of `datetime.now()`.
+
+        Returns:
+            When the workflow last got an outcome, in UTC. It is the same on every replay.
+        """
         self._enter("ctx.now", must_await=False)
         return to_datetime(self._runtime.now())
 
     def random(self) -> "Random":
-        """The run's own generator, which gives the same numbers on every replay."""
+        """Random numbers, in place of the `random` module.
+
+        Returns:
+            The run's own generator, which gives the same numbers on every replay.
+        """
         self._enter("ctx.random", must_await=False)
         return self._runtime.random()
 
     def uuid(self) -> "UUID":
-        """A new UUID, the same on every replay."""
+        """A random id, in place of `uuid4()`.
+
+        Returns:
+            A new UUID of version 4, which is the same on every replay.
+        """
         self._enter("ctx.uuid", must_await=False)
         return self._runtime.uuid()
 
     def patched(self, name: str) -> bool:
-        """False where this run went past this point under older code."""
+        """Choose between new code and the old code that it replaces.
+
+        Args:
+            name: A name for this change, unique in the workflow.
+
+        Returns:
+            False if this run went past this point under the older code, and otherwise True.
+
+        Raises:
+            BadInput: The name is not a valid one.
+        """
         self._enter("ctx.patched", must_await=False)
         return self._runtime.patched(check_name(name, "A patch's name"))
 
     def report(self, value: Any) -> None:
-        """Set what `info().progress` shows."""
+        """Set what `info().progress` shows.
+
+        Args:
+            value: Any value that can be stored.
+
+        Raises:
+            Unserializable: It cannot be.
+        """
         self._enter("ctx.report", must_await=False)
         self._runtime.report(encode(value, "The value given to ctx.report()"))
 
     def _enter(self, method: str, must_await: bool = True) -> Site:
+        """Check the use of the public method that calls this, and say where it was called."""
         if not self._runtime.is_current():
             step = running_step.get()
             where = f"inside step {step.name}" if step else "outside its workflow"
@@ -218,14 +405,15 @@ class Context:
                 f"{method}() was called {where}. ctx works only in the workflow's own body: "
                 "return from the step and call it there, or run a child workflow with ctx.call()."
             )
-        frame = sys._getframe(2)
-        site = frame.f_code, frame.f_lasti
+        site = site_of(frame_at(2))
         if must_await and discards_result(site):
             raise TypeError(
                 f"{method}() does nothing until it is awaited.\n"
                 f"    wrong: {method}(...)\n    right: await {method}(...)"
             )
         return site
+
+    # The names and arguments of these two order the calls of `as_completed`, so they must stay.
 
     async def _issue(self, call: Call) -> Any:
         return await self._runtime.issue(call)

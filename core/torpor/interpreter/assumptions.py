@@ -1,0 +1,128 @@
+"""Trying this package's tricks on the Python that is running, before a workflow relies on them."""
+
+import asyncio
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from torpor.interpreter import bytecode, tasks
+from torpor.model.errors import TorporError
+
+
+@functools.cache
+def check_python() -> None:
+    """Try each assumption, once in a process.
+
+    Raises:
+        TorporError: One does not hold. The message names it, and this Python.
+    """
+    for subject, holds in _ASSUMPTIONS.items():
+        cause = None
+        try:
+            if holds():
+                continue
+        except Exception as error:
+            cause = error
+        version = ".".join(map(str, sys.version_info[:3]))
+        raise TorporError(
+            f"Torpor cannot run workflows on {sys.implementation.name} {version}: {subject} not "
+            "as it expects. Nothing was run or lost. Upgrade Torpor, or use CPython 3.11 to 3.14."
+        ) from cause
+
+
+class _ProbeLoop(asyncio.AbstractEventLoop):
+    """Just enough of an event loop to hold futures. It runs nothing by itself."""
+
+    def __init__(self) -> None:
+        self.handles: list[asyncio.Handle] = []
+        self.seen: Any = None
+
+    def get_debug(self) -> bool:
+        return False
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        self.handles.append(asyncio.Handle(callback, args, self, context))
+
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        self.seen = tasks.as_completed_input(bytecode.frame_at(1))
+        coro.close()
+        return asyncio.Future(loop=self)
+
+    def run(self) -> None:
+        while self.handles:
+            tasks.run_handle(self.handles.pop(0))
+
+
+def _with_own_loop(probe: Callable[[_ProbeLoop], bool]) -> Callable[[], bool]:
+    def holds() -> bool:
+        loop = _ProbeLoop()  # type: ignore[abstract]
+        host = tasks.take_over(loop)
+        try:
+            return asyncio.get_running_loop() is loop and probe(loop)
+        finally:
+            tasks.hand_back(host)
+
+    return holds
+
+
+def _handles(loop: _ProbeLoop) -> bool:
+    received: list[str] = []
+    loop.call_soon(received.append, "old")
+    handle = loop.handles[0]
+    tasks.replace_argument(handle, "old", "new")
+    loop.run()
+    return received == ["new"] and tasks.callback_of(handle) == received.append
+
+
+def _tasks(loop: _ProbeLoop) -> bool:
+    future: asyncio.Future[None] = asyncio.Future(loop=loop)
+
+    async def wait() -> None:
+        await future
+
+    task = asyncio.Task(wait(), loop=loop)
+    loop.run()
+    try:
+        return tasks.awaited_by(task) is future
+    finally:
+        future.set_result(None)
+        loop.run()
+
+
+def _gather(loop: _ProbeLoop) -> bool:
+    branch: asyncio.Future[None] = asyncio.Future(loop=loop)
+    gathering = asyncio.gather(branch)
+    gathering.cancel()
+    return (
+        type(gathering) is tasks.Gathering
+        and tasks.branches_of(gathering) == [branch]
+        and tasks.was_asked_to_cancel(gathering)
+    )
+
+
+def _as_completed(loop: _ProbeLoop) -> bool:
+    given = [asyncio.sleep(0)]
+    next(iter(asyncio.as_completed(given))).close()  # type: ignore[attr-defined]
+    return loop.seen is given
+
+
+def _bytecode() -> bool:
+    sites = []
+
+    def note() -> object:
+        sites.append(bytecode.site_of(bytecode.frame_at(1)))
+        return sites
+
+    note()
+    kept = note()
+    return kept is sites and [bytecode.discards_result(site) for site in sites] == [True, False]
+
+
+_ASSUMPTIONS: dict[str, Callable[[], bool]] = {
+    "asyncio's handles are": _with_own_loop(_handles),
+    "asyncio's tasks are": _with_own_loop(_tasks),
+    "asyncio.gather is": _with_own_loop(_gather),
+    "asyncio.as_completed is": _with_own_loop(_as_completed),
+    "its bytecode is": _bytecode,
+}

@@ -1,0 +1,97 @@
+"""The private parts of asyncio that a deterministic event loop needs."""
+
+import asyncio
+from collections.abc import Collection
+from types import FrameType
+from typing import Any, NamedTuple
+
+Gathering: Any = vars(asyncio.tasks).get("_GatheringFuture")
+"""The class of the future that `asyncio.gather` gives."""
+
+run_handle: Any = getattr(asyncio.Handle, "_run", None)
+"""Calls a handle's callback, even if the handle was cancelled."""
+
+
+class Host(NamedTuple):
+    """The event loop that was running before a workflow's took over, and its current task."""
+
+    loop: asyncio.AbstractEventLoop | None
+    task: asyncio.Task[Any] | None
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    return asyncio._get_running_loop()
+
+
+def take_over(loop: asyncio.AbstractEventLoop) -> Host:
+    """Make `loop` this thread's running loop, until `hand_back`."""
+    host_loop = asyncio._get_running_loop()
+    host_task = host_loop and asyncio.current_task(host_loop)
+    # Python 3.14 lets no task be entered while another is current, even one of another loop.
+    if host_loop and host_task:
+        asyncio._leave_task(host_loop, host_task)
+    asyncio._set_running_loop(loop)
+    return Host(host_loop, host_task)
+
+
+def hand_back(host: Host) -> None:
+    asyncio._set_running_loop(host.loop)
+    if host.loop and host.task:
+        asyncio._enter_task(host.loop, host.task)
+
+
+def awaited_by(task: Any) -> Any:
+    """The future that the task is waiting for, or None."""
+    return task._fut_waiter
+
+
+def branches_of(gathering: Any) -> list[asyncio.Future[Any]]:
+    return gathering._children  # type: ignore[no-any-return]
+
+
+def was_asked_to_cancel(gathering: Any) -> bool:
+    return gathering._cancel_requested  # type: ignore[no-any-return]
+
+
+def callback_of(handle: Any) -> Any:
+    return handle._callback
+
+
+def replace_argument(handle: Any, old: object, new: object) -> None:
+    """If `old` is the one argument of the handle's callback, call it with `new`."""
+    if handle._args == (old,):
+        handle._args = (new,)
+
+
+def as_completed_input(frame: FrameType | None) -> Collection[Any] | None:
+    """What `asyncio.as_completed` was given, if `frame` is within it, and otherwise None.
+
+    It is empty where the input has no order of its own, as a set or a generator has none.
+    """
+    given: Collection[Any] | None = None
+    while frame is not None and frame.f_globals is vars(asyncio.tasks):
+        if frame.f_code.co_qualname.startswith(("as_completed", "_AsCompletedIterator")):
+            awaitables = frame.f_locals.get("fs")
+            given = awaitables if isinstance(awaitables, list | tuple | dict) else given or ()
+        frame = frame.f_back
+    return given
+
+
+def timer_origin(frame: FrameType, loop_globals: dict[str, Any]) -> tuple[FrameType, bool]:
+    """The frame that asked asyncio for a timer, and whether it did so by `asyncio.sleep`."""
+    is_sleep = False
+    while frame.f_back and (_is_in_asyncio(frame) or frame.f_globals is loop_globals):
+        is_sleep = is_sleep or frame.f_code is asyncio.sleep.__code__
+        frame = frame.f_back
+    return frame, is_sleep
+
+
+def keep_for_ever(value: object) -> None:
+    """See that the object is never finalised, not even when the process ends."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+def _is_in_asyncio(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("asyncio."))
