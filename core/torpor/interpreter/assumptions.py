@@ -108,15 +108,25 @@ def _as_completed(loop: _ProbeLoop) -> bool:
 
 
 def _bytecode() -> bool:
-    sites = []
+    sites: list[bytecode.Site] = []
 
-    def note() -> object:
-        sites.append(bytecode.site_of(bytecode.frame_at(1)))
-        return sites
+    def note() -> Any:
+        nonlocal sites
+        sites = [*sites, bytecode.site_of(bytecode.frame_at(1))]
+        return asyncio.sleep(0) if len(sites) == 2 else None
 
-    note()
-    kept = note()
-    return kept is sites and [bytecode.discards_result(site) for site in sites] == [True, False]
+    async def sample() -> None:
+        note()
+        await note()
+
+    coroutine = sample()
+    coroutine.send(None)
+    coroutine.close()
+    return (
+        [bytecode.discards_result(site) for site in sites] == [True, False]
+        and [bytecode.is_awaited_at_once(site) for site in sites] == [False, True]
+        and bytecode.assigned_free_variables(note.__code__) == {"sites"}
+    )
 
 
 _ASSUMPTIONS: dict[str, Callable[[], bool]] = {

@@ -30,6 +30,20 @@ def discards_result(site: Site) -> bool:
     return _operation_after(site) == "POP_TOP"
 
 
+@functools.lru_cache(maxsize=4096)
+def is_awaited_at_once(site: Site) -> bool:
+    """Whether the call is written as `await call()`."""
+    return _operation_after(site) == "GET_AWAITABLE"
+
+
+@functools.lru_cache(maxsize=4096)
+def assigned_free_variables(code: CodeType) -> frozenset[str]:
+    """The variables of enclosing functions that this code itself assigns or deletes."""
+    changes = ("STORE_DEREF", "DELETE_DEREF")
+    names = (op.argval for op in dis.get_instructions(code) if op.opname in changes)
+    return frozenset(names).intersection(code.co_freevars)
+
+
 def _operation_after(site: Site) -> str:
     code, offset = site
     later = (op.opname for op in dis.get_instructions(code) if op.offset > offset)

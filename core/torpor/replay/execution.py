@@ -63,6 +63,7 @@ class Execution:
         self.definition = definition
         self.workflow = definition.fn
         self.run_id = run_id
+        self.positions = Positions(run_id, incarnation, rules)
         self.builder = CallBuilder(definition, rules)
         self.loop = WorkflowLoop(int(incarnation[:12], 16), self._start_timer)  # type: ignore[abstract]
         self.open: dict[int, CallFuture] = {}
@@ -76,7 +77,6 @@ class Execution:
         self._dropped: dict[int, j.Dropped] = {}
         self._report: j.Reported | None = None
         self._main = MainTask(definition.name, self.loop, self.open, self._issued, self.cancelling)
-        self._positions = Positions(run_id, incarnation, rules)
         self._seeded = SeededRandom(seed, self.loop.is_current)
         self._turns = 0
         self._discarded = False
@@ -109,7 +109,7 @@ class Execution:
         self._turns += 1
         self.loop.now = recorded.turn.at
         self.loop.quiet = not live
-        self._positions.begin_turn(recorded, last, accept)
+        self.positions.begin_turn(recorded, last, accept)
         self._deliver(recorded.turn, input)
         self._run_code()
         self._open_issued()
@@ -194,7 +194,7 @@ class Execution:
                 futures.append(future)
                 calls.append(future.call)
         self._issued.clear()
-        self._positions.assign(calls, self._instead)
+        self.positions.assign(calls, self._instead)
         for future in futures:
             call = future.call
             self.open[call.position] = future
@@ -217,7 +217,7 @@ class Execution:
             raise mismatch(position, "cancelled", "waits for", waited_for)
 
     def _take_notes(self) -> list[j.Entry]:
-        notes = self._positions.take_notes()
+        notes = self.positions.take_notes()
         if self._dropped:
             notes += self._dropped.values()
             self._dropped.clear()
@@ -285,7 +285,7 @@ class Execution:
 
     def patched(self, name: str) -> bool:
         issued = (future.call for future in self._issued if not future.done())
-        return self._positions.patched(name, issued, self._dropped)
+        return self.positions.patched(name, issued, self._dropped)
 
     def report(self, data: Any) -> None:
         if not self.silent:
