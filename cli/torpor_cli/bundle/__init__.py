@@ -1,4 +1,5 @@
-"""Packing a workflow for Pyodide: as a web page, or as a Supabase Edge function.
+"""Packing a workflow with Torpor and its libraries: for Lambda, Cloudflare, Supabase or a web page.
 
 It needs only the standard library, npm and pip, so that it runs straight from Torpor's wheel.
+`libraries.py` installs the libraries for every platform; each platform's module lays them out.
 """

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torpor_cli.bundle import browser, supabase
-from torpor_cli.bundle.downloads import POSTGRES, BuildError, Downloads
+from torpor_cli.bundle.downloads import POSTGRES, Downloads
+from torpor_cli.bundle.tools import BuildError
 
 
 def _parser() -> argparse.ArgumentParser:

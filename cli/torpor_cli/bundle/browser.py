@@ -11,7 +11,8 @@ from importlib.resources import files
 from pathlib import Path, PurePath
 
 from torpor_cli.bundle import contents
-from torpor_cli.bundle.downloads import PYODIDE, BuildError, Downloads, run
+from torpor_cli.bundle.downloads import PYODIDE, Downloads
+from torpor_cli.bundle.tools import BuildError, run
 
 _PACKAGES = ("torpor", "torpor_sql", "torpor_http", "torpor_browser")
 _PYODIDE = ("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm")

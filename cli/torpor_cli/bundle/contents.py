@@ -9,7 +9,8 @@ from importlib.resources.abc import Traversable
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
-from torpor_cli.bundle.downloads import BuildError, Downloads
+from torpor_cli.bundle.downloads import Downloads
+from torpor_cli.bundle.tools import BuildError
 
 Files = dict[str, bytes]
 
@@ -88,6 +89,4 @@ def workflow_files(entry: Path, *generated: Path) -> Files:
 
 
 def library_files(entry: Path, downloads: Downloads) -> Files:
-    requirements = entry.with_name("requirements.txt")
-    folder = downloads.libraries(requirements if requirements.exists() else None)
-    return read_tree(folder, lambda item: item == folder / "bin" or item.name == "RECORD")
+    return read_tree(downloads.libraries(entry.parent), lambda item: item.name == "RECORD")

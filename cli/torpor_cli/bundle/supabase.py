@@ -13,7 +13,8 @@ from pathlib import Path
 
 from torpor_cli.bundle import contents
 from torpor_cli.bundle.contents import Files
-from torpor_cli.bundle.downloads import POSTGRES, BuildError, Downloads, run
+from torpor_cli.bundle.downloads import POSTGRES, Downloads
+from torpor_cli.bundle.tools import BuildError, run
 
 MAX_SIZE = 20_000_000
 """Supabase's limit on a function, in bytes."""

@@ -17,7 +17,6 @@ _PATTERNS = (
     "infra/aws/Makefile",
     "infra/aws/template.yaml",
     "infra/browser/page/*.*",
-    "infra/cloudflare/packages.txt",
     "infra/cloudflare/wrangler.toml",
 )
 

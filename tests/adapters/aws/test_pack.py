@@ -40,6 +40,13 @@ def test_project_is_packed_for_lambda_with_its_wheel_and_requirements(project):
     assert len((built / "torpor-build").read_text()) == 64
 
 
+def test_requirements_that_name_torpor_are_refused(project):
+    (project / "cli").symlink_to(ROOT / "cli")
+    (project / "app" / "requirements.txt").write_text("Torpor[aws]")
+    done = pack(project)
+    assert (done.returncode, "another project" in done.stderr) == (1, True), done.stderr
+
+
 def test_project_without_torpor_is_told_where_to_put_it(project):
     done = pack(project)
     assert done.returncode == 1

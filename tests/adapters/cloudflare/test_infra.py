@@ -1,14 +1,15 @@
 """infra/cloudflare: the wrangler configuration, and the build."""
 
 import json
-import zipfile
+import subprocess
+import sys
 
 import jsonschema
 import pytest
 
 import torpor_cloudflare
 from tests.adapters.cloudflare.workerd import CONFIG, INFRA, build, copy_infra
-from tests.support.rigs import COUNTDOWN, rig
+from tests.support.rigs import COUNTDOWN, ROOT, rig
 from torpor import App
 
 
@@ -24,7 +25,7 @@ def test_the_build_leaves_out_what_a_worker_does_not_use(modules):
     assert not {"torpor_cli", "torpor_aws", "rich", "typer"} & names
 
 
-def test_a_project_of_its_own_is_built_from_its_wheel_and_its_requirements(tmp_path, modules):
+def test_a_project_of_its_own_is_built_from_its_wheel_and_its_requirements(tmp_path):
     infra = copy_infra(tmp_path)
     script = infra / "build.py"
     script.write_text(script.read_text().replace("examples/countdown", "app"))
@@ -35,9 +36,8 @@ def test_a_project_of_its_own_is_built_from_its_wheel_and_its_requirements(tmp_p
     for folder in ("app", "vendor"):
         (tmp_path / folder).mkdir()
     (tmp_path / "app" / "requirements.txt").write_bytes(b"\xef\xbb\xbfHumanize\r\n")
-    with zipfile.ZipFile(tmp_path / "vendor" / "torpor-0.1.0-py3-none-any.whl", "w") as wheel:
-        for path in modules.glob("torpor*/**/*"):
-            wheel.write(path, path.relative_to(modules))
+    wheel = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "vendor"]
+    subprocess.run(wheel, cwd=ROOT, check=True, capture_output=True)
     built = build(tmp_path)
     assert built.returncode == 0, built.stderr
     for package in ("humanize", "torpor", "torpor_cloudflare"):
