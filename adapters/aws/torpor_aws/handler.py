@@ -6,20 +6,22 @@ import functools
 import json
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torpor.engine import Budget, Engine, Observer
-from torpor.engine.dispatcher import report_failure
+from torpor.engine import Budget, Observer
 from torpor.model import plugins
 from torpor.model.errors import BadInput, StoreError
 from torpor.model.logs import log
 from torpor.model.store import Store
+from torpor.model.times import Clock
 from torpor.workflow.app import App
 from torpor_aws.services import Services
 from torpor_aws.store import DynamoStore, read_url
 from torpor_aws.timer import Address, SqsTimer, read_ring
+from torpor_http.function import Engines, Function, Wiring
 
 if TYPE_CHECKING:
     from torpor_aws.web import Web
@@ -33,6 +35,13 @@ def lambda_handler(app: App, *, observers: Sequence[Observer] = ()) -> "Handler"
     """The function for Lambda to call. It reads its settings at its first invocation.
 
     They are `TORPOR_STORE`, `TORPOR_TIMER` and, to let callers in without IAM, `TORPOR_TOKEN`.
+
+    Args:
+        app: The app to serve.
+        observers: Told of what runs do.
+
+    Raises:
+        TypeError: `app` is not an `App`.
     """
     if not isinstance(app, App):
         raise TypeError(
@@ -53,49 +62,50 @@ def lambda_handler(app: App, *, observers: Sequence[Observer] = ()) -> "Handler"
 
 
 class Handler:
-    """It keeps its own event loop and engine from one invocation to the next."""
+    """Translates Lambda's events. It keeps its event loop from one invocation to the next."""
 
-    def __init__(self, app: App, open: Opener, **engine_options: Any) -> None:
-        self._app, self._open, self._options = app, open, engine_options
+    def __init__(
+        self, app: App, open: Opener, clock: Clock = time.time, **engine_options: Any
+    ) -> None:
+        self._open = open
+        self._clock = clock
+        self._engines = Engines(app, self._connect, clock=clock, **engine_options)
+        self._function = Function(self._engines)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._engine: Engine | None = None
         self._timer: SqsTimer | None = None
         self._web: Web | None = None
 
     def __call__(self, event: Event, context: Any) -> Any:
         self._loop = self._loop or asyncio.new_event_loop()
         if not (isinstance(event, dict) and "requestContext" in event):
-            return self._loop.run_until_complete(self._handle(event, context))
+            return self._loop.run_until_complete(self._handle(event, self._budget(context)))
         if self._web is None:
             from torpor_aws.web import Web  # A wake does not pay for the web stack.
 
-            self._web = Web(self._loop, self._ready)
+            self._web = Web(self._loop, self._function, self._budget)
         return self._web(event, context)
 
     def forget(self) -> None:
         """Drop what is kept between invocations. The store and the timer stay open."""
         if self._loop is not None:
-            if self._engine is not None:
-                self._loop.run_until_complete(self._engine.close())
+            self._loop.run_until_complete(self._engines.close())
             self._loop.close()
-        self._loop = self._engine = self._web = None
+        self._loop = self._web = None
 
-    async def _ready(self, context: Any) -> tuple[Engine, Budget]:
-        if self._engine is None:
-            store, self._timer = await self._open()
-            self._engine = Engine(self._app, store, self._timer, **self._options)
-        budget = self._engine.budget(context.get_remaining_time_in_millis() / 1000)
-        await self._engine.deploy()
-        return self._engine, budget
+    async def _connect(self) -> Wiring:
+        store, self._timer = await self._open()
+        return Wiring(store, self._timer)
 
-    async def _handle(self, event: Event, context: Any) -> Event:
+    def _budget(self, context: Any) -> Budget:
+        return Budget(self._clock(), context.get_remaining_time_in_millis() / 1000)
+
+    async def _handle(self, event: Event, budget: Budget) -> Event:
         if event == {"sweep": True}:
-            engine, budget = await self._ready(context)
-            return {"swept": await engine.sweep(budget)}
+            return {"swept": await self._function.sweep(budget)}
         if _is_sqs(event):
-            engine, budget = await self._ready(context)
+            await self._function.deploy()  # A fault here is the whole batch's.
             messages = event["Records"]
-            done = await asyncio.gather(*(self._deliver(engine, m, budget) for m in messages))
+            done = await asyncio.gather(*(self._deliver(message, budget) for message in messages))
             failed = [message for message, ok in zip(messages, done, strict=True) if not ok]
             return {"batchItemFailures": [{"itemIdentifier": m["messageId"]} for m in failed]}
         try:
@@ -105,11 +115,10 @@ class Handler:
                 "This function takes a Function URL request, an SQS batch, a ring "
                 '({"id": "..."}) or {"sweep": true}. The event is none of these.'
             ) from None
-        engine, budget = await self._ready(context)
-        await engine.wake(ring, budget)
+        await self._function.wake(ring, budget)
         return {}
 
-    async def _deliver(self, engine: Engine, message: Event, budget: Budget) -> bool:
+    async def _deliver(self, message: Event, budget: Budget) -> bool:
         try:
             ring = read_ring(json.loads(message["body"]))
         except (ValueError, RecursionError) as error:
@@ -120,12 +129,7 @@ class Handler:
                 with contextlib.suppress(StoreError):  # It then gets there slowly.
                     await self._timer.redeliver(message["receiptHandle"])
             return False
-        try:
-            await engine.wake(ring, budget)
-        except Exception as error:
-            report_failure(ring.id, error)
-            return False
-        return True
+        return await self._function.try_wake(ring, budget)
 
 
 def _is_sqs(event: object) -> bool:

@@ -3,16 +3,15 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from mangum import Mangum
 
-from torpor.engine import Budget, Engine
-from torpor.model.backend import Backend
-from torpor.model.timer import Ring
-from torpor_http.api import build_api
+from torpor.engine import Budget
+from torpor_http.api import function_api
 from torpor_http.auth import Scope, bearer
+from torpor_http.function import Function
 from torpor_http.logs import hide_promise_ids
 
 
@@ -34,18 +33,17 @@ async def signed_with_iam(scope: Scope) -> bool:
 
 
 class Web:
+    """Serves a Function URL's event. `budget` gives the time left, from Lambda's context."""
+
     def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        ready: Callable[[Any], Awaitable[tuple[Engine, Budget]]],
+        self, loop: asyncio.AbstractEventLoop, function: Function, budget: Callable[[Any], Budget]
     ) -> None:
-        self._loop, self._ready = loop, ready
+        self._loop = loop
         hide_promise_ids("mangum.http")
-        self._api: Any = build_api(
-            backend=self._backend,
-            wake=self._wake,
-            sweep=self._sweep,
-            authenticators=[signed_with_iam, bearer(os.environ.get("TORPOR_TOKEN"))],
+        self._api: Any = function_api(
+            function,
+            [signed_with_iam, bearer(os.environ.get("TORPOR_TOKEN"))],
+            lambda scope: budget(scope["aws.context"]),
         )
 
     def __call__(self, event: dict[str, Any], context: Any) -> dict[str, Any]:
@@ -59,16 +57,3 @@ class Web:
             return Mangum(self._api, lifespan="off")(event, context)
         finally:
             asyncio.set_event_loop(None)
-
-    async def _backend(self, scope: Scope) -> Backend:
-        engine, _ = await self._ready(scope["aws.context"])
-        return engine.control
-
-    async def _wake(self, ring: Ring, scope: Scope) -> str:
-        engine, budget = await self._ready(scope["aws.context"])
-        await engine.wake(ring, budget)
-        return engine.app.name
-
-    async def _sweep(self, scope: Scope) -> int:
-        engine, budget = await self._ready(scope["aws.context"])
-        return await engine.sweep(budget)

@@ -7,13 +7,14 @@ and not on first use, and nothing here may ask for the time, randomness or I/O.
 from collections.abc import Sequence
 from typing import Any
 
+import js  # noqa: F401
 from pydantic import TypeAdapter  # noqa: F401
 from starlette.types import Scope
 from workers import DurableObject, WorkerEntrypoint
 
 from torpor import App
 from torpor.model.timer import Ring
-from torpor_cloudflare import bridge, calls
+from torpor_cloudflare import calls
 from torpor_cloudflare.alarm import Alarm
 from torpor_cloudflare.index import Shard
 from torpor_cloudflare.isolate import Isolate
@@ -21,7 +22,7 @@ from torpor_cloudflare.record_storage import RecordStorage
 from torpor_cloudflare.storage import Storage
 from torpor_cloudflare.store import ObjectStore
 from torpor_cloudflare.timers import lengthen_short_waits
-from torpor_http import fetch
+from torpor_http import fetch, javascript
 from torpor_http.api import build_api
 from torpor_http.auth import bearer
 
@@ -52,7 +53,10 @@ def classes_for(apps: Sequence[App]) -> tuple[type, type, type]:
 
     class Default(WorkerEntrypoint):  # type: ignore[misc]
         async def fetch(self, request: Any) -> Any:
-            return await bridge.serve(api, request, self.env)
+            sent = request.js_object
+            scope = javascript.scope_of(sent, header_encoding="utf-8")
+            scope["env"] = self.env
+            return await javascript.respond(api, scope, sent)
 
         async def scheduled(self, *_: object) -> None:
             await isolate.sweep(self.env, _OVERDUE)

@@ -6,43 +6,54 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any
 from urllib.parse import quote
 
 import flask
 import httpx
+from starlette.requests import ClientDisconnect
+from werkzeug.exceptions import HTTPException
 
 from torpor.client.blocking import Portal
-from torpor.engine import Engine, Observer
-from torpor.engine.budget import Budget
-from torpor.model.backend import Backend
+from torpor.engine import Budget, Observer
 from torpor.model.duration import Duration
 from torpor.model.errors import TorporError
 from torpor.model.plugins import open_store
 from torpor.model.store import Store
-from torpor.model.timer import Ring
 from torpor.model.times import Clock
 from torpor.workflow.app import App
 from torpor_gcp.settings import Settings, read_settings
 from torpor_gcp.timer import CloudTasksTimer
 from torpor_gcp.tokens import IdTokens
-from torpor_http.api import PUBLIC, build_api
-from torpor_http.auth import Scope, bearer
+from torpor_http.api import function_api
+from torpor_http.auth import bearer
 from torpor_http.exchange import problem
-from torpor_http.wire import MAX_BODY
+from torpor_http.function import Engines, Function, Wiring
 
 log = logging.getLogger("torpor.gcp")
 
 _HOPELESS = (400, 413, 422, 500)
 """A wake that gets one of these would get it again. A passing fault is a 503."""
-_arrived = contextvars.ContextVar[float]("arrived")
+_CHUNK = 64 * 1024
+_budget = contextvars.ContextVar[Budget]("budget")
 
 
 def http_function(
     app: App, *, lease: Duration = 30, observers: Sequence[Observer] = ()
 ) -> Callable[[flask.Request], flask.Response]:
-    """The function to deploy. It takes its settings from the environment."""
+    """The function to deploy. It takes its settings from the environment.
+
+    Args:
+        app: The app to serve.
+        lease: How long a run stays with an instance that has gone silent.
+        observers: Told of what runs do.
+
+    Raises:
+        TypeError: `app` is not an `App`.
+        BadInput: On Google Cloud, a setting is missing or wrong.
+    """
     if not isinstance(app, App):
         raise TypeError(f"http_function takes an App, and got {app!r}.")
     if revision := os.environ.get("K_REVISION"):
@@ -63,7 +74,7 @@ def http_function(
         except TorporError as error:
             log.error("%s", error)
             refusal = problem(500, str(error))
-            return flask.Response(bytes(refusal.body), 500, refusal.headers.items())
+            return _response(bytes(refusal.body), 500, refusal.headers.items())
         return instances[pid].serve(request)
 
     return handler
@@ -86,31 +97,29 @@ class Instance:
         )
         # Google's clock starts before the request gets here, and may include a cold start.
         self._limit = settings.timeout - min(settings.timeout / 10, 15)
+        self._clock = clock
         self._portal = Portal()
+        self._engines = Engines(app, self._connect, clock=clock, **options)
         try:
-            store: Store = self._portal.wait(open_store(settings.store))
-            self._engine = Engine(app, store, self._timer, clock=clock, **options)
+            self._store: Store = self._portal.wait(open_store(settings.store))
         except BaseException:
             self._portal.close()
             raise
         id_tokens = IdTokens(settings.url, settings.allowed, settings.certs_url)
-        api = build_api(
-            backend=self._backend,
-            wake=self._wake,
-            sweep=self._sweep,
-            authenticators=[bearer(settings.token), id_tokens],
+        api = function_api(
+            Function(self._engines), [bearer(settings.token), id_tokens], lambda _: _budget.get()
         )
         self._api = httpx.ASGITransport(api)
 
     def serve(self, request: flask.Request) -> flask.Response:
         """All the work is done before this returns, as Google takes the CPU away after a reply."""
-        _arrived.set(time.monotonic())
+        _budget.set(Budget(self._clock(), self._limit))
         target = f"{quote(request.path)}?{quote(request.query_string, safe='%&=+')}"
         sent = httpx.Request(
             request.method,
             httpx.URL("http://function", raw_path=target.encode()),
             headers=httpx.Headers([*request.headers.items()], encoding="latin-1"),
-            stream=httpx.ByteStream(request.stream.read(MAX_BODY + 1)),
+            stream=_Body(request.stream),
         )
         reply = self._portal.wait(self._exchange(sent))
         status = reply.status_code
@@ -119,7 +128,7 @@ class Instance:
             # Cloud Tasks would retry it, and slow the whole queue down. The run is still due.
             log.error("A task was dropped, and its run is left to the sweep: %s", reply.text)
             status = 200
-        return flask.Response(reply.content, status, reply.headers.multi_items())
+        return _response(reply.content, status, reply.headers.multi_items())
 
     def close(self) -> None:
         """Stop the requests that are being served, as Google does when it ends an instance."""
@@ -129,8 +138,8 @@ class Instance:
             for task in others:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)
-            await self._engine.close()
-            await self._engine.store.close()
+            await self._engines.close()
+            await self._store.close()
             await self._timer.close()
 
         self._portal.close(close)
@@ -140,17 +149,29 @@ class Instance:
         await reply.aread()
         return reply
 
-    async def _backend(self, scope: Scope) -> Backend:
-        if not scope[PUBLIC]:
-            await self._engine.deploy()
-        return self._engine.control
+    async def _connect(self) -> Wiring:
+        return Wiring(self._store, self._timer)
 
-    async def _wake(self, ring: Ring, scope: Scope) -> str:
-        await self._engine.wake(ring, self._budget())
-        return self._engine.app.name
 
-    async def _sweep(self, scope: Scope) -> int:
-        return await self._engine.sweep(self._budget())
+class _Body(httpx.AsyncByteStream):
+    """A request's body, read only as the API asks for it, which is after the credentials."""
 
-    def _budget(self) -> Budget:
-        return self._engine.budget(self._limit - (time.monotonic() - _arrived.get()))
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        loop = asyncio.get_running_loop()
+        # A thread of its own, so that slow senders cannot take the threads that steps use.
+        reader = ThreadPoolExecutor(1)
+        try:
+            while chunk := await loop.run_in_executor(reader, self._stream.read, _CHUNK):
+                yield chunk
+        except (OSError, HTTPException):
+            raise ClientDisconnect from None
+        finally:
+            reader.shutdown(wait=False)
+
+
+def _response(content: bytes, status: int, headers: list[tuple[str, str]]) -> flask.Response:
+    # Unless a reply is streamed, functions-framework first reads all of the request into memory.
+    return flask.Response(iter([content]), status, headers)

@@ -1,8 +1,10 @@
 """The one ASGI app that every platform serves: routing, credentials, and errors as problems.
 
+`function_api` puts a `Function` behind it. A request is authenticated before its body is read.
 Nothing on this path needs a thread or a socket, so it also runs under Pyodide.
 """
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -11,17 +13,58 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from torpor.engine import Budget
 from torpor.model.backend import Backend
 from torpor.model.timer import Ring
 from torpor_http import wire
 from torpor_http.auth import Authenticator
 from torpor_http.exchange import Exchange, Platform, Refusal, problem
+from torpor_http.function import Function
+from torpor_http.models import Woken
 from torpor_http.operations import OPERATIONS, Operation
 
 log = logging.getLogger("torpor.http")
 
 PUBLIC = "torpor.public"
 """A key of the scope: true where the route asks for no credentials."""
+
+
+def function_api(
+    function: Function,
+    authenticators: Sequence[Authenticator],
+    budget: Callable[[Scope], Budget | None],
+    keep_alive: Callable[[asyncio.Task[bool]], object] | None = None,
+) -> ASGIApp:
+    """The API of a deployed function.
+
+    Args:
+        function: What does the work.
+        authenticators: A caller needs a yes from one of them.
+        budget: Gives the time that a request has, or None if there is no limit.
+        keep_alive: For a platform that lets work go on after a reply. With it, `/wake` replies at
+            once, and this is handed the task that does the wake.
+    """
+    background: set[asyncio.Task[bool]] = set()
+
+    async def backend(scope: Scope) -> Backend:
+        return await function.backend(deploy=not scope[PUBLIC])
+
+    async def wake(ring: Ring, scope: Scope) -> Woken:
+        allowed = budget(scope)
+        identity = await function.deploy()
+        if keep_alive is None:
+            await function.wake(ring, allowed)
+        else:
+            task = asyncio.create_task(function.try_wake(ring, allowed))
+            background.add(task)
+            task.add_done_callback(background.discard)
+            keep_alive(task)
+        return Woken(app=identity.app, store=identity.store)
+
+    async def sweep(scope: Scope) -> int:
+        return await function.sweep(budget(scope))
+
+    return build_api(backend=backend, wake=wake, sweep=sweep, authenticators=authenticators)
 
 
 def build_api(
@@ -31,10 +74,9 @@ def build_api(
     sweep: Callable[[Scope], Awaitable[object]],
     authenticators: Sequence[Authenticator],
 ) -> ASGIApp:
-    """The API over a platform's three functions. A caller needs a yes from one authenticator.
+    """The API over any backend. A caller needs a yes from one authenticator.
 
-    `wake` may return the app's name or a whole `Woken`, and `sweep` how many records were due; the
-    reply tells them.
+    `wake` gives a `Woken`, and `sweep` how many records were due; the reply tells them.
     """
     platform = Platform(backend, wake, sweep, tuple(authenticators))
     paths: dict[str, dict[str, Operation]] = {}

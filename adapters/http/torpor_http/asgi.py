@@ -4,24 +4,23 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from torpor.engine import Engine, Observer
-from torpor.model.backend import Backend
+from torpor.engine import Budget, Engine, Observer
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import StoreUnavailable
 from torpor.model.plugins import DEFAULT_STORE, open_store
 from torpor.model.store import Store
-from torpor.model.timer import Ring
 from torpor.workflow.app import App
-from torpor_http.api import PUBLIC, build_api, log
+from torpor_http.api import function_api, log
 from torpor_http.auth import bearer
 from torpor_http.dashboard import with_dashboard
+from torpor_http.function import Function
 from torpor_http.logs import hide_promise_ids
-from torpor_http.models import Woken
 
 _Opener = Callable[[], contextlib.AbstractAsyncContextManager[Engine]]
 
@@ -38,10 +37,22 @@ def asgi_app(
     grace: Duration = 20,
     observers: Sequence[Observer] = (),
 ) -> "Api":
-    """The HTTP API for `app`. `store` defaults to TORPOR_STORE, and `token` to TORPOR_TOKEN.
+    """The HTTP API for an app, as an ASGI app.
 
-    With `worker=False`, runs are worked only inside the requests of `torpor scheduler`.
-    `time_limit` is how long the host lets a request last. `dashboard` serves that at the root.
+    Args:
+        app: The app to serve.
+        store: A store or its URL. The default is TORPOR_STORE, or else SQLite.
+        worker: If False, runs are worked only inside the requests of `torpor scheduler`.
+        token: What callers must send. The default is TORPOR_TOKEN.
+        dashboard: Whether to serve the dashboard at the root.
+        time_limit: How long the host lets a request last.
+        lease: How long a run stays with a process that has gone silent.
+        grace: How long a worker's steps get to finish at shutdown.
+        observers: Told of what runs do.
+
+    Raises:
+        TypeError: `app` is not an `App`.
+        ValueError: `time_limit` is not more than zero.
     """
     if not isinstance(app, App):
         raise TypeError(f"asgi_app takes an App, and got {app!r}.")
@@ -86,23 +97,13 @@ def engine_api(
             log.error("No token is set, so the API refuses every caller. Set TORPOR_TOKEN.")
         return await admits(scope)
 
-    async def backend(scope: Scope) -> Backend:
-        opened = await engine()
-        if not scope[PUBLIC]:
-            await opened.deploy()
-        return opened.control
+    async def engines() -> list[Engine]:
+        return [await engine()]
 
-    async def wake(ring: Ring, scope: Scope) -> Woken:
-        opened = await engine()
-        await opened.wake(ring, opened.budget(time_limit) if time_limit else None)
-        return Woken(app=opened.app.name, store=(await opened.deploy()).origin)
+    def budget(scope: Scope) -> Budget | None:
+        return Budget(time.time(), time_limit) if time_limit else None
 
-    async def sweep(scope: Scope) -> int:
-        opened = await engine()
-        # Without a budget of its own, a sweep would cut off a step that a wake lets finish.
-        return await opened.sweep(opened.budget(time_limit or 365 * 86_400))
-
-    return build_api(backend=backend, wake=wake, sweep=sweep, authenticators=[authenticate])
+    return function_api(Function(engines), [authenticate], budget)
 
 
 class Api:
@@ -116,7 +117,8 @@ class Api:
         time_limit: float | None,
         dashboard: bool,
     ) -> None:
-        self._opener, self._has_worker = opener, has_worker
+        self._opener = opener
+        self._has_worker = has_worker
         self._session: _Session | None = None
         self._managed = False
         routes = engine_api(self._engine, token, time_limit)
@@ -160,7 +162,8 @@ class _Session:
     """An engine, kept open by a task of its own so that it outlives the request that needed it."""
 
     def __init__(self, opener: _Opener) -> None:
-        self._ready, self._closing = asyncio.Event(), asyncio.Event()
+        self._ready = asyncio.Event()
+        self._closing = asyncio.Event()
         self._opened: Engine | Exception = StoreUnavailable("The function is shutting down.")
         # A fresh context, or steps would see the context variables of that first request.
         self._task = asyncio.create_task(self._keep(opener), context=contextvars.Context())

@@ -1,0 +1,135 @@
+"""The function shell: what a deployed function does, whichever platform calls it.
+
+A platform gives an app, a way to open its store and timer, and a budget for each invocation. It
+then only translates its events:
+
+    function = Function(Engines(app, connect))
+    await function.wake(ring, budget)               # a message from the timer
+    await function.sweep(budget)                    # a tick of the platform's cron
+    api = function_api(function, ...)               # an HTTP request: see api.py
+
+This module imports no web stack, so a wake that comes from a queue does not pay for one.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from torpor.engine import Budget, Engine
+from torpor.engine.dispatcher import report_failure
+from torpor.model.backend import Backend
+from torpor.model.store import Store
+from torpor.model.timer import Ring, Timer
+from torpor.workflow.app import App
+
+_NO_LIMIT = 365 * 86_400
+
+
+class Wiring(NamedTuple):
+    """What a function's engines work with. With no timer, something else watches the store."""
+
+    store: Store
+    timer: Timer | None = None
+
+
+class Identity(NamedTuple):
+    """What a function tells the scheduler, which checks that it watches the same app and store."""
+
+    app: str
+    store: str
+    """The origin of the app's record, which no other store has."""
+
+
+class Engines:
+    """An engine for each of a function's apps, made at the first invocation that needs one.
+
+    Args:
+        app: The app that the function serves.
+        connect: Opens the store and the timer. After a failure, the next invocation calls it again.
+        others: More apps on the same store.
+        options: Passed to each `Engine`.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        connect: Callable[[], Awaitable[Wiring]],
+        others: Sequence[App] = (),
+        **options: Any,
+    ) -> None:
+        self._apps = (app, *others)
+        self._connect = connect
+        self._options = options
+        self._engines: list[Engine] = []
+        self._opening = asyncio.Lock()
+        self._failure: Exception | None = None
+
+    async def __call__(self) -> Sequence[Engine]:
+        """The engines, with that of `app` first. Raises what `connect` raised."""
+        earlier_failure = self._failure
+        async with self._opening:
+            # Those who waited for a failed try share its error, and do not each repeat it in turn.
+            if self._failure is not None and self._failure is not earlier_failure:
+                raise self._failure
+            if not self._engines:
+                await self._open()
+        return self._engines
+
+    async def close(self) -> None:
+        """Forget the parked runs. The store and the timer are the platform's to close."""
+        while self._engines:
+            await self._engines.pop().close()
+
+    async def _open(self) -> None:
+        try:
+            store, timer = await self._connect()
+        except Exception as error:
+            self._failure = error
+            raise
+        self._engines = [Engine(app, store, timer, **self._options) for app in self._apps]
+        for app in self._apps[1:]:
+            self._engines[0].control.host(app, timer)
+
+
+class Function:
+    """The work of one instance of a function. A budget of None means that there is no time limit.
+
+    Args:
+        engines: An `Engines`, or anything else that gives engines, such as a `Worker`'s.
+    """
+
+    def __init__(self, engines: Callable[[], Awaitable[Sequence[Engine]]]) -> None:
+        self._engines = engines
+
+    async def deploy(self) -> Identity:
+        """Record the apps in the store, unless this instance has done so."""
+        records = [await engine.deploy() for engine in await self._engines()]
+        return Identity(records[0].app, records[0].origin)
+
+    async def backend(self, *, deploy: bool = True) -> Backend:
+        """The store, for a client. A stranger's request must not `deploy`: that can run steps."""
+        if deploy:
+            await self.deploy()
+        return (await self._engines())[0].control
+
+    async def wake(self, ring: Ring, budget: Budget | None) -> None:
+        """Work a record to its next sleep. Raises only where the store fails."""
+        await self.deploy()
+        await (await self._engines())[0].wake(ring, budget)
+
+    async def try_wake(self, ring: Ring, budget: Budget | None) -> bool:
+        """`wake`, for a ring that nobody waits for. A failure is logged, and gives False."""
+        try:
+            await self.wake(ring, budget)
+        except Exception as error:
+            report_failure(ring.id, error)
+            return False
+        return True
+
+    async def sweep(self, budget: Budget | None) -> int:
+        """Wake or ring whatever is due, and say how many that was."""
+        found = 0
+        for engine in await self._engines():
+            # The engine's own default would cut off a step that a wake lets finish.
+            found += await engine.sweep(budget or engine.budget(_NO_LIMIT))
+        return found
