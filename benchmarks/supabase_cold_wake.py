@@ -20,7 +20,7 @@ from tests.adapters.supabase.project import AUTH, Database, Instance, build
 from tests.support.processes import Listener
 from tests.support.rigs import COUNTDOWN
 from torpor import Client
-from torpor.engine import Engine
+from torpor.engine import Engine, StandIns
 from torpor_sql.postgres import open_store
 
 SAMPLES = 9
@@ -44,8 +44,9 @@ async def leave_due(database, id, args, ticks, signal):
     """Take a countdown through `ticks` hours of the past, so that its next tick is due."""
     now = time.time() - ticks * (HOUR + 1)
     store = await open_store(database.as_owner)
-    engine = Engine(runpy.run_path(str(COUNTDOWN))["app"], store, clock=lambda: now)
-    engine.mocks["notify"] = lambda url, message: None
+    app = runpy.run_path(str(COUNTDOWN))["app"]
+    silence = StandIns({"notify": lambda url, message: None})
+    engine = Engine(app, store, middleware=[silence], clock=lambda: now)
     await engine.deploy()
     run = await Client(engine.control, "countdown").start(id, "countdown", **args)
     for _ in range(ticks):

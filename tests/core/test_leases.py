@@ -256,8 +256,9 @@ async def test_newer_format_is_refused_by_name_and_left_untouched(stage, app, ga
     newer = record._replace(state=state, revision=record.revision + 1)
     assert await stage.store.commit(record, newer, None, check_inbox=False)
     engine = stage.engine(app)
-    for request in engine.wake("run"), run.info(), run.cancel(True), run.send_signal("go"):
+    for request in run.info(), run.cancel(True), run.send_signal("go"):
         with pytest.raises(NewerFormat, match="format 99"):
             await request
+    await engine.wake("run")
     await engine.sweep()
     assert (await stage.store.load("run"), gate.attempts) == (newer, [])

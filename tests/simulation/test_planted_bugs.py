@@ -8,14 +8,14 @@ import pytest
 
 from tests.simulation.world import simulate
 from torpor.control.lifecycle import Lifecycle
-from torpor.engine import Engine
+from torpor.engine import Engine, wake
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
 from torpor.engine.runner import Runner
 from torpor.engine.wake import Wake
 from torpor.model.ledger import Ledger
 from torpor.model.memory import MemoryStore
-from torpor.replay import execution
+from torpor.replay import positions
 
 
 def no_fencing(patch):
@@ -27,20 +27,21 @@ def no_fencing(patch):
 
 
 def no_inbox_check(patch):
-    patch(Wake, "_inbox_is_read", lambda self: {"inbox_read": self._read})
+    release = Lease.release
+    patch(Lease, "release", lambda self, commit: release(self, commit._replace(check_inbox=False)))
 
 
 def effect_before_record(patch):
-    go_on = Wake._go_on
+    commit_progress = Wake._commit_progress
 
-    async def start_first(self, attempts):
-        recorded = [*attempts]
-        attempts.clear()
-        self._tasks.launch(recorded, [], [])
+    async def start_first(self, plan, now):
+        recorded = [*plan.attempts]
+        plan.attempts.clear()
+        self._runner.launch(self._lease.run, recorded, [])
         await asyncio.sleep(0)
-        return await go_on(self, recorded)
+        return await commit_progress(self, plan._replace(attempts=recorded), now)
 
-    patch(Wake, "_go_on", start_first)
+    patch(Wake, "_commit_progress", start_first)
 
 
 def messages_have_no_keys(patch):
@@ -53,12 +54,12 @@ def messages_have_no_keys(patch):
 
 
 def timers_fire_early(patch):
-    patch("torpor.engine.live._is_ripe", lambda item, horizon: item.at <= horizon + 3)
+    patch("torpor.engine.live._is_ripe", lambda item, read_at: item.at <= read_at + 3)
 
 
 def timeouts_beat_signals(patch):
     receive = LiveRun.receive
-    patch(LiveRun, "receive", lambda self, n, m, now: receive(self, n, m._replace(at=now), now))
+    patch(LiveRun, "receive", lambda self, sent, now: receive(self, sent._replace(at=now), now))
 
 
 def restart_drops_unread_signals(patch):
@@ -70,15 +71,16 @@ def no_sweep(patch):
 
 
 def the_report_to_a_parent_is_not_owed(patch):
-    conclude = Lease.conclude
+    conclude = wake.conclude
 
-    async def finish_first(self, status, state, *args, **more):
-        done = await conclude(self, status, state._replace(reports_pending=False), *args, **more)
+    async def finish_first(host, lease, commit):
+        not_owed = commit.state._replace(reports_pending=False)
+        done = await conclude(host, lease, commit._replace(state=not_owed))
         if done:
-            await self._host.control.lifecycle.report(self.run._replace(state=state))
+            await host.control.lifecycle.report(lease.run._replace(state=commit.state))
         return done
 
-    patch(Lease, "conclude", finish_first)
+    patch(wake, "conclude", finish_first)
 
 
 def at_most_once_is_forgotten(patch):
@@ -92,7 +94,7 @@ def calls_are_matched_by_order(patch):
             call.position, call.target = record.position, record.target
         return recorded[len(calls) :]
 
-    patch(execution, "match", match)
+    patch(positions, "match", match)
 
 
 def a_finished_run_can_be_cancelled(patch):

@@ -1,6 +1,7 @@
 """The apps that are deployed on a store: what workflows each has, and how to ring it."""
 
 from torpor.control.table import Table
+from torpor.model import formats
 from torpor.model.errors import WorkflowNotFound
 from torpor.model.logs import log
 from torpor.model.names import deployment_id
@@ -24,24 +25,21 @@ class Directory:
         self._opened: dict[str, Timer] = {}
 
     async def deployment(self, app: str) -> Deployment | None:
+        """None if the app was never deployed, or a later release's record cannot be read."""
         record = await self._table.load(deployment_id(app))
-        if record is None:
+        if record is None or not formats.is_readable(record):
             return None
         deployment = read_state(record, Deployment)
         self._read[app] = self._table.now(), deployment
         return deployment
 
     async def deployments(self) -> dict[str, Deployment]:
-        found: dict[str, Deployment] = {}
-        cursor = None
-        while True:
-            listing = self._table.store.list
-            records, cursor = await self._table.retry_unavailable(
-                listing, Query("app"), cursor, 100
-            )
-            found |= {record.app: read_state(record, Deployment) for record in records}
-            if cursor is None:
-                return found
+        """By app, all that this release can read."""
+        return {
+            record.app: read_state(record, Deployment)
+            async for record in self._table.records(Query("app"))
+            if formats.is_readable(record)
+        }
 
     async def workflows(self) -> list[WorkflowInfo]:
         deployments = await self.deployments()

@@ -1,12 +1,14 @@
 """A run's record and journal, as the outside sees them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torpor.control.table import StoredRun, Table
+from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import BadInput
 from torpor.model.failures import describe_error, error_traceback
+from torpor.model.store import FINAL, Record
 from torpor.model.times import to_datetime
 from torpor.model.values import to_plain
 from torpor.model.views import Event, EventType, HistoryPage, RunInfo
@@ -30,6 +32,24 @@ def describe(run: StoredRun, progress: Any = None) -> RunInfo:
         waiting_on=[*state.waits],
         progress=progress,
         parent=state.parent,
+    )
+
+
+def describe_listed(record: Record) -> RunInfo:
+    """A run in a listing. One that this release cannot read says so, and shows what it can."""
+    if formats.is_readable(record):
+        return describe(StoredRun.of(record))
+    created_at = to_datetime(record.created_at)
+    return RunInfo(
+        id=record.id,
+        app=record.app,
+        workflow=record.workflow,
+        version=None,
+        status=record.status,
+        created_at=created_at,
+        updated_at=created_at,
+        error=str(formats.newer_format(record)),
+        waiting_on=[] if record.status in FINAL else ["a newer Torpor"],
     )
 
 
@@ -60,7 +80,7 @@ async def read_history(table: Table, run: StoredRun, cursor: str | None, limit: 
     )
 
 
-def events(at: float, entries: list[j.Entry]) -> Iterator[Event]:
+def events(at: float, entries: Sequence[j.Entry]) -> Iterator[Event]:
     for entry in entries:
         at_or_own = entry.message.at if isinstance(entry, j.Received) else getattr(entry, "at", at)
         if described := _describe(entry):

@@ -8,7 +8,7 @@ from torpor.control.directory import Directory
 from torpor.control.history import describe
 from torpor.control.messaging import Messaging
 from torpor.control.rewind import rewind
-from torpor.control.table import StoredRun, Table, WriteConflict, retry_on_conflict
+from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
@@ -37,7 +37,7 @@ class Lifecycle:
             status: Status = "suspended" if kind == "suspend" else resumed
             with contextlib.suppress(WriteConflict):
                 seen = record._replace(inbox=record.inbox + 1)
-                await self._table.commit(seen, state, now, status=status, check_inbox=True)
+                await self._table.commit(seen, Commit(state, now, status, check_inbox=True))
 
     async def cancel(self, run: StoredRun, force: bool) -> None:
         record = run.record
@@ -73,7 +73,7 @@ class Lifecycle:
     async def retry(self, run: StoredRun, accept: bool = False, link: Link | None = None) -> None:
         """With `link`, it is the parent's retry that takes this run along."""
         record, state = run
-        entries = None
+        entries = []
         if record.status == "failed":
             if state.links and link is None:
                 raise WrongStatus(
@@ -89,9 +89,7 @@ class Lifecycle:
             )
         now = self._table.now()
         state = state._replace(accept=accept or state.accept, holder=None, lease=0, at=now)
-        await self._table.commit(
-            record, state, now, status="pending", entries=entries, expires_at=None
-        )
+        await self._table.commit(record, Commit(state, now, "pending", entries))
         await self._directory.ring(record.app, Ring(record.id, None), now)
 
     async def delete(self, run: StoredRun) -> None:
@@ -105,7 +103,7 @@ class Lifecycle:
                     raise WriteConflict
             raise WrongStatus(f'on_trouble is not done with run "{record.id}". Try again shortly.')
         await self.report(run)
-        deleted = await self._table.retry_unavailable(self._table.store.delete, record)
+        deleted = await self._table.delete(record)
         found = None if deleted else await self._table.load(record.id)
         if found and found.origin == record.origin:
             raise WriteConflict
@@ -148,18 +146,13 @@ class Lifecycle:
         expires_at = None if retain is None else later(now, retain)
         state = state._replace(holder=None, lease=0, wake_at=None, waits=(), error=None, at=now)
         state = state._replace(reports_pending=True, hook_pending=False, forced=True)
-        record, _ = await self._table.commit(
-            record,
-            state,
-            now,
-            status="cancelled",
-            entries=[j.Ended("cancelled")],
-            expires_at=expires_at,
-        )
+        commit = Commit(state, now, "cancelled", [j.Ended("cancelled")], expires_at=expires_at)
+        record = (await self._table.commit(record, commit)).record
         # The run is cancelled whatever happens here. It is due, so a wake will do what is left.
         with contextlib.suppress(WriteConflict, TorporError):
             await self.report(StoredRun(await self._table.load(record.id) or record, state))
-            await self._table.commit(record, state._replace(reports_pending=False), expires_at)
+            told = state._replace(reports_pending=False)
+            await self._table.commit(record, Commit(told, expires_at))
 
     async def _cancel_children(self, record: Record) -> None:
         ledger = Ledger(j.in_force(await self._table.entries(record)))

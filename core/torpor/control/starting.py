@@ -8,7 +8,7 @@ from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.errors import RunConflict
 from torpor.model.names import check_id
-from torpor.model.state import Link, RunState
+from torpor.model.state import RULES, Link, RunState
 from torpor.model.timer import Ring
 from torpor.workflow.app import App
 from torpor.workflow.inputs import accept_unseen, input_digest, same_input
@@ -42,7 +42,9 @@ async def start(
     async def create() -> tuple[StoredRun, bool]:
         now = table.now()
         links = [link] if link else []
-        state = RunState(table.token(16), [input_digest(input)], now, version, parent, links)
+        state = RunState(
+            table.token(16), [input_digest(input)], now, version, parent, links, rules=RULES
+        )
         record, new = await table.create(id, "run", app, state, now, name, [j.Started(input)])
         run = StoredRun.of(record)
         if not new:

@@ -1,21 +1,29 @@
-"""A store, made safe to use: passing faults are retried, and lost replies are recognised."""
+"""`Table`: a store, made safe to use. It is the core's only way to one.
+
+It wraps the store in the store wrappers, and turns states and entries into text. It repeats a call
+that met a passing fault. A repeated write can be refused because its first try was applied, so
+each write carries a random token, by which the table knows its own work when it reads it back.
+"""
 
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from typing import Generic, NamedTuple, ParamSpec, TypeVar
 
+from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import RunNotFound, StoreUnavailable
 from torpor.model.names import check_id
-from torpor.model.state import Deployment, RunState, ScheduleState, read_state, write_state
-from torpor.model.store import Kind, Record, Status, Store
+from torpor.model.state import RunState, State, read_state, write_state
+from torpor.model.store import FINAL, Kind, Query, Record, Status, Store, Watchable
 from torpor.model.times import Clock
+from torpor.model.wrappers import wrap_store
 
 P = ParamSpec("P")
+S = TypeVar("S", bound=State)
 T = TypeVar("T")
-AnyState = RunState | Deployment | ScheduleState
+Read = Callable[[Record, int, int], Awaitable[list[str]]]
 
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 3, 3, 4)
 """Between tries, in seconds: long enough in all for a database to restart."""
@@ -26,32 +34,72 @@ class WriteConflict(Exception):
 
 
 class StoredRun(NamedTuple):
+    """A run's record, with its state read."""
+
     record: Record
     state: RunState
 
     @classmethod
     def of(cls, record: Record) -> "StoredRun":
+        """Raises `NewerFormat` if this release cannot read the record."""
         return cls(record, read_state(record, RunState))
 
 
+class Commit(NamedTuple, Generic[S]):
+    """All that one write changes in a record."""
+
+    state: S
+    due_at: float | None = None
+    status: Status | None = None
+    """None leaves it as it is."""
+    entries: Sequence[j.Entry] = ()
+    """The new page of the journal, if there are any."""
+    check_inbox: bool = False
+    """Refuse the write if a message has arrived since the record was read.
+
+    Without it, a commit that sets a later `due_at` could put off a message for good.
+    """
+    inbox_read: int | None = None
+    """How many messages have now been dealt with. None leaves it as it is."""
+    expires_at: float | None = None
+    """When a run that ends with this commit is to be deleted."""
+    restarts: bool = False
+    """Whether the journal is dropped, and begins again with `entries` in a new incarnation."""
+
+
+class Written(NamedTuple):
+    """What came of a write."""
+
+    record: Record
+    """As it now is in the store."""
+    applied: bool
+
+
 class Table:
+    """Any method that reaches the store may raise `StoreError`."""
+
     def __init__(
         self, store: Store, clock: Clock = time.time, entropy: Callable[[int], bytes] = os.urandom
     ) -> None:
-        self.store = store
+        self.store = wrap_store(store)
+        self.watchable = store if isinstance(store, Watchable) else None
+        """The store, if it can tell when there is new work."""
         self._clock = clock
         self._entropy = entropy
         self._last_created = 0.0
 
     def now(self) -> float:
+        """The time, to the microsecond."""
         return round(self._clock(), 6)
 
     def token(self, size: int = 12) -> str:
+        """So many random bytes, in hexadecimal."""
         return self._entropy(size).hex()
 
     async def retry_unavailable(
         self, operation: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
+        """Call a method of the store, again and again while it raises `StoreUnavailable`."""
         for pause in _PAUSES:
             try:
                 return await operation(*args, **kwargs)
@@ -60,26 +108,40 @@ class Table:
         return await operation(*args, **kwargs)
 
     async def load(self, id: str) -> Record | None:
+        """The record of any kind that has this id."""
         return await self.retry_unavailable(self.store.load, id)
 
     async def run(self, id: str) -> StoredRun:
+        """The run of this id. Raises `BadInput`, `RunNotFound` or `NewerFormat`."""
         record = await self.load(check_id(id))
         if record is None:
             raise RunNotFound(f'There is no run "{id}".')
         return StoredRun.of(record)
+
+    async def records(self, query: Query) -> AsyncIterator[Record]:
+        """Every record that matches, newest first. Each may be a little out of date."""
+        cursor = None
+        while True:
+            listing = await self.retry_unavailable(self.store.list, query, cursor, 500)
+            for record in listing.records:
+                yield record
+            cursor = listing.cursor
+            if cursor is None:
+                return
 
     async def create(
         self,
         id: str,
         kind: Kind,
         app: str,
-        state: AnyState,
+        state: State,
         due_at: float | None,
         workflow: str = "",
-        entries: list[j.Entry] | None = None,
-    ) -> tuple[Record, bool]:
-        """The record that now has this id, and whether it is the new one."""
-        now, origin = self.now(), self.token()
+        entries: Sequence[j.Entry] = (),
+    ) -> Written:
+        """Add a record. Where the id is taken, nothing is applied, and that record is given."""
+        now = self.now()
+        origin = self.token()
         # Listings go by this time, so two runs started in the same instant must differ in it.
         self._last_created = max(now, round(self._last_created + 1e-6, 6))
         record = Record(
@@ -98,78 +160,98 @@ class Table:
             inbox_read=0,
             due_at=due_at,
             expires_at=None,
-            state=write_state(state),
+            state=_state_text(state, entries, None),
         )
         page = j.write_page(now, entries) if entries else None
         while not await self.retry_unavailable(self.store.create, record, page):
             if found := await self.load(id):
-                return found, found.origin == origin
-        return record, True
+                return Written(found, found.origin == origin)
+        return Written(record, True)
 
-    async def commit(
-        self,
-        before: Record,
-        state: AnyState,
-        due_at: float | None,
-        *,
-        status: Status | None = None,
-        entries: list[j.Entry] | None = None,
-        check_inbox: bool = False,
-        **changes: Any,
-    ) -> tuple[Record, bool]:
-        """The record as it now is, and False if only a new message kept the write out.
+    async def commit(self, before: Record, commit: Commit[S]) -> Written:
+        """Write over the record as it was read. It is not applied if `check_inbox` refused it.
 
-        Raises `WriteConflict` if someone else has written or deleted it.
+        Raises `WriteConflict` if someone else has written the record since, or deleted it.
         """
-        fresh = changes.get("incarnation", before.incarnation) != before.incarnation
-        after = before._replace(
-            status=status or before.status,
-            revision=before.revision + 1,
-            writer=self.token(6),
-            pages=(0 if fresh else before.pages) + bool(entries),
-            due_at=due_at,
-            state=write_state(state),
-            **changes,
-        )
-        page = j.write_page(self.now(), entries) if entries else None
+        after = self._changed(before, commit)
+        page = j.write_page(self.now(), commit.entries) if commit.entries else None
         if await self.retry_unavailable(
-            self.store.commit, before, after, page, check_inbox=check_inbox
+            self.store.commit, before, after, page, check_inbox=commit.check_inbox
         ):
-            return after, True
+            return Written(after, True)
         found = await self.load(before.id)
         # A write whose reply was lost is sent again, so this conflict may be with itself.
         if found and found.writer == after.writer:
-            return found, True
+            return Written(found, True)
         if found and found.writer == before.writer:
-            return found, False
+            return Written(found, False)
         raise WriteConflict
 
+    async def delete(self, record: Record) -> bool:
+        """Remove the record as it was read. False if it has changed since, or is gone."""
+        return await self.retry_unavailable(self.store.delete, record)
+
+    def page_batches(
+        self, record: Record, start: int, stop: int
+    ) -> AsyncGenerator[list[str], None]:
+        """Pages `start` to `stop - 1`, in as many batches as keep each one small.
+
+        Raises `WriteConflict` if the journal is dropped meanwhile.
+        """
+        return self._batches(self.store.read_journal, record, start, stop, "journal")
+
     async def pages(self, record: Record, start: int, stop: int) -> list[str]:
-        if start >= stop:
-            return []
-        pages = await self.retry_unavailable(self.store.read_journal, record, start, stop)
-        if len(pages) != stop - start:
-            await self._explain_gap(record, "journal")
-        return pages
+        """The same pages, all at once."""
+        return [page async for batch in self.page_batches(record, start, stop) for page in batch]
 
     async def entries(
         self, record: Record, start: int = 0, stop: int | None = None
     ) -> list[j.Entry]:
+        """What those pages hold. By default they are the whole journal."""
         return j.read_pages(await self.pages(record, start, record.pages if stop is None else stop))
 
     async def messages(self, record: Record, start: int, stop: int) -> list[j.Message]:
-        if start >= stop:
-            return []
-        texts = await self.retry_unavailable(self.store.read_inbox, record, start, stop)
-        if len(texts) != stop - start:
-            await self._explain_gap(record, "inbox")
-        return [j.read_message(text) for text in texts]
+        """Messages `start` to `stop - 1`. Raises `WriteConflict` if they have been dropped."""
+        batches = self._batches(self.store.read_inbox, record, start, stop, "inbox")
+        return [j.read_message(text) async for batch in batches for text in batch]
 
-    async def _explain_gap(self, record: Record, what: str) -> None:
-        found = await self.load(record.id)
-        if found is None or found.writer != record.writer:
-            raise WriteConflict
-        raise StoreUnavailable(f'The store gave only a part of the {what} of run "{record.id}".')
+    def _changed(self, before: Record, commit: Commit[S]) -> Record:
+        status = commit.status or before.status
+        pages = 0 if commit.restarts else before.pages
+        return before._replace(
+            status=status,
+            incarnation=self.token() if commit.restarts else before.incarnation,
+            revision=before.revision + 1,
+            writer=self.token(6),
+            pages=pages + 1 if commit.entries else pages,
+            inbox_read=before.inbox_read if commit.inbox_read is None else commit.inbox_read,
+            due_at=commit.due_at,
+            expires_at=(commit.expires_at or before.expires_at) if status in FINAL else None,
+            state=_state_text(commit.state, commit.entries, before),
+        )
+
+    async def _batches(
+        self, read: Read, record: Record, start: int, stop: int, what: str
+    ) -> AsyncGenerator[list[str], None]:
+        while start < stop:
+            batch = await self.retry_unavailable(read, record, start, stop)
+            if not batch:
+                found = await self.load(record.id)
+                if found is None or found.writer != record.writer:
+                    raise WriteConflict
+                raise StoreUnavailable(
+                    f'The store gave only a part of the {what} of run "{record.id}".'
+                )
+            start += len(batch)
+            yield batch
+
+
+def _state_text(state: State, entries: Sequence[j.Entry], before: Record | None) -> str:
+    """The state, marked with the lowest format that the whole record needs."""
+    if state.format == formats.FORMAT:
+        return write_state(state)
+    earlier = formats.format_of(before) if before else 1
+    return write_state(state, max(earlier, j.format_needed(entries)))
 
 
 async def retry_on_conflict(

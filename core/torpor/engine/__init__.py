@@ -1,8 +1,19 @@
-"""Working runs: one wake, the sweep, and the long-lived worker. What adapters build on."""
+"""Working runs: what adapters build on.
+
+To follow a wake from the ring to the park, read these in order:
+
+    engine.py    takes a ring, loads the record, and hands it to the handler for its kind
+    wake.py      the handler for a run: its methods are the six steps of a wake
+    live.py      the run in memory, which takes the turns
+    runner.py    starts the attempts of steps, and collects how they end
+    commits.py   what each commit of a wake holds
+    lease.py     makes those commits, as the run's only writer
+"""
 
 from torpor.engine.budget import Budget
 from torpor.engine.dispatcher import Dispatcher
 from torpor.engine.engine import Engine
+from torpor.engine.middleware import StandIns
 from torpor.engine.observer import Observer
 
-__all__ = ["Budget", "Dispatcher", "Engine", "Observer"]
+__all__ = ["Budget", "Dispatcher", "Engine", "Observer", "StandIns"]

@@ -1,61 +1,82 @@
-"""One attempt at a step, on the host's loop: its timeout, its heartbeats and its cancellation."""
+"""One attempt at a step, on the host's loop: its timeout, its heartbeats and its cancellation.
+
+An attempt is a task. It calls the middleware, and inside that the step's function: on the loop if
+it is `async def`, or else in a thread. It writes nothing. When it has ended, the runner reads its
+`value`, `error` and `stopped`, and records them.
+"""
 
 import asyncio
-import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
+from torpor.control.table import StoredRun
 from torpor.engine.threads import in_thread
 from torpor.model.errors import UnknownClass, Unserializable
 from torpor.model.ledger import OpenCall
+from torpor.model.names import step_key
 from torpor.model.values import decode_or_plain, encode
 from torpor.workflow.calls import StepWork
-from torpor.workflow.steps import Step, running_step
+from torpor.workflow.steps import running_step
 
-Wrapper = Callable[[Step], contextlib.AbstractContextManager[object]]
+AttemptMiddleware = Callable[["Attempt", Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 
 class Attempt:
-    """It is also what `current_step()` gives."""
+    """It is also the `Step` that `current_step()` gives, and that middleware gets."""
 
-    def __init__(self, run_id: str, key: str, call: OpenCall, work: StepWork) -> None:
-        self.run_id, self.key, self.call, self.work = run_id, key, call, work
-        self.name, self.attempt = call.name, call.attempts
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __init__(self, run: StoredRun, call: OpenCall, work: StepWork) -> None:
+        self.run = run
+        """As it stood when the attempt began."""
+        self.call = call
+        self.work = work
+        self.run_id = run.record.id
+        self.key = step_key(run.record.incarnation, call.position)
+        self.name = call.name
+        self.attempt = call.attempts
         self.cancelled = False
         self.value: Any = None
+        """The result, encoded."""
         self.error: BaseException | None = None
         self.stopped = False
         """It was cancelled, and did stop short of an outcome of its own."""
         self.saved = call.progress
         """The last progress, encoded."""
         self._loop = asyncio.get_running_loop()
-        self._started = self._heard = self._loop.time()
+        self._started_at = self._heard_at = self._loop.time()
         self._expired: TimeoutError | None = None
-        self._begun = self._in_thread = False
+        self._begun = False
+        self._in_thread = False
         self._watchdog: asyncio.TimerHandle | None = None
 
     @property
     def progress(self) -> Any:
+        """The last progress given to `heartbeat`, by this attempt or an earlier one."""
         return decode_or_plain(self.saved)
 
     def heartbeat(self, progress: Any = None) -> None:
-        self._heard = self._loop.time()
-        if progress is not None and not self._task.done():
-            news = self.saved is self.call.progress
-            self.saved = encode(progress, f"The progress of step {self.name}")
-            if news:
-                self._loop.call_soon_threadsafe(self._on_beat)
+        """Show that the attempt is alive, and save `progress`. Any thread may call it."""
+        self._heard_at = self._loop.time()
+        if progress is None or self._task.done():
+            return
+        was_recorded = self.saved is self.call.progress
+        self.saved = encode(progress, f"The progress of step {self.name}")
+        if was_recorded:
+            self._loop.call_soon_threadsafe(self._on_progress)
 
     def start(
         self,
-        fn: Callable[..., Any],
-        wrappers: Sequence[Wrapper],
+        middleware: Sequence[AttemptMiddleware],
         on_end: Callable[["Attempt"], None],
-        on_beat: Callable[[], None],
+        on_progress: Callable[[], None],
     ) -> None:
-        self._on_beat = on_beat
-        self._task = self._loop.create_task(self._run(fn, wrappers, on_end))
+        """Begin in the background. `on_progress` is called when there is some to record."""
+        self._on_progress = on_progress
+        self._task = self._loop.create_task(self._run(middleware, on_end))
         if not self._task.done():
             self._watch()
 
@@ -66,29 +87,38 @@ class Attempt:
             self._task.cancel()
 
     def abandon(self) -> None:
+        """Stop waiting for it. A thread goes on by itself, and its result is dropped."""
         self.cancelled = True
         if self._begun:
             self._task.cancel()
 
+    async def invoke(self, fn: Callable[..., Any]) -> Any:
+        """Call a function with the step's arguments: its own function, or a stand-in."""
+        if inspect.iscoroutinefunction(fn):
+            return await fn(*self.args, **self.kwargs)
+        self._in_thread = True
+        result, error = await in_thread(fn, *self.args, **self.kwargs)
+        self._in_thread = False
+        if error is not None:
+            raise _ordinary(error)
+        if not inspect.isawaitable(result):
+            return result
+        if self.cancelled:
+            self._task.cancel()
+        return await result
+
     async def _run(
-        self,
-        fn: Callable[..., Any],
-        wrappers: Sequence[Wrapper],
-        on_end: Callable[["Attempt"], None],
+        self, middleware: Sequence[AttemptMiddleware], on_end: Callable[["Attempt"], None]
     ) -> None:
+        self._begun = True
         # An eager task gets here before `start` has it.
-        self._begun, self._task = True, cast("asyncio.Task[None]", asyncio.current_task())
+        self._task = cast("asyncio.Task[None]", asyncio.current_task())
         running_step.set(self)
         try:
             if self.cancelled:
                 self.stopped = True
-            elif wrappers:
-                with contextlib.ExitStack() as stack:
-                    for wrapper in wrappers:
-                        stack.enter_context(wrapper(self))
-                    self.value = await self._call(fn)
             else:
-                self.value = await self._call(fn)
+                self.value = self._encode(await self._call(middleware))
         except asyncio.CancelledError as error:
             # If the host's loop is closing, the wake is cancelled too, and records nothing.
             self.stopped = self.cancelled
@@ -103,27 +133,27 @@ class Attempt:
         running_step.set(None)  # Or this and its task would be a cycle.
         on_end(self)
 
-    async def _call(self, fn: Callable[..., Any]) -> Any:
-        args, kwargs = self.work.arguments.thaw()
+    def _call(self, middleware: Sequence[AttemptMiddleware]) -> Awaitable[Any]:
+        """The step, inside its middleware. Each layer sees a timeout as a `TimeoutError`."""
+        args, self.kwargs = self.work.arguments.thaw()
+        self.args = tuple(args)
+        call_next = functools.partial(self._within_limits, self.invoke, self.work.fn)
+        for layer in reversed(middleware):
+            call_next = functools.partial(self._within_limits, layer, self, call_next)
+        return call_next()
+
+    async def _within_limits(self, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         try:
-            if inspect.iscoroutinefunction(fn):
-                result = await fn(*args, **kwargs)
-            else:
-                self._in_thread = True
-                result, error = await in_thread(fn, *args, **kwargs)
-                self._in_thread = False
-                if error is not None:
-                    raise _ordinary(error)
-                if inspect.isawaitable(result):
-                    if self.cancelled:
-                        self._task.cancel()
-                    result = await result
+            result = await fn(*args)
         except asyncio.CancelledError as cancelled:
             if self._expired:
                 raise self._expired.with_traceback(cancelled.__traceback__) from None
             raise
         if self._expired:
             raise self._expired  # It swallowed the cancellation, so its work may be half done.
+        return result
+
+    def _encode(self, result: Any) -> Any:
         data = encode(result, f"The result of step {self.name}")
         if isinstance(data, dict | list):
             try:
@@ -136,12 +166,14 @@ class Attempt:
 
     def _watch(self) -> None:
         """Fail the attempt if a limit has passed, and otherwise look again when one would."""
-        timeout, heartbeat = self.work.options.get("timeout"), self.work.options.get("heartbeat")
+        timeout = self.work.options.get("timeout")
+        heartbeat = self.work.options.get("heartbeat")
         limits = []
         if timeout:
-            limits.append((self._started + timeout, f"took longer than its timeout of {timeout:g}"))
+            why = f"took longer than its timeout of {timeout:g}"
+            limits.append((self._started_at + timeout, why))
         if heartbeat:
-            limits.append((self._heard + heartbeat, f"sent no heartbeat for {heartbeat:g}"))
+            limits.append((self._heard_at + heartbeat, f"sent no heartbeat for {heartbeat:g}"))
         if not limits:
             return
         at, why = min(limits)

@@ -20,20 +20,20 @@ async def perform(control: Control, call: Call, link: Link, cancel: bool) -> Cal
     try:
         if cancel:
             stopping = await retry_on_conflict(control.lifecycle.cancel_child, call.target, link)
-            return None if stopping else (call.position, "cancelled", None)
+            return None if stopping else CallOutcome(call.position, "cancelled")
         if call.kind == "send":
             await control.messaging.signal(
                 call.target, call.name, call.work, message_key("send", *link)
             )
-            return call.position, "ok", None
+            return CallOutcome(call.position, "ok")
         app, args, kwargs = call.work
         request = Start(call.target, call.name, args, kwargs, {}, app)
         if call.kind == "spawn":
             await control.start_run(request, parent=link.id)
-            return call.position, "ok", call.target
+            return CallOutcome(call.position, "ok", call.target)
         return await retry_on_conflict(_call, control, request, link)
     except (WrongCall, Unserializable) as error:
-        return call.position, "error", encode_error(error)
+        return CallOutcome(call.position, "error", encode_error(error))
 
 
 async def _call(control: Control, request: Start, link: Link) -> CallOutcome | None:
@@ -55,4 +55,5 @@ async def _call(control: Control, request: Start, link: Link) -> CallOutcome | N
     record = (await control.table.run(record.id)).record
     if record.status not in FINAL:
         return None
-    return link.position, *outcome_for_parent(record.id, await control.lifecycle.ended(record))
+    ended = await control.lifecycle.ended(record)
+    return CallOutcome(link.position, *outcome_for_parent(record.id, ended))

@@ -1,37 +1,59 @@
-"""`Engine`: one app on one store. A platform's handler hands it rings and sweeps."""
+"""`Engine`: one app on one store. A platform's handler hands it rings and sweeps.
 
-import asyncio
+For each ring it loads the record, and passes it to the handler for the record's kind: `Wake` for a
+run. It has at most one wake of a record at a time, and keeps nothing that it could not load again.
+"""
+
 import operator
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-from torpor.control import history
 from torpor.control.control import Control
-from torpor.control.table import StoredRun, Table, WriteConflict, retry_on_conflict
+from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
+from torpor.engine.attempt import AttemptMiddleware
 from torpor.engine.budget import Budget
+from torpor.engine.builds import build_of
 from torpor.engine.cache import Cache
-from torpor.engine.deployment import ROLLOUT, Deployer, build_of
+from torpor.engine.deployment import Deployer
 from torpor.engine.host import Host
-from torpor.engine.lease import MAX_CRASHED_WAKES, Lease, generation
-from torpor.engine.live import LiveRun, WorkflowMissing
-from torpor.engine.observer import Observer, with_telemetry
+from torpor.engine.kinds import Handler, WakeRequest
+from torpor.engine.observer import Observer
+from torpor.engine.schedules import Schedules
 from torpor.engine.sweep import Sweeper
 from torpor.engine.wake import Wake
+from torpor.model import formats
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.store import FINAL, Query, Record, Store
+from torpor.model.errors import NewerFormat
+from torpor.model.logs import log
+from torpor.model.store import Query, Record, Store
 from torpor.model.timer import Ring, Timer
 from torpor.model.times import Clock, later
-from torpor.replay.matching import ReplayMismatch
 from torpor.workflow.app import App
 
-_OVERDUE = 90
-"""A run that is this many seconds late may have killed an earlier wake while it was replayed."""
+_SWEEP_SECONDS = 50
 
 
 class Engine:
-    """Use it from one event loop. Any number of engines may work on one store."""
+    """Works the runs of one app. Use it from one event loop. Any number may share a store.
+
+    Args:
+        app: The code.
+        store: Where the runs are kept. It is the caller's to close.
+        timer: What to ring for a wake. With none, something must watch the store: see `Dispatcher`.
+        lease: How long after this engine dies its runs can be taken over.
+        linger: A run stays awake for a sleep that is at most this long.
+        cache: How many parked runs stay in memory.
+        observers: They are told of wakes and commits.
+        middleware: It wraps every attempt, inside the app's own.
+        holder: The name under which it holds leases. By default a random one.
+        clock: Gives the seconds since 1970.
+        entropy: Gives so many random bytes.
+
+    Raises:
+        ValueError: The lease is too short to be renewed in time.
+    """
 
     def __init__(
         self,
@@ -43,204 +65,184 @@ class Engine:
         linger: Duration = 1,
         cache: int = 1000,
         observers: Sequence[Observer] = (),
+        middleware: Sequence[AttemptMiddleware] = (),
         holder: str | None = None,
         clock: Clock = time.time,
         entropy: Callable[[int], bytes] = os.urandom,
     ) -> None:
-        """With no `timer`, something else must watch the store: see `Dispatcher`.
-
-        A run stays awake for a sleep of at most `linger`. Up to `cache` parked runs stay in memory.
-        """
         if to_seconds(lease) < 0.1:
             raise ValueError(f"lease={lease!r} is too short to be renewed in time.")
-        self.app, self.store = app, store
+        self.app = app
+        self.store = store
         self._table = Table(store, clock, entropy)
         self.control = Control(self._table)
         """The `Backend` for this store, with this app's code at hand."""
         self.control.host(app, timer)
+        middleware = [*app.middlewares, *middleware]
+        if _uses_opentelemetry():
+            from torpor.engine.telemetry import Telemetry, trace_attempt
+
+            observers = [*observers, Telemetry()]
+            middleware = [trace_attempt, *middleware]
         self._host = Host(
-            app,
-            self.control,
-            holder or self._table.token(6),
-            build_of(app),
-            to_seconds(lease),
-            to_seconds(linger),
-            with_telemetry(observers),
+            app=app,
+            control=self.control,
+            table=self._table,
+            holder=holder or self._table.token(6),
+            build=build_of(app),
+            lease=to_seconds(lease),
+            linger=to_seconds(linger),
+            cache=Cache(cache),
+            observers=observers,
+            middleware=middleware,
         )
-        self.mocks: dict[Any, Callable[..., Any]] = self._host.mocks
-        self._cache = Cache(cache)
-        self._deployer = Deployer(self._host, timer)
+        schedules = Schedules(self._host)
+        self._deployer = Deployer(self._host, timer, schedules)
         self._sweeper = Sweeper(self._host, self.wake, can_ring=timer is not None)
+        self._handlers: dict[str, Handler] = {
+            "run": lambda request: Wake(self._host, request).run(),
+            "schedule": schedules.wake,
+            "app": self._deployer.wake,
+        }
+        """By the kind of record."""
         self._deployed: Record | None = None
-        self._wakes: dict[str, Wake | None] = {}
-        self._again: set[str] = set()
+        self._awake: dict[str, bool] = {}
+        """For each record that is being worked, whether it must be loaded again afterwards."""
+        self._has_met_newer_format = False
 
     def budget(self, seconds: float) -> Budget:
-        """For an invocation that the platform will end `seconds` from now."""
+        """The budget of an invocation that the platform will end `seconds` from now."""
         return Budget(self._table.now(), seconds)
 
     async def deploy(self, force: bool = False, *, follow: bool = True) -> Record:
         """Record the app in the store, once. A new build arms schedules and retries stalled runs.
 
-        `wake` and `sweep` call it. Call it too before the first use of `control`. Without
-        `follow`, the schedules and stalled runs are left to another engine.
+        `wake` and `sweep` call it. Call it too before the first use of `control`.
+
+        Args:
+            force: Do so even if this build is the recorded one.
+            follow: If false, the schedules and stalled runs are left to another engine.
+
+        Returns:
+            The deployment's record.
+
+        Raises:
+            StoreError: The store failed.
         """
         if self._deployed is None or force:
-            self._deployed = record = await retry_on_conflict(self._deployer.deploy, force)
-            if follow and record.due_at is not None:
-                await self.wake(record.id)
+            self._deployed = await retry_on_conflict(self._deployer.deploy, force)
+            if follow and self._deployed.due_at is not None:
+                await self.wake(self._deployed.id)
         return self._deployed
 
     async def wake(self, ring: Ring | str, budget: Budget | None = None) -> None:
         """Work a record, if it is due, until it has only waiting left to do.
 
-        It raises only where the store fails. The record then stays due, so ring or sweep again.
+        Args:
+            ring: What the timer delivered, or else a record's id.
+            budget: The time that the platform allows. By default there is no limit.
+
+        Raises:
+            StoreError: The store failed. The record stays due, so ring or sweep again.
         """
-        id, rung = Ring(ring, None) if isinstance(ring, str) else ring
+        if isinstance(ring, str):
+            ring = Ring(ring, None)
         if self._deployed is None:
             await self.deploy()
-        if id in self._wakes:
-            self._again.add(id)
-            self.nudge(id)
+        if ring.id in self._awake:
+            self._awake[ring.id] = True
+            self.nudge(ring.id)
             return
-        self._wakes[id] = None
+        self._awake[ring.id] = True
         try:
-            while True:
-                self._again.discard(id)
-                await retry_on_conflict(self._look, id, rung, budget)
-                if id not in self._again:
-                    return
+            while self._awake[ring.id]:
+                self._awake[ring.id] = False
+                try:
+                    await self._wake_if_due(ring, budget)
+                except WriteConflict:
+                    self._awake[ring.id] = True
+        except NewerFormat as error:
+            self._leave_for_newer_release(ring.id, error)
         except Exception as error:
-            self._host.tell(operator.methodcaller("could_not_wake", id, error))
+            self._host.tell(operator.methodcaller("could_not_wake", ring.id, error))
             raise
         finally:
-            del self._wakes[id]
-            self._again.discard(id)
+            del self._awake[ring.id]
 
     def nudge(self, id: str) -> None:
         """Have a run that is awake here look at its inbox now."""
-        if wake := self._wakes.get(id):
-            wake.nudge()
+        if nudge := self._host.nudges.get(id):
+            nudge()
 
     async def sweep(self, budget: Budget | None = None) -> int:
-        """Wake, or ring, whatever is due, and say how many that was. Call it every minute."""
+        """Wake, or ring, whatever is due, and say how many that was. Call it every minute.
+
+        Raises:
+            StoreError: The store cannot say what is due.
+        """
         await self.deploy()
-        return await self._sweeper.sweep(budget or self.budget(50))
+        await self.question_other_build()
+        return await self._sweeper.sweep(budget or self.budget(_SWEEP_SECONDS))
+
+    async def question_other_build(self) -> None:
+        """See that a build which has come and gone does not stay the recorded one.
+
+        `sweep` calls it. Where nothing sweeps, call it every minute.
+        """
+        await self._deployer.question_other_build()
 
     async def reclaim(
         self, is_dead: Callable[[str], bool], ids: Iterable[str] | None = None
     ) -> None:
-        """End the leases of holders known to be dead, on these runs or on all running ones."""
+        """End the leases of holders that are known to be dead, so that nobody waits them out.
 
-        async def expire(id: str) -> None:
-            record = await self._table.load(id)
-            if record and record.kind == "run" and record.app == self.app.name:
-                state = StoredRun.of(record).state
-                if state.holder not in (None, self._host.holder) and is_dead(state.holder or ""):
-                    await self._table.commit(record, state._replace(lease=0), self._table.now())
-
+        Args:
+            is_dead: Takes a holder's name.
+            ids: The runs to look at. By default they are all that are running.
+        """
         if ids is None:
-            ids, cursor, query = [], None, Query("run", self.app.name, "running")
-            while True:
-                records, cursor = await self._table.retry_unavailable(
-                    self.store.list, query, cursor, 500
-                )
-                ids += [record.id for record in records]
-                if cursor is None:
-                    break
+            running = self._table.records(Query("run", self.app.name, "running"))
+            ids = [record.id async for record in running]
         for id in ids:
-            await retry_on_conflict(expire, id)
+            await retry_on_conflict(self._end_dead_lease, id, is_dead)
 
     def stop(self, grace: Duration) -> None:
         """Start no more steps. Each wake releases its run when its steps end, or after `grace`."""
         self._host.stop_by = later(self._table.now(), to_seconds(grace))
-        for id in self._wakes:
-            self.nudge(id)
+        for nudge in self._host.nudges.values():
+            nudge()
 
     async def close(self) -> None:
         """Forget the parked runs. The store and the timer are the caller's to close."""
-        self._cache.clear()
+        self._host.cache.clear()
         await self.control.directory.close()
 
-    async def _look(self, id: str, rung: str | None, budget: Budget | None) -> None:
-        host = self._host
+    async def _wake_if_due(self, ring: Ring, budget: Budget | None) -> None:
         now = self._table.now()
+        record = await self._table.load(ring.id)
+        if record is None or record.app != self.app.name or record.due_at is None:
+            return
+        if not formats.is_readable(record):
+            raise formats.newer_format(record)
+        await self._handlers[record.kind](WakeRequest(record, now, ring.generation, budget))
+
+    def _leave_for_newer_release(self, id: str, error: NewerFormat) -> None:
+        """The record stays due, so an instance that can read it will find it."""
+        if not self._has_met_newer_format:
+            self._has_met_newer_format = True
+            log.warning("%s Others like it are left too.", error, extra={"run_id": id})
+
+    async def _end_dead_lease(self, id: str, is_dead: Callable[[str], bool]) -> None:
         record = await self._table.load(id)
-        if record is None or record.app != host.app.name or record.due_at is None:
+        if record is None or record.kind != "run" or record.app != self.app.name:
             return
-        state = StoredRun.of(record).state if record.kind == "run" else None
-        # This engine has no wake of the run, so a lease in its own name is a stray one.
-        if state and state.holder and state.lease > now and state.holder != host.holder:
+        if not formats.is_readable(record):
             return
-        early = record.due_at - now
-        # Whoever starts or signals a run makes it due by their own clock, which may be ahead.
-        news = record.status == "pending" or record.inbox > record.inbox_read
-        summoned = news and rung is None and record.status not in FINAL
-        if early > 0 and not (state and (state.holder or summoned)):
-            if rung != generation(record):
-                return
-            if early > host.linger or (budget and not budget.fits(now)):
-                await self.control.directory.ring(record.app, Ring(id, rung), record.due_at)
-                return
-            await asyncio.sleep(early + 0.001)
-            raise WriteConflict
-        if state is None:
-            await self._deployer.wake(record)
-        elif host.stop_by is None:
-            await self._work(Lease(host, StoredRun(record, state), now), -early, budget)
+        state = StoredRun.of(record).state
+        if state.holder is not None and state.holder != self._host.holder and is_dead(state.holder):
+            await self._table.commit(record, Commit(state._replace(lease=0), self._table.now()))
 
-    async def _work(self, lease: Lease, late: float, budget: Budget | None) -> None:
-        host, (record, state) = self._host, lease.run
-        if record.status in FINAL:
-            if state.reports_pending or state.hook_pending:
-                await lease.conclude(
-                    record.status, state._replace(crashed_wakes=state.crashed_wakes + 1)
-                )
-            else:
-                await self._table.retry_unavailable(self.store.delete, record)
-            return
-        if host.observers:
-            info = history.describe(lease.run)
-            host.tell(lambda observer: observer.woke(info, max(late, 0)))
-        if state.holder and state.crashed_wakes >= MAX_CRASHED_WAKES:
-            await lease.stall(
-                f"{state.crashed_wakes} wakes in a row died without progress. Look for a crash, "
-                "a lack of memory, or a time limit in the platform's log. Nothing was lost.",
-                state,
-            )
-            return
-        if state.holder or state.crashed_wakes or late > _OVERDUE:
-            # Replay comes before the claim as a rule, but a wake that dies there leaves no trace.
-            status = "running" if record.status in ("pending", "waiting") else record.status
-            await lease.hold(status, state._replace(crashed_wakes=state.crashed_wakes + 1))
-        try:
-            live = await LiveRun.resume(
-                self._table, host.app, lease.run, self._cache.take(record.id)
-            )
-        except ReplayMismatch as mismatch:
-            await self._mismatch(lease, mismatch)
-            return
-        parked = False
-        try:
-            wake = self._wakes[record.id] = Wake(host, lease, live, budget)
-            parked = await wake.work()
-        finally:
-            self._wakes[record.id] = None
-            if parked:
-                self._cache.keep(record.id, live)
-            else:
-                live.discard()
 
-    async def _mismatch(self, lease: Lease, mismatch: ReplayMismatch) -> None:
-        now, state = self._table.now(), lease.state._replace(crashed_wakes=0)
-        since = state.mismatched_since or now
-        newer = isinstance(mismatch, WorkflowMissing) and mismatch.newer
-        if (
-            not state.stalls
-            and now < since + ROLLOUT
-            and (newer or await self._deployer.is_superseded())
-        ):
-            again = min(later(now, max(now - since, 2)), later(since, ROLLOUT))
-            await lease.release("waiting", state._replace(mismatched_since=since), again)
-            return
-        await lease.stall(str(mismatch), state)
+def _uses_opentelemetry() -> bool:
+    """Whether the program has imported its SDK. If not, Torpor imports nothing for it."""
+    return "opentelemetry.sdk.trace" in sys.modules or "opentelemetry.sdk.metrics" in sys.modules

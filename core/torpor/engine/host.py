@@ -1,31 +1,41 @@
-"""What the wakes of one engine share."""
+"""`Host`: what all the wakes of one engine share."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from torpor.control.control import Control
+from torpor.control.table import Table
+from torpor.engine.attempt import AttemptMiddleware
+from torpor.engine.cache import Cache
 from torpor.engine.observer import Observer
 from torpor.model.logs import log
+from torpor.model.store import Record
+from torpor.model.timer import Ring
 from torpor.workflow.app import App
 
 
 @dataclass
 class Host:
+    """An engine's settings, and the little that one wake must know of the others."""
+
     app: App
     control: Control
+    table: Table
     holder: str
     """The name under which this engine holds leases."""
     build: str
     lease: float
+    """How many seconds a lease lasts."""
     linger: float
     """A run stays awake for a timer that is at most this many seconds off."""
+    cache: Cache
     observers: Sequence[Observer]
-    mocks: dict[Any, Callable[..., Any]] = field(default_factory=dict)
-    """Stand-ins for steps, by function or by name."""
+    middleware: Sequence[AttemptMiddleware]
+    """The first is outermost."""
+    nudges: dict[str, Callable[[], None]] = field(default_factory=dict)
+    """For each run that is awake here, a function that makes it look at its record now."""
     announces: bool = False
-    """Whether every run's end is owed to an `Announcer`."""
+    """Whether every run's end must be told to an `Announcer`."""
     stop_by: float | None = None
     """Set once the engine is stopping: when steps that are still running are given up."""
     attempts: int = 0
@@ -33,17 +43,15 @@ class Host:
     quarantined: bool = False
     """Whether a step that has been through several crashes is running."""
 
-    def stand_in(self, fn: Callable[..., Any], name: str) -> Callable[..., Any]:
-        """The step's mock, or else the step. A mock covers its methods and decorated forms."""
-        known = fn, name, inspect.unwrap(getattr(fn, "__func__", fn))
-        for key, fake in self.mocks.items():
-            if inspect.unwrap(key) in known or key in known:
-                return fake
-        return fn
-
     def tell(self, method: Callable[[Observer], None]) -> None:
+        """Call a method of each observer. One that raises disturbs nothing."""
         for observer in self.observers:
             try:
                 method(observer)
             except Exception:
                 log.exception("An observer failed.")
+
+    async def ring(self, record: Record) -> None:
+        """Ask the timer for a wake at the record's due time, if it has one."""
+        if record.due_at is not None:
+            await self.control.directory.ring(record.app, Ring.current(record), record.due_at)

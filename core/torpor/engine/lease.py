@@ -1,161 +1,88 @@
-"""A wake's hold on a run: every commit that it makes goes through here."""
+"""`Lease`: a wake's right to be the only writer of a run.
 
-import asyncio
-import inspect
-from typing import Any
+The lease is a holder's name and an end time in the run's state. Any commit can take it, renew it
+or let it go, so it costs no write of its own. While it is held the run is due at its end, so if
+the holder dies, the next sweep or worker takes over. Each commit is conditional on the revision
+that was last read, so a holder that froze and lost the lease records nothing.
+"""
 
 from torpor.control import history
-from torpor.control.table import StoredRun, WriteConflict
+from torpor.control.table import Commit, StoredRun, WriteConflict
 from torpor.engine.host import Host
-from torpor.engine.threads import in_thread
-from torpor.model import journal as j
-from torpor.model.logs import log
 from torpor.model.state import RunState
-from torpor.model.store import FINAL, Record, Status
-from torpor.model.timer import Ring
+from torpor.model.store import FINAL, Record
 from torpor.model.times import later
-from torpor.model.values import decode_or_plain
 
-MAX_CRASHED_WAKES = 10
-_DAY = 86_400
-
-
-def generation(record: Record) -> str:
-    return record.writer
+RunCommit = Commit[RunState]
 
 
 class Lease:
     """Any method may raise `WriteConflict`: someone else has the run, so this wake is over."""
 
-    def __init__(self, host: Host, run: StoredRun, read_at: float) -> None:
-        self._host, self._table = host, host.control.table
+    def __init__(self, host: Host, run: StoredRun, loaded_at: float) -> None:
+        self._host = host
+        self._table = host.table
         self.record, self.state = run
-        self.inbox_read_at = read_at
+        self.inbox_read_at = loaded_at
         """At this time, the inbox was no longer than `record.inbox`."""
         self.held = False
 
     @property
     def run(self) -> StoredRun:
+        """The run as it was last read or written."""
         return StoredRun(self.record, self.state)
 
     @property
     def renew_at(self) -> float:
+        """When a third of the lease has passed."""
         return self.state.lease - self._host.lease * 2 / 3
 
     async def refresh(self) -> None:
+        """Read the record again, to learn of new messages."""
         now = self._table.now()
         found = await self._table.load(self.record.id)
         if found is None or found.writer != self.record.writer:
             raise WriteConflict
-        self.record, self.inbox_read_at = found, now
+        self.record = found
+        self.inbox_read_at = now
 
-    async def hold(
-        self, status: Status, state: RunState, entries: list[j.Entry] | None = None, **more: Any
-    ) -> bool:
+    async def hold(self, commit: RunCommit) -> bool:
         """Commit, and take or renew the lease. False if a new message kept the commit out."""
         now = self._table.now()
         # While the due time stays as it is, a commit costs the store no write to an index.
-        fresh = self.held and now < self.renew_at
-        until = self.state.lease if fresh else later(now, self._host.lease)
-        return await self._commit(status, state, self._host.holder, until, entries, more)
+        is_fresh = self.held and now < self.renew_at
+        until = self.state.lease if is_fresh else later(now, self._host.lease)
+        state = commit.state._replace(holder=self._host.holder, lease=until, at=now)
+        return await self._write(commit._replace(state=state, due_at=until))
 
-    async def release(
-        self,
-        status: Status,
-        state: RunState,
-        due_at: float | None,
-        entries: list[j.Entry] | None = None,
-        **more: Any,
-    ) -> bool:
-        """Commit, let go, and ring. False if a new message kept the commit out."""
-        if not await self._commit(status, state, None, due_at, entries, more):
+    async def renew(self) -> None:
+        """Take or renew the lease, and change nothing else."""
+        await self.hold(Commit(self.state))
+
+    async def release(self, commit: RunCommit) -> bool:
+        """Commit, let go, and ring the timer. False if a new message kept the commit out."""
+        state = commit.state._replace(holder=None, lease=0, at=self._table.now())
+        if not await self._write(commit._replace(state=state)):
             return False
         # The sweep is prompt enough for deleting a finished run.
-        if due_at is not None and status not in FINAL:
-            await self.ring(due_at)
+        if self.record.status not in FINAL:
+            await self._host.ring(self.record)
         return True
 
-    async def ring(self, at: float) -> None:
-        record = self.record
-        await self._host.control.directory.ring(record.app, Ring(record.id, generation(record)), at)
-
-    async def stall(
-        self, reason: str, state: RunState, entries: list[j.Entry] | None = None, **more: Any
-    ) -> bool:
-        error = f'Run "{self.record.id}" is stalled: {reason}'[:4000]
-        owes = bool(self._host.app.trouble_hooks) and (state.hook_pending or not state.stalls)
-        if not state.stalls:
-            log.error("%s", error, extra={"run_id": self.record.id})
-        state = state._replace(
-            error=error, stalls=state.stalls + 1, hook_pending=owes, wake_at=None, accept=False
-        )
-        return await self.conclude("stalled", state, entries, **more)
-
-    async def conclude(
-        self, status: Status, state: RunState, entries: list[j.Entry] | None = None, **more: Any
-    ) -> bool:
-        """Commit a final or stalled status, tell whoever is owed the news, and let go."""
-        due_at = more.get("expires_at", self.record.expires_at)
-        if status == "stalled":
-            due_at = later(self._table.now(), min(60 * 2 ** min(state.stalls - 1, 11), _DAY))
-        if not (state.reports_pending or state.hook_pending):
-            return await self.release(status, state, due_at, entries, **more)
-        if not await self.hold(status, state, entries, **more):
-            return False
-        await self._host.control.lifecycle.report(self.run)
-        if state.hook_pending and (state.crashed_wakes <= MAX_CRASHED_WAKES or status == "stalled"):
-            await self._holding(asyncio.create_task(self._call_hooks()))
-        paid = self.state._replace(reports_pending=False, hook_pending=False)
-        if not await self.release(status, paid, due_at, check_inbox=True):
-            await self.release(status, paid, self._table.now())
-        return True
-
-    async def _holding(self, task: asyncio.Task[None]) -> None:
-        try:
-            while not (await asyncio.wait([task], timeout=self._host.lease / 3))[0]:
-                await self.hold(self.record.status, self.state)
-            task.result()
-        finally:
-            task.cancel()
-
-    async def _call_hooks(self) -> None:
-        progress = decode_or_plain(await history.read_progress(self._table, self.run))
-        info = history.describe(self.run, progress)
-        for hook in self._host.app.trouble_hooks:
-            try:
-                result, error = (
-                    (hook(info), None)
-                    if inspect.iscoroutinefunction(hook)
-                    else await in_thread(hook, info)
-                )
-                if inspect.isawaitable(result):
-                    await result
-            except Exception as raised:
-                error = raised
-            if error is not None:
-                log.error("on_trouble failed.", exc_info=error, extra={"run_id": info.id})
-
-    async def _commit(
-        self,
-        status: Status,
-        state: RunState,
-        holder: str | None,
-        due_at: float | None,
-        entries: list[j.Entry] | None,
-        more: dict[str, Any],
-    ) -> bool:
-        now = self._table.now()
-        state = state._replace(holder=holder, lease=(holder and due_at) or 0, at=now)
+    async def _write(self, commit: RunCommit) -> bool:
         before = self.record
-        self.record, done = await self._table.commit(
-            before, state, due_at, status=status, entries=entries, **more
-        )
-        if more.get("check_inbox"):
-            self.inbox_read_at = now
-        if not done:
-            return False
-        self.state, self.held = state, holder is not None
-        if self._host.observers and (entries or status != before.status):
-            info, events = history.describe(self.run), [*history.events(now, entries or [])]
+        self.record, applied = await self._table.commit(before, commit)
+        if commit.check_inbox:
+            self.inbox_read_at = commit.state.at
+        if applied:
+            self.state = commit.state
+            self.held = commit.state.holder is not None
+            if self._host.observers:
+                self._tell_observers(before, commit)
+        return applied
+
+    def _tell_observers(self, before: Record, commit: RunCommit) -> None:
+        if commit.entries or self.record.status != before.status:
+            info = history.describe(self.run)
+            events = [*history.events(commit.state.at, commit.entries)]
             self._host.tell(lambda observer: observer.recorded(info, events))
-        return True

@@ -1,9 +1,17 @@
-"""A run in memory: its code, its ledger, and the entries that are not committed yet."""
+"""`LiveRun`: a run in memory, with its code, its ledger, and the entries not yet committed.
+
+Everything that happens to the run goes through `record`, which folds an entry into the ledger and
+keeps it for the next commit. So the ledger is always what a replay of the journal would give.
+
+A turn begins with one outcome. Those of steps and effects that have just ended go first. Then the
+ledger says what is earliest among the timers and the messages. The workflow runs until it is idle,
+and the calls that it made are recorded after the outcome that began the turn.
+"""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
@@ -11,6 +19,7 @@ from torpor.model.errors import BadInput, Unserializable
 from torpor.model.failures import encode_error
 from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
+from torpor.model.store import Record
 from torpor.replay.ending import Restart
 from torpor.replay.execution import Execution
 from torpor.replay.matching import ReplayMismatch
@@ -20,10 +29,17 @@ from torpor.workflow.app import App, Definition
 from torpor.workflow.calls import describe_call
 from torpor.workflow.inputs import fit
 
-CallOutcome = tuple[int, j.How, Any]
-"""A call's position, how it ended, and its value or error."""
-
 _MAX_PENDING = 2000
+_WAITS_SHOWN = 20
+
+
+class CallOutcome(NamedTuple):
+    """How a step or an effect ended."""
+
+    position: int
+    how: j.How
+    value: Any = None
+    """Its value or its error, encoded."""
 
 
 class WorkflowMissing(ReplayMismatch):
@@ -35,6 +51,8 @@ class WorkflowMissing(ReplayMismatch):
 
 
 class LiveRun:
+    """Make one with `resume`, and `discard` it unless it is cached."""
+
     def __init__(self, definition: Definition, run: StoredRun) -> None:
         record, state = run
         self.incarnation = record.incarnation
@@ -51,6 +69,12 @@ class LiveRun:
         """Children that have yet to be told to stop."""
         self.refused: j.Ended | None = None
         """How the run ends without a turn, because its input does not fit."""
+        self.mismatch: ReplayMismatch | None = None
+        """Why no more turns can be taken under today's code."""
+        self.inbox_read = 0
+        """How many of the inbox's messages it has taken in."""
+        self.links: list[Sequence[Any]] = []
+        """The calls of other runs that wait for its outcome."""
 
     @classmethod
     async def resume(
@@ -80,14 +104,32 @@ class LiveRun:
 
     async def _replay(self, run: StoredRun, batches: Iterable[list[j.Entry]]) -> "LiveRun":
         self.pages = run.record.pages
+        self.inbox_read = run.record.inbox_read
+        self.links = [*run.state.links]
         for entry in await replay(self.execution, self.ledger, batches, run.state.accept):
             self.record(entry)
         return self
 
     def discard(self) -> None:
+        """Unwind the workflow's code, with no durable effect."""
         self.execution.discard()
 
+    def committed(self, record: Record) -> None:
+        """Note that the pending entries are now in this record's journal."""
+        self.pending = []
+        self.pages = record.pages
+
+    def deliver(self, outcome: CallOutcome) -> None:
+        """Queue the outcome of a step or an effect for a turn. The first for a call stands."""
+        if self.mismatch is None:
+            self.outcomes.setdefault(outcome.position, outcome)
+        elif outcome.how != "cancelled" and outcome.position not in self.ledger.outcomes:
+            # No turn can take it, so it waits in the journal, as a child's outcome does.
+            held = j.Message("outcome", 0, "", outcome.value, outcome.position, outcome.how)
+            self.record(j.Received(-1, held))
+
     def record(self, entry: j.Entry) -> None:
+        """Fold an entry into the ledger, and keep it for the next commit."""
         self.ledger.apply(entry)
         self.pending.append(entry)
         if type(entry) is j.Settled:
@@ -111,6 +153,7 @@ class LiveRun:
         return len(self.pending) >= _MAX_PENDING and not self.outcomes
 
     def deadlock(self) -> ReplayMismatch | None:
+        """The reason for a stall, if the workflow waits and nothing could ever wake it."""
         if self.ledger.open or self.execution.ending or not self.ledger.began:
             return None
         return ReplayMismatch(
@@ -121,12 +164,33 @@ class LiveRun:
         )
 
     def waits(self) -> list[str]:
-        calls = islice(self.ledger.open.values(), 20)
+        """Its first few open calls, in words."""
+        calls = islice(self.ledger.open.values(), _WAITS_SHOWN)
         return [describe_call(call.kind, call.name) for call in calls]
 
-    def receive(self, number: int, message: j.Message, now: float) -> None:
-        """Move a message into the journal, unless it is for something that is over."""
+    def wake_at(self, now: float) -> float | None:
+        """The earliest time at which there is something to do, with no news from outside."""
+        retry_at = self.ledger.next_retry(now)
+        if self.ledger.suspended:
+            return None
+        item = self.ledger.next()
+        if item is None:
+            return retry_at
+        return item.at if retry_at is None else min(item.at, retry_at)
+
+    def has_timer_between(self, start: float, end: float) -> bool:
+        """Whether the next thing to happen is a timer that ends after `start`, and by `end`."""
+        item = None if self.ledger.suspended else self.ledger.next()
+        return item is not None and item.is_timer and start < item.at <= end
+
+    def receive(self, message: j.Message, now: float) -> None:
+        """Move the inbox's next message into the journal, unless it is for what is over."""
         ledger = self.ledger
+        number = self.inbox_read
+        self.inbox_read += 1
+        if message.kind == "watch":
+            self.links.append(message.value)
+            return
         # Senders' clocks differ. The order of the inbox, and our own clock, bound what they claim.
         message = message._replace(at=min(max(message.at, ledger.last_message_at), now))
         if message.kind in ("settle", "outcome") and not message.name.startswith(self.incarnation):
@@ -152,6 +216,19 @@ class LiveRun:
         `inbox_read_at` is a time by which the inbox was read to its end. No later timer may fire,
         since a signal that was accepted before it could still be unseen.
         """
+        try:
+            self._take_turns(now, inbox_read_at)
+        except ReplayMismatch as mismatch:
+            self._stop_at(mismatch)
+
+    def _stop_at(self, mismatch: ReplayMismatch) -> None:
+        """Keep the outcome that began the turn, and nothing that the workflow did with it."""
+        self.mismatch = mismatch
+        self.execution.cancelling.clear()
+        while self.outcomes:
+            self.deliver(self.outcomes.popitem(last=False)[1])
+
+    def _take_turns(self, now: float, inbox_read_at: float) -> None:
         with self.execution.loop.running():
             while not self.is_full:
                 turn = self._next_turn(max(now, self.execution.loop.now), inbox_read_at)
@@ -164,7 +241,8 @@ class LiveRun:
                     return  # The engine must stop those calls before anything else starts.
 
     def can_advance(self, inbox_read_at: float) -> bool:
-        if self.ending is not None:
+        """Whether a turn can be taken."""
+        if self.ending is not None or self.mismatch is not None:
             return False
         if self.outcomes:
             return True
@@ -177,9 +255,9 @@ class LiveRun:
         ledger = self.ledger
         while self.can_advance(inbox_read_at):
             if self.outcomes:
-                position, how, value = self.outcomes.popitem(last=False)[1]
-                if call := ledger.open.get(position):
-                    return _settled(at, call, how, value)
+                _, outcome = self.outcomes.popitem(last=False)
+                if call := ledger.open.get(outcome.position):
+                    return _settled(at, call, outcome.how, outcome.value)
             elif not ledger.began:
                 return self._first_turn(at)
             elif (item := ledger.next()) and (turn := self._turn_for(item, at)):
@@ -234,7 +312,8 @@ def _settled(at: float, call: OpenCall, how: j.How, value: Any) -> j.Settled:
 
 
 def _definition(app: App, run: StoredRun) -> Definition:
-    name, version = run.record.workflow, run.state.version
+    name = run.record.workflow
+    version = run.state.version
     versions = app.workflows.get(name)
     if not versions:
         raise WorkflowMissing(

@@ -1,11 +1,6 @@
 """`Observer`: how progress displays and tracing learn what an engine does."""
 
-import contextlib
-import sys
-from collections.abc import Sequence
-
 from torpor.model.views import Event, RunInfo
-from torpor.workflow.steps import Step
 
 
 class Observer:
@@ -19,16 +14,3 @@ class Observer:
 
     def could_not_wake(self, id: str, error: Exception) -> None:
         """A wake was cut short, as a rule by the store. The record stays due."""
-
-    def attempt(self, run: RunInfo, step: Step) -> contextlib.AbstractContextManager[object]:
-        """Entered around an attempt, in its own context. It sees the attempt's exception."""
-        return contextlib.nullcontext()
-
-
-def with_telemetry(observers: Sequence[Observer]) -> Sequence[Observer]:
-    """Add OpenTelemetry if the program has imported its SDK. Otherwise nothing is even imported."""
-    if "opentelemetry.sdk.trace" in sys.modules or "opentelemetry.sdk.metrics" in sys.modules:
-        from torpor.engine.telemetry import Telemetry
-
-        return [*observers, Telemetry()]
-    return observers

@@ -1,16 +1,17 @@
 """Traces and metrics through OpenTelemetry. Imported only where its SDK already is."""
 
-import contextlib
 import copy
 import hashlib
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from opentelemetry import context, metrics, trace
 
+from torpor.control.history import describe
+from torpor.engine.attempt import Attempt
 from torpor.engine.observer import Observer
 from torpor.model.store import FINAL
 from torpor.model.views import Event, RunInfo
-from torpor.workflow.steps import Step
 
 _LATENESS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 120, 600, 3600)
 
@@ -33,6 +34,8 @@ class _RunIds:
 
 
 class Telemetry(Observer):
+    """Keeps the metrics, and emits a run's root span when the run ends."""
+
     def __init__(self) -> None:
         meter = metrics.get_meter("torpor")
         self._lateness = meter.create_histogram(
@@ -58,22 +61,25 @@ class Telemetry(Observer):
             self._ends.add(1, _labels(run) | {"torpor.status": run.status})
             _emit_root(run)
 
-    def attempt(self, run: RunInfo, step: Step) -> contextlib.AbstractContextManager[object]:
-        tracer: Any = trace.get_tracer("torpor")
-        if not hasattr(tracer, "sampler"):
-            return contextlib.nullcontext()
-        ids = _RunIds(run)
-        # The root is not emitted until the run ends, so ask now whether it will be sampled.
-        root = tracer.sampler.should_sample(context.Context(), ids.generate_trace_id(), _name(run))
-        flags = trace.TraceFlags(int(root.decision.is_sampled()))
-        parent = trace.SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, flags)
-        span: contextlib.AbstractContextManager[object] = tracer.start_as_current_span(
-            f"step {step.name}",
-            trace.set_span_in_context(trace.NonRecordingSpan(parent)),
-            attributes=_attributes(run)
-            | {"torpor.step": step.name, "torpor.attempt": step.attempt},
-        )
-        return span
+
+async def trace_attempt(attempt: Attempt, call_next: Callable[[], Awaitable[Any]]) -> Any:
+    """Middleware that makes a span of each attempt, under its run's root span."""
+    tracer: Any = trace.get_tracer("torpor")
+    if not hasattr(tracer, "sampler"):
+        return await call_next()
+    run = describe(attempt.run)
+    ids = _RunIds(run)
+    # The root is not emitted until the run ends, so ask now whether it will be sampled.
+    root = tracer.sampler.should_sample(context.Context(), ids.generate_trace_id(), _name(run))
+    flags = trace.TraceFlags(int(root.decision.is_sampled()))
+    parent = trace.SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, flags)
+    about_step = {"torpor.step": attempt.name, "torpor.attempt": attempt.attempt}
+    with tracer.start_as_current_span(
+        f"step {attempt.name}",
+        trace.set_span_in_context(trace.NonRecordingSpan(parent)),
+        attributes=_attributes(run) | about_step,
+    ):
+        return await call_next()
 
 
 def _emit_root(run: RunInfo) -> None:

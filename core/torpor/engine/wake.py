@@ -1,266 +1,332 @@
-"""One wake of one run: take turns, commit, run steps, and stop when there is only waiting left."""
+"""One wake of one run, from the ring to the park. `Wake.run` takes these six steps:
+
+1. `_claim`: stop unless the run is due, and nobody else holds it.
+2. `_replay`: bring the workflow's code to where its journal ends.
+3. `_take_turns`: read the inbox, and give the workflow each outcome that is ready.
+4. `_commit_progress`: record those turns with the attempts that are about to start.
+5. `_run_steps`: start those attempts, wait until something happens, and go back to 3.
+6. `_let_go`: with only waiting left, park the run. Or else end, restart or stall it.
+
+Nothing outside the process has changed until a commit, so a wake may die at any line. A commit
+that finds another writer raises `WriteConflict`, and the engine starts again from the record.
+"""
 
 import asyncio
-import functools
 import math
-from typing import Any
+from enum import Enum, auto
+from typing import NamedTuple
 
 from torpor.control import history
-from torpor.engine.budget import Budget
+from torpor.control.table import Commit, StoredRun
+from torpor.engine import commits
+from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
 from torpor.engine.host import Host
+from torpor.engine.kinds import WakeRequest, handle_early_ring
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
+from torpor.engine.rollout import leave_or_stall
 from torpor.engine.runner import Runner
 from torpor.model import journal as j
-from torpor.model.failures import describe_error
+from torpor.model.ledger import OpenCall
 from torpor.model.logs import log
-from torpor.model.state import RunState
-from torpor.model.store import Status
-from torpor.model.times import later
+from torpor.model.store import FINAL
 from torpor.replay.ending import Restart
-from torpor.workflow.inputs import input_digest
+from torpor.replay.matching import ReplayMismatch
 
+_OVERDUE = 90
+"""A run that is this many seconds late may have killed an earlier wake while it was replayed."""
 _POLL = 1.0
 """How often, in seconds, a wake with a long step looks for a cancellation or a signal."""
-_SAVE_EVERY = 0.5
-"""The least time between two commits that are made only to save a heartbeat's progress."""
 _MESSAGES_AT_ONCE = 500
 _MAX_REFUSALS = 3
+"""After new messages have kept out this many commits in a row, the next is made regardless."""
+
+
+class Round(Enum):
+    """How one pass through steps 3 to 6 ended."""
+
+    AGAIN = auto()
+    PARKED = auto()
+    ENDED = auto()
+    RESTARTED = auto()
+    STALLED = auto()
+
+
+class Plan(NamedTuple):
+    """What a run that stays awake does next."""
+
+    attempts: list[j.Attempted]
+    effects: list[OpenCall]
+    wake_at: float | None
+    """When there is more to do, if no step ends and no message comes."""
 
 
 class Wake:
-    def __init__(self, host: Host, lease: Lease, live: LiveRun, budget: Budget | None) -> None:
-        self._host, self._lease, self._live, self._budget = host, lease, live, budget
-        self._table, self._ledger = host.control.table, live.ledger
-        self._loop = asyncio.get_running_loop()
-        self._tasks = Runner(host, live, budget, self._notify)
-        self._read = lease.record.inbox_read
-        self._links = [*lease.state.links]
-        self._saved_at = -math.inf
+    """The handler for a record of the kind "run". Each wake is a new object."""
+
+    _live: LiveRun
+    _runner: Runner
+
+    def __init__(self, host: Host, request: WakeRequest) -> None:
+        self._host = host
+        self._table = host.table
+        self._request = request
+        self._lease = Lease(host, StoredRun.of(request.record), request.loaded_at)
         self._waiter: asyncio.Future[None] | None = None
-        self._notified = self._look = False
+        self._notified = False
+        self._nudged = False
         self._refusals = 0
 
-    def nudge(self) -> None:
-        """Look at the record now: it may have a new message."""
-        self._look = True
-        self._notify()
-
-    async def work(self) -> bool:
-        """True if the run was parked, so that its code may be kept for the next wake."""
+    async def run(self) -> None:
+        """Work the run until it has only waiting left. It raises only where the store does."""
+        if not await self._claim() or not await self._replay():
+            return
+        outcome = Round.AGAIN
         try:
-            while (parked := await self._round()) is None:
-                pass
-            return parked
+            while outcome is Round.AGAIN:
+                now = await self._take_turns()
+                plan = self._plan(now)
+                if plan is None:
+                    outcome = await self._let_go(now)
+                elif await self._commit_progress(plan, now):
+                    await self._run_steps(plan)
         finally:
-            self._tasks.abort()
-            del self._tasks  # They refer to each other, and a cycle is slow to be freed.
+            self._clean_up(outcome)
 
-    async def _round(self) -> bool | None:
-        """None unless the wake is over."""
-        live, tasks, lease = self._live, self._tasks, self._lease
-        self._notified = False
-        await self._take_news()
-        now = self._table.now()
-        tasks.collect(now)
-        if now >= self._deadline():
-            tasks.give_up(now, out_of_time=self._host.stop_by is None)
-        while live.can_advance(lease.inbox_read_at) and not live.is_full:
-            live.advance(now, lease.inbox_read_at)
-            tasks.collect(now)
-        if tasks.interrupted and not live.can_advance(lease.inbox_read_at):
-            # Only now, so that a cancellation or a timeout that came first is given first.
-            tasks.recover(now)
-            return None
-        if live.ending is not None and not tasks.running:
-            if await self._end(live.ending, now):
-                return False
-            await self._refused()
-            return None
+    async def _claim(self) -> bool:
+        """Step 1. False if there is no code to run now.
 
-        wake_at = self._wake_at(now)
-        # A cancellation may be among the turns that are still to be taken, so nothing starts.
-        behind = live.can_advance(lease.inbox_read_at)
-        attempts, effects = ([], []) if behind else (tasks.choose(now), tasks.choose_effects(now))
-        soon = wake_at is not None and wake_at <= now + self._host.linger and tasks.has_time(now)
-        if not (attempts or effects or behind or soon or tasks.running):
-            if deadlock := live.deadlock():
-                return False if await self._stall(str(deadlock)) else None
-            if not tasks.waits_for_quarantine(now):
-                if await self._park(now if tasks.queued else wake_at):
-                    return True
-                await self._refused()
-                return None
-
-        if tasks.running and self._loop.time() >= self._saved_at + _SAVE_EVERY and tasks.unsaved:
-            tasks.save_progress()
-            self._saved_at = self._loop.time()
-        news = live.pending or attempts or self._read > lease.record.inbox_read
-        if (news or not lease.held or now >= lease.renew_at) and not await self._go_on(attempts):
-            return None
-        # A commit's reply can take longer than the lease, and by then the steps may be another's.
-        while attempts and self._table.now() >= lease.renew_at:
-            await lease.hold(lease.record.status, lease.state)
-        tasks.launch(attempts, effects, self._wrappers())
-        await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
-        if not (self._notified or live.can_advance(lease.inbox_read_at)):
-            await self._wait(wake_at)
-        return None
-
-    async def _take_news(self) -> None:
-        lease, now = self._lease, self._table.now()
-        item = None if self._ledger.suspended else self._ledger.next()
-        if self._look or (item and item.is_timer and lease.inbox_read_at < item.at <= now):
-            self._look = False
-            await lease.refresh()
-        while self._read < lease.record.inbox:
-            stop = min(lease.record.inbox, self._read + _MESSAGES_AT_ONCE)
-            messages = await self._table.messages(lease.record, self._read, stop)
-            now = self._table.now()
-            for number, message in enumerate(messages, self._read):
-                if message.kind == "watch":
-                    self._links.append(message.value)
-                else:
-                    self._live.receive(number, message, now)
-            self._read = stop
-
-    def _wake_at(self, now: float) -> float | None:
-        """The earliest time at which there is something to do, with no news from outside."""
-        retry_at = self._ledger.next_retry(now)
-        if self._ledger.suspended:
-            return None
-        item = self._ledger.next()
-        if item is None or retry_at is None:
-            return item.at if item else retry_at
-        return min(item.at, retry_at)
-
-    def _deadline(self) -> float:
-        stop_by = self._host.stop_by
-        return min(self._budget.end if self._budget else math.inf, stop_by or math.inf)
-
-    def _state(self, **changes: Any) -> RunState:
-        live, ledger, state = self._live, self._ledger, self._lease.state
-        for entry in live.pending:
-            if type(entry) is j.Reported:
-                changes.setdefault("progress", self._lease.record.pages)
-            elif type(entry) is j.Began and entry.input is not None:
-                changes["inputs"] = [*state.inputs, input_digest(entry.input)]
-        fields: dict[str, Any] = {
-            "version": live.execution.definition.version,
-            "links": self._links,
-            "waits": live.waits(),
-            "unread": ledger.unread,
-            "rejected_settlements": ledger.rejected_settlements,
-            "wake_at": None,
-            "error": None,
-            "crashed_wakes": 0,
-            "stalls": 0,
-            "mismatched_since": None,
-            "accept": False,
-            "hook_pending": False,
-        }
-        return state._replace(**fields | changes)
-
-    def _committed(self, done: bool) -> bool:
-        if done:
-            self._live.pending = []
-            self._live.pages = self._lease.record.pages
-        return done
-
-    async def _go_on(self, attempts: list[j.Attempted]) -> bool:
-        lease = self._lease
-        state = self._state(
-            crashed_wakes=0 if self._tasks.progressed else lease.state.crashed_wakes,
-            wake_at=self._wake_at(self._table.now()) if not attempts else None,
-        )
-        # The check lets a suspend or a cancel stop these attempts. It is left out in the end,
-        # so that a flood of signals cannot keep a run from its steps.
-        done = await lease.hold(
-            "suspended" if self._ledger.suspended else "running",
-            state,
-            [*self._live.pending, *attempts],
-            check_inbox=self._refusals < _MAX_REFUSALS,
-            inbox_read=self._read,
-        )
-        self._refusals = 0 if done else self._refusals + 1
-        return self._committed(done)
-
-    async def _refused(self) -> None:
-        """Under a stream of signals, record what is done, or each try would carry more."""
-        self._refusals += 1
-        if self._refusals >= _MAX_REFUSALS and self._live.pending:
-            await self._go_on([])
-
-    async def _park(self, wake_at: float | None) -> bool:
-        status: Status = "suspended" if self._ledger.suspended else "waiting"
-        state, entries = self._state(wake_at=wake_at), self._live.pending
-        return self._committed(
-            await self._lease.release(status, state, wake_at, entries, **self._inbox_is_read())
-        )
-
-    async def _stall(self, reason: str) -> bool:
-        before = self._lease.state
-        state = self._state(stalls=before.stalls, hook_pending=before.hook_pending)
-        return await self._lease.stall(reason, state, self._live.pending, **self._inbox_is_read())
-
-    async def _end(self, ending: j.Ended | Restart, now: float) -> bool:
-        lease, app, ledger = self._lease, self._host.app, self._ledger
-        if isinstance(ending, Restart):
-            return await lease.release(
-                "suspended" if ledger.suspended else "pending",
-                self._state(
-                    seed=self._table.token(16), progress=None, waits=(), rejected_settlements=None
-                ),
-                now,
-                [j.Started(ending.input), *ledger.carried_over()],
-                incarnation=self._table.token(),
-                **self._inbox_is_read(),
+        It guards against two workers on one run, and against a run that kills every wake.
+        """
+        host = self._host
+        request = self._request
+        record, state = self._lease.run
+        # This engine has no other wake of the run, so a lease in its own name is a stray one.
+        if state.is_leased(request.loaded_at) and state.holder != host.holder:
+            return False
+        has_stale_lease = state.holder is not None
+        is_new = record.status == "pending" and request.generation is None
+        has_news = (is_new or request.has_new_message) and record.status not in FINAL
+        if not (request.lateness >= 0 or has_stale_lease or has_news):
+            await handle_early_ring(host, request)
+            return False
+        if host.stop_by is not None:
+            return False
+        if record.status in FINAL:
+            await self._finish_ended_run()
+            return False
+        if host.observers:
+            info = history.describe(self._lease.run)
+            host.tell(lambda observer: observer.woke(info, max(request.lateness, 0)))
+        if has_stale_lease and state.crashed_wakes >= MAX_CRASHED_WAKES:
+            reason = (
+                f"{state.crashed_wakes} wakes in a row died without progress. Look for a crash, "
+                "a lack of memory, or a time limit in the platform's log. Nothing was lost."
             )
-        failed = ending.status == "failed"
-        state = self._state(
-            waits=(),
-            error=describe_error(ending.value) if failed else None,
-            reports_pending=bool(self._links) or self._host.announces,
-            hook_pending=failed and bool(app.trouble_hooks),
-        )
-        done = await lease.conclude(
-            ending.status,
-            state,
-            [*self._live.pending, ending],
-            expires_at=None if app.retain is None else later(now, app.retain),
-            **self._inbox_is_read(),
-        )
-        if done and failed:
-            id = lease.record.id
-            log.warning("Run %r failed: %r", id, state.error, extra={"run_id": id})
-        return done
+            await stall(host, self._lease, Commit(state), reason)
+            return False
+        if has_stale_lease or state.crashed_wakes or request.lateness > _OVERDUE:
+            # As a rule step 4 takes the lease, but then a wake that dies in step 2 leaves no trace.
+            counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
+            status = "running" if record.status in ("pending", "waiting") else record.status
+            await self._lease.hold(Commit(counted, status=status))
+        return True
 
-    def _inbox_is_read(self) -> dict[str, Any]:
-        return {"check_inbox": True, "inbox_read": self._read}
+    async def _replay(self) -> bool:
+        """Step 2. False if today's code does not fit the journal.
 
-    def _wrappers(self) -> list[Any]:
-        if not self._host.observers:
-            return []
-        info = history.describe(self._lease.run)
-        return [functools.partial(observer.attempt, info) for observer in self._host.observers]
+        It guards against handing a call another's result: nothing starts until all has replayed.
+        """
+        host = self._host
+        run = self._lease.run
+        try:
+            cached = host.cache.take(run.record.id)
+            self._live = await LiveRun.resume(self._table, host.app, run, cached)
+        except ReplayMismatch as mismatch:
+            await leave_or_stall(host, self._lease, mismatch)
+            return False
+        self._runner = Runner(host, self._live, self._request.budget, self._notify)
+        host.nudges[run.record.id] = self._nudge
+        return True
+
+    async def _take_turns(self) -> float:
+        """Step 3. Gives the time at which the turns were taken.
+
+        It guards the order of events: a timeout fires only once the inbox has been read after
+        its deadline, so a signal that came in time always wins.
+        """
+        live = self._live
+        runner = self._runner
+        self._notified = False
+        await self._read_inbox()
+        inbox_read_at = self._lease.inbox_read_at
+        now = self._table.now()
+        runner.collect(now)
+        while True:
+            if live.can_advance(inbox_read_at):
+                if live.is_full:
+                    return now
+                live.advance(now, inbox_read_at)
+            elif runner.interrupted:
+                # Only now, so that a cancellation or a timeout that came first is given first.
+                runner.recover(now)
+            else:
+                return now
+            runner.collect(now)
+
+    async def _commit_progress(self, plan: Plan, now: float) -> bool:
+        """Step 4. False if a new message kept the commit out, so that it must be read first.
+
+        It guards against an effect with no record: an attempt is committed before it starts.
+        The commit also takes the lease, or renews it.
+        """
+        live = self._live
+        lease = self._lease
+        self._runner.save_progress()
+        has_news = live.pending or plan.attempts or live.inbox_read > lease.record.inbox_read
+        if lease.held and now < lease.renew_at and not has_news:
+            return True
+        commit = commits.progress(
+            lease.run,
+            live,
+            plan.attempts,
+            wake_at=None if plan.attempts else plan.wake_at,
+            crashed_wakes=0 if self._runner.progressed else lease.state.crashed_wakes,
+            # The check lets a suspend or a cancel stop these attempts. It is left out in the end,
+            # so that a flood of signals cannot keep a run from its steps.
+            check_inbox=self._refusals < _MAX_REFUSALS,
+        )
+        if not await lease.hold(commit):
+            self._refusals += 1
+            return False
+        self._refusals = 0
+        live.committed(lease.record)
+        return True
+
+    async def _run_steps(self, plan: Plan) -> None:
+        """Step 5. Returns when a step ends, a message comes, or it is time for a timer or a commit.
+
+        It guards against starting a step that has become another worker's.
+        """
+        lease = self._lease
+        # A commit's reply can take longer than the lease lasts.
+        while plan.attempts and self._table.now() >= lease.renew_at:
+            await lease.renew()
+        self._runner.launch(lease.run, plan.attempts, plan.effects)
+        await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
+        if not (self._notified or self._live.can_advance(lease.inbox_read_at)):
+            await self._wait(plan.wake_at)
+
+    async def _let_go(self, now: float) -> Round:
+        """Step 6. Park, end, restart or stall the run, release the lease, and ring the timer.
+
+        It guards against a lost wake-up: each of these commits is refused if a message has come
+        since the inbox was read, and then the wake goes round again.
+        """
+        host = self._host
+        lease = self._lease
+        live = self._live
+        ending = live.ending
+        if isinstance(ending, Restart):
+            if await lease.release(commits.restart(host, lease.run, live, ending)):
+                return Round.RESTARTED
+        elif ending is not None:
+            if await conclude(host, lease, commits.end(host, lease.run, live, ending)):
+                self._log_failure()
+                return Round.ENDED
+        elif mismatch := live.mismatch or live.deadlock():
+            if await stall(host, lease, commits.park(lease.run, live, None), str(mismatch)):
+                return Round.STALLED
+        else:
+            wake_at = now if self._runner.queued else live.wake_at(now)
+            if await lease.release(commits.park(lease.run, live, wake_at)):
+                live.committed(lease.record)
+                return Round.PARKED
+        self._refusals += 1
+        if self._refusals >= _MAX_REFUSALS and live.pending:
+            # Under a stream of signals, record what is done, or each try would carry more.
+            await self._commit_progress(Plan([], [], live.wake_at(now)), now)
+        return Round.AGAIN
+
+    def _plan(self, now: float) -> Plan | None:
+        """What to start next. None if the run has no reason to stay awake."""
+        live = self._live
+        runner = self._runner
+        if live.mismatch is not None:
+            # The steps that are running end first, so that the mended code does not repeat them.
+            return Plan([], [], None) if runner.running else None
+        if live.ending is not None and not runner.running:
+            return None
+        wake_at = live.wake_at(now)
+        if live.can_advance(self._lease.inbox_read_at):
+            # A cancellation may be among the turns that are still to be taken, so nothing starts.
+            return Plan([], [], wake_at)
+        plan = Plan(runner.choose(now), runner.choose_effects(now), wake_at)
+        if plan.attempts or plan.effects or runner.running or runner.waits_for_quarantine(now):
+            return plan
+        is_soon = wake_at is not None and wake_at <= now + self._host.linger
+        return plan if is_soon and runner.has_time(now) else None
+
+    async def _read_inbox(self) -> None:
+        lease = self._lease
+        live = self._live
+        if self._nudged or live.has_timer_between(lease.inbox_read_at, self._table.now()):
+            self._nudged = False
+            await lease.refresh()
+        while live.inbox_read < lease.record.inbox:
+            stop = min(lease.record.inbox, live.inbox_read + _MESSAGES_AT_ONCE)
+            messages = await self._table.messages(lease.record, live.inbox_read, stop)
+            now = self._table.now()
+            for message in messages:
+                live.receive(message, now)
+
+    async def _wait(self, wake_at: float | None) -> None:
+        if self._live.inbox_read < self._lease.record.inbox:
+            return
+        now = self._table.now()
+        until = min(self._lease.renew_at, wake_at or math.inf)
+        seconds = min(until - now, self._runner.seconds_until_needed(now))
+        loop = asyncio.get_running_loop()
+        if seconds > _POLL:
+            alarm = loop.call_later(_POLL, self._nudge)
+        else:
+            alarm = loop.call_later(max(seconds, 0.0005), self._notify)
+        self._waiter = loop.create_future()
+        try:
+            await self._waiter
+        finally:
+            alarm.cancel()
+
+    def _nudge(self) -> None:
+        """Look at the record now: it may have a new message."""
+        self._nudged = True
+        self._notify()
 
     def _notify(self) -> None:
         self._notified = True
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    async def _wait(self, wake_at: float | None) -> None:
-        if self._read < self._lease.record.inbox:
-            return
-        now = self._table.now()
-        seconds = min(self._lease.renew_at, self._deadline(), wake_at or math.inf) - now
-        if self._tasks.unsaved:
-            seconds = min(seconds, self._saved_at + _SAVE_EVERY - self._loop.time())
-        self._waiter = self._loop.create_future()
-        alarm = self._loop.call_later(
-            min(max(seconds, 0.0005), _POLL), self.nudge if seconds > _POLL else self._notify
-        )
-        try:
-            await self._waiter
-        finally:
-            alarm.cancel()
+    async def _finish_ended_run(self) -> None:
+        """A run that has ended is due only to tell others of it, or because `retain` is over."""
+        record, state = self._lease.run
+        if state.reports_pending or state.hook_pending:
+            counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
+            await conclude(self._host, self._lease, Commit(counted, record.expires_at))
+        else:
+            await self._table.delete(record)
+
+    def _log_failure(self) -> None:
+        record, state = self._lease.run
+        if record.status == "failed":
+            log.warning("Run %r failed: %r", record.id, state.error, extra={"run_id": record.id})
+
+    def _clean_up(self, outcome: Round) -> None:
+        id = self._lease.record.id
+        del self._host.nudges[id]
+        self._runner.abort()
+        del self._runner  # They refer to each other, and a cycle is slow to be freed.
+        if outcome is Round.PARKED:
+            self._host.cache.keep(id, self._live)
+        else:
+            self._live.discard()

@@ -19,6 +19,7 @@ from torpor.model.store import Store
 from torpor.workflow.app import App
 
 _RESCUE_EVERY = 1.0
+_QUESTION_EVERY = 60
 
 
 class Worker:
@@ -117,9 +118,14 @@ class Worker:
                 lock.forget(holder)
 
     async def _keep_rescuing(self, lock: WorkerLock) -> None:
+        table = self.engine.control.table
+        questioned_at = table.now()
         while True:
             await asyncio.sleep(_RESCUE_EVERY)
             try:
                 await self._rescue(lock)
+                if abs(table.now() - questioned_at) >= _QUESTION_EVERY:
+                    questioned_at = table.now()
+                    await self.engine.question_other_build()
             except (TorporError, OSError) as error:
                 log.warning("Could not take over the runs of a dead worker: %s", error)

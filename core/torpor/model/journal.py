@@ -2,6 +2,7 @@
 
 A page is what one commit adds: `[time, [tag, field, ...], ...]`, with trailing nulls left out.
 A tag is the entry's place in `_ENTRIES`, so that list, and each entry's fields, may only grow.
+A new field has the default None. `format_needed` says which format a page then needs.
 """
 
 import json
@@ -9,9 +10,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
+from torpor.model.errors import NewerFormat
 from torpor.model.views import CallKind
 
 How = Literal["ok", "error", "timeout", "cancelled"]
+MessageKind = Literal["signal", "settle", "outcome", "cancel", "suspend", "resume", "watch"]
 ACTING: frozenset[CallKind] = frozenset({"step", "call", "spawn", "send"})
 """The calls that do something outside the run. The others only wait."""
 
@@ -23,7 +26,7 @@ class Message(NamedTuple):
     both begins with the incarnation that they are for. A "watch" holds a `Link` to report to.
     """
 
-    kind: Literal["signal", "settle", "outcome", "cancel", "suspend", "resume", "watch"]
+    kind: MessageKind
     at: float
     name: str = ""
     value: Any = None
@@ -200,6 +203,10 @@ _NULLS = [[[None] * n for n in range(len(entry._fields), -1, -1)] for entry in _
 """By tag and by the number of fields that were stored: those that were left out."""
 _REACHES_BACK = re.compile(rf",\[(?:{_TAGS[Accepted]}|{_TAGS[Rewound]}),")
 
+_FORMAT_1_FIELDS = (1, 2, 7, 4, 6, 7, 3, 1, 3, 2, 4, 1, 1, 1, 2, 4, 1, 1)
+"""By tag: how many fields an entry has in format 1."""
+_MESSAGE_KINDS = frozenset(get_args(MessageKind))
+
 to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 
@@ -213,6 +220,17 @@ def write_page(at: float, entries: Iterable[Entry]) -> str:
             optional -= 1
         rows.append(row)
     return to_text(rows)
+
+
+def format_needed(entries: Iterable[Entry]) -> int:
+    """The lowest format that has these entries, with the fields that are set in them."""
+    for entry in entries:
+        tag = _TAGS[type(entry)]
+        if tag >= len(_FORMAT_1_FIELDS):
+            return 2
+        if any(field is not None for field in entry[_FORMAT_1_FIELDS[tag] :]):
+            return 2
+    return 1
 
 
 def read_page(page: str) -> tuple[float, list[Entry]]:
@@ -258,4 +276,11 @@ def in_force(entries: list[Entry]) -> list[Entry]:
 
 
 def read_message(text: str) -> Message:
-    return Message(*json.loads(text))
+    """Raises `NewerFormat` for a message that only a later release understands."""
+    fields = json.loads(text)
+    if fields[0] not in _MESSAGE_KINDS or len(fields) > len(Message._fields):
+        raise NewerFormat(
+            f"A message of the kind {fields[0]!r} was sent by a newer Torpor. It was left "
+            "unread. Upgrade Torpor."
+        )
+    return Message(*fields)

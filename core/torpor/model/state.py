@@ -1,15 +1,21 @@
-"""What the core keeps in a record's `state`, for a run, a deployment and a schedule."""
+"""What the core keeps in a record's `state`, for a run, a deployment and a schedule.
+
+A state is stored as one JSON object. `torpor.model.formats` has the rules by which it may grow.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from torpor.model.errors import NewerFormat
+from torpor.model import formats
 from torpor.model.journal import to_text
 from torpor.model.store import Record
 
-FORMAT = 1
-"""Covers a record's state, journal and inbox."""
+RULES = 2
+"""The rules of replay that a new run follows."""
+
+Unknown = Mapping[str, Any] | None
+"""Optional fields that a later release wrote. They are written back as they were read."""
 
 
 class Link(NamedTuple):
@@ -23,6 +29,8 @@ class Link(NamedTuple):
 
 
 class RunState(NamedTuple):
+    """A run's lease, and a summary of its journal for those who do not replay it."""
+
     seed: str
     """The secret behind promise ids, `ctx.random` and `ctx.uuid`. New with each incarnation."""
     inputs: Sequence[str]
@@ -33,6 +41,7 @@ class RunState(NamedTuple):
     parent: str | None = None
     links: Sequence[Sequence[Any]] = ()
     holder: str | None = None
+    """The engine that has the lease."""
     lease: float = 0
     """When the holder's lease ends."""
     wake_at: float | None = None
@@ -51,16 +60,30 @@ class RunState(NamedTuple):
     mismatched_since: float | None = None
     """When an instance with older code first failed to work it."""
     accept: bool = False
+    """Whether the next replay takes changed arguments as the recorded ones."""
     reports_pending: bool = False
     """It has ended, and other runs, or an `Announcer`, have yet to be told."""
     hook_pending: bool = False
+    """It has failed or stalled, and the `on_trouble` hooks have yet to be called."""
     forced: bool = False
     """It was ended from outside, so it may have children at work and an unread inbox."""
     rules: int = 1
     """The format whose rules of replay it follows. It is fixed at the run's first start."""
+    unknown: Unknown = None
+
+    @property
+    def format(self) -> int:
+        """The lowest format in which these fields can be understood."""
+        return self.rules
+
+    def is_leased(self, now: float) -> bool:
+        """Whether an engine holds the run, and its lease has not ended."""
+        return self.holder is not None and self.lease > now
 
 
 class Deployment(NamedTuple):
+    """The build of an app that was last deployed, as a client without its code needs it."""
+
     build: str
     at: float
     workflows: Sequence[Sequence[Any]]
@@ -71,16 +94,50 @@ class Deployment(NamedTuple):
     retain: float | None = None
     cursor: str | None = None
     """How far this build has got with trying the stalled runs again."""
+    followed: bool = False
+    """Whether this build has armed its schedules, and tried all the stalled runs again."""
+    unknown: Unknown = None
+
+    @property
+    def format(self) -> int:
+        """The lowest format in which these fields can be understood."""
+        return 1
 
 
 class ScheduleState(NamedTuple):
+    """A cron schedule, and how far it has fired."""
+
     cron: str
     tz: str
     cursor: float
     """Every cron time up to this one has been dealt with."""
+    digest: str | None = None
+    """Of the workflow and the arguments that it starts. Format 1 has none."""
+    unknown: Unknown = None
+
+    @property
+    def format(self) -> int:
+        """The lowest format in which these fields can be understood."""
+        return 1 if self.digest is None else 2
 
 
-State = TypeVar("State", RunState, Deployment, ScheduleState)
+class State(Protocol):
+    """The state of any kind of record: a named tuple, whose last field is `unknown`."""
+
+    @property
+    def _fields(self) -> tuple[str, ...]: ...
+
+    @property
+    def _field_defaults(self) -> dict[str, Any]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @property
+    def format(self) -> int:
+        """The lowest format in which these fields can be understood."""
+
+
+AnyState = TypeVar("AnyState", bound=State)
 
 _STORED_KEYS = {
     "rejected_settlements": "misfits",
@@ -93,21 +150,29 @@ _STORED_KEYS = {
 _FIELD_NAMES = {key: name for name, key in _STORED_KEYS.items()}
 
 
-def write_state(state: RunState | Deployment | ScheduleState) -> str:
-    stored: dict[str, Any] = {"format": FORMAT}
+def write_state(state: State, lowest_format: int = 1) -> str:
+    """The text to store. Fields that are empty, or at their defaults, are left out."""
+    stored: dict[str, Any] = {"format": max(state.format, lowest_format)}
     defaults = state._field_defaults
     for name, value in zip(state._fields, state, strict=True):
         if name not in defaults or (value != defaults[name] and (value or value == 0)):
             stored[_STORED_KEYS.get(name, name)] = value
+    if "unknown" in stored:
+        stored |= stored.pop("unknown")
     return to_text(stored)
 
 
-def read_state(record: Record, kind: type[State]) -> State:
+def read_state(record: Record, kind: type[AnyState]) -> AnyState:
+    """The record's state. Raises `NewerFormat` if this release cannot read it."""
     stored = json.loads(record.state)
-    found = stored.pop("format")
-    if found > FORMAT:
-        raise NewerFormat(
-            f'"{record.id}" is stored in format {found}, and this Torpor reads up to format '
-            f"{FORMAT}. It was left untouched. Upgrade Torpor."
-        )
-    return kind(**{_FIELD_NAMES.get(key, key): value for key, value in stored.items()})
+    if stored.pop("format") > formats.FORMAT:
+        raise formats.newer_format(record)
+    known: Any = kind._fields
+    fields: dict[str, Any] = {}
+    for key, value in stored.items():
+        name = _FIELD_NAMES.get(key, key)
+        if name in known:
+            fields[name] = value
+        else:
+            fields.setdefault("unknown", {})[key] = value
+    return kind(**fields)

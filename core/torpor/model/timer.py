@@ -2,14 +2,22 @@
 
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from torpor.model.store import Record
 from torpor.model.views import Outcome, RunInfo
 
 
 class Ring(NamedTuple):
+    """What a timer delivers: a request to look at one record."""
+
     id: str
     """The record to wake."""
     generation: str | None
     """Handed back to `Engine.wake`. A current ring that arrives early is rung again."""
+
+    @classmethod
+    def current(cls, record: Record) -> "Ring":
+        """The ring for the record's due time. The record's next commit makes it stale."""
+        return cls(record.id, record.writer)
 
 
 class Timer(Protocol):

@@ -33,6 +33,7 @@ class Process:
     """One engine's store and timer. Once it is dead, nothing that it does has any effect."""
 
     address = "simulator://"
+    can_search = False
 
     def __init__(self, store: Store, fuse: CrashPoints) -> None:
         self._store, self._fuse = store, fuse

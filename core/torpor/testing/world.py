@@ -9,19 +9,20 @@ from typing import Any, cast
 from torpor.client.client import is_over
 from torpor.control.control import Control
 from torpor.control.table import StoredRun, Table
-from torpor.engine import Engine
+from torpor.engine import Engine, StandIns
 from torpor.model.errors import TorporError
 from torpor.model.journal import in_force
 from torpor.model.ledger import Ledger
 from torpor.model.store import Due, Store
 from torpor.model.timer import Timer
-from torpor.model.times import LATEST
+from torpor.model.times import LATEST, later
 from torpor.testing.faults import Crash, CrashPoints, Process
 from torpor.workflow.app import App
 
 # A cold wake replays the whole journal, so the same wait would buy far fewer of them.
 _MAX_MOVES = {False: 2_000, True: 100_000}
 _MAX_WAKES_AT_ONCE = 100_000
+_SWEEP_EVERY = 60
 
 
 class NeverEnds(TorporError, TimeoutError):
@@ -35,9 +36,12 @@ class World:
         self.mocks: dict[Any, Callable[..., Any]] = {}
         self._engines: dict[str, Engine] = {}
         self._wakes = Counter[str]()
+        self._left: dict[Due, float] = {}
+        """Records that their wake left as they were, and when a sweep would find each again."""
 
     async def deploy(self, app: App) -> None:
         self.control.host(app, None)
+        self._left.clear()
         for engine in self._engines.values():
             engine.control.host(app, cast(Timer, engine.store))
         while True:
@@ -110,6 +114,7 @@ class World:
             cast(Timer, process),
             linger=0,
             cache=1000 if self._warm else 0,
+            middleware=[StandIns(self.mocks)],
             clock=lambda: self.now,
         )
         for other in self.control.apps.values():
@@ -117,8 +122,13 @@ class World:
         return engine
 
     async def _due(self, until: float, limit: int) -> list[tuple[Due, str]]:
-        due = [(d, app) for app in self._engines for d in await self.store.due(app, until, limit)]
-        return sorted(due, key=lambda item: item[0].at)
+        found = []
+        for app in self._engines:
+            for due in await self.store.due(app, until, limit + len(self._left)):
+                at = self._left.get(due, due.at)
+                if at <= until:
+                    found.append((Due(due.id, at), app))
+        return sorted(found, key=lambda item: item[0].at)
 
     async def _next_time(self) -> float:
         due = await self._due(LATEST, 1)
@@ -136,9 +146,13 @@ class World:
 
     async def _wake(self, app: str, id: str) -> None:
         engine = self._engines[app]
-        engine.mocks.update(self.mocks)
         self._wakes[id] += 1
+        # A run that is due is always worked. Other kinds of record may be left for another build.
+        before = await self.store.load(id) if "/" in id else None
         try:
             await engine.wake(id)
         except Crash:
             await (await self._boot(engine.app)).reclaim(lambda holder: True, [id])
+            return
+        if before and before.due_at is not None and before == await self.store.load(id):
+            self._left[Due(id, before.due_at)] = later(self.now, _SWEEP_EVERY)

@@ -81,10 +81,12 @@ class Witness(Observer):
         if run.status == "completed" and "DIE_ON_COMPLETION" in os.environ:
             os._exit(9)
 
-    def attempt(self, run, step):
-        with Path(os.environ.get("STEPS", os.devnull)).open("a") as steps:
-            steps.write(f"{os.getpid()}|{run.id}|{step.key}\n")
-        return super().attempt(run, step)
+
+@app.middleware
+async def note_attempt(step, call_next):
+    with Path(os.environ.get("STEPS", os.devnull)).open("a") as steps:
+        steps.write(f"{os.getpid()}|{step.run_id}|{step.key}\n")
+    return await call_next()
 
 
 def consumer(prefix, **options):

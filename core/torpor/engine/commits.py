@@ -1,0 +1,116 @@
+"""What each commit of a wake holds: the new entries, and a summary of where the run stands.
+
+These functions only describe a commit. The wake decides when to make one, and the lease makes it.
+"""
+
+from collections.abc import Sequence
+
+from torpor.control.table import Commit, StoredRun
+from torpor.engine.host import Host
+from torpor.engine.lease import RunCommit
+from torpor.engine.live import LiveRun
+from torpor.model import journal as j
+from torpor.model.failures import describe_error
+from torpor.model.state import RunState
+from torpor.model.times import later
+from torpor.replay.ending import Restart
+from torpor.workflow.inputs import input_digest
+
+
+def progress(
+    run: StoredRun,
+    live: LiveRun,
+    attempts: Sequence[j.Attempted],
+    *,
+    wake_at: float | None,
+    crashed_wakes: int,
+    check_inbox: bool,
+) -> RunCommit:
+    """The turns that were taken, and the attempts that are about to start."""
+    return Commit(
+        _summary(run, live, wake_at, crashed_wakes),
+        status="suspended" if live.ledger.suspended else "running",
+        entries=[*live.pending, *attempts],
+        check_inbox=check_inbox,
+        inbox_read=live.inbox_read,
+    )
+
+
+def park(run: StoredRun, live: LiveRun, wake_at: float | None) -> RunCommit:
+    """The run has only waiting left, until `wake_at` or the next message."""
+    return Commit(
+        _summary(run, live, wake_at),
+        due_at=wake_at,
+        status="suspended" if live.ledger.suspended else "waiting",
+        entries=live.pending,
+        check_inbox=True,
+        inbox_read=live.inbox_read,
+    )
+
+
+def restart(host: Host, run: StoredRun, live: LiveRun, ending: Restart) -> RunCommit:
+    """A new journal, with the new input and the messages that the old one had not used."""
+    state = _summary(run, live)._replace(
+        seed=host.table.token(16), progress=None, waits=(), rejected_settlements=None
+    )
+    return Commit(
+        state,
+        due_at=host.table.now(),
+        status="suspended" if live.ledger.suspended else "pending",
+        entries=[j.Started(ending.input), *live.ledger.carried_over()],
+        check_inbox=True,
+        inbox_read=live.inbox_read,
+        restarts=True,
+    )
+
+
+def end(host: Host, run: StoredRun, live: LiveRun, ending: j.Ended) -> RunCommit:
+    """The run's outcome, and a note of who must be told."""
+    failed = ending.status == "failed"
+    state = _summary(run, live)._replace(
+        waits=(),
+        error=describe_error(ending.value) if failed else None,
+        reports_pending=bool(live.links) or host.announces,
+        hook_pending=failed and bool(host.app.trouble_hooks),
+    )
+    retain = host.app.retain
+    expires_at = None if retain is None else later(host.table.now(), retain)
+    return Commit(
+        state,
+        due_at=expires_at,
+        status=ending.status,
+        entries=[*live.pending, ending],
+        check_inbox=True,
+        inbox_read=live.inbox_read,
+        expires_at=expires_at,
+    )
+
+
+def _summary(
+    run: StoredRun, live: LiveRun, wake_at: float | None = None, crashed_wakes: int = 0
+) -> RunState:
+    """The state of a run whose code fits its journal, so that any earlier trouble is over."""
+    record, state = run
+    report_page = state.progress
+    inputs = state.inputs
+    for entry in live.pending:
+        if type(entry) is j.Reported:
+            report_page = record.pages
+        elif type(entry) is j.Began and entry.input is not None:
+            inputs = [*state.inputs, input_digest(entry.input)]
+    return state._replace(
+        inputs=inputs,
+        version=live.execution.definition.version,
+        links=live.links,
+        wake_at=wake_at,
+        waits=live.waits(),
+        error=None,
+        progress=report_page,
+        unread=live.ledger.unread,
+        rejected_settlements=live.ledger.rejected_settlements,
+        crashed_wakes=crashed_wakes,
+        stalls=0,
+        mismatched_since=None,
+        accept=False,
+        hook_pending=False,
+    )

@@ -1,0 +1,101 @@
+"""Schedules: each is a record that is due at its next cron time, and then starts a run.
+
+The record holds a digest of what it starts. Any instance whose code declares just that fires it,
+whichever build was deployed last. Any other instance leaves it due, for one that does declare it.
+Only if none has come for the length of a rollout is the record changed or deleted. So a build that
+passes by, or an old one that restarts, cannot disturb another's schedules.
+"""
+
+import contextlib
+from datetime import UTC
+
+from torpor.control.table import Commit, WriteConflict
+from torpor.engine.host import Host
+from torpor.engine.kinds import WakeRequest, handle_early_ring
+from torpor.engine.rollout import ROLLOUT
+from torpor.model import formats
+from torpor.model.backend import Start
+from torpor.model.digest import digest_encoded
+from torpor.model.errors import RunConflict
+from torpor.model.names import schedule_id
+from torpor.model.state import ScheduleState, read_state
+from torpor.model.store import Record
+from torpor.model.times import to_datetime
+from torpor.workflow.schedule import Schedule
+
+
+class Schedules:
+    """The handler for records of the kind "schedule"."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._table = host.table
+        self._app = host.app
+
+    async def arm(self, since: float) -> None:
+        """Record the schedules that the code declares. New and changed ones fire after `since`."""
+        for schedule in self._app.schedules.values():
+            id = schedule_id(self._app.name, schedule.name)
+            state = ScheduleState(schedule.cron, schedule.tz, since, _digest(schedule))
+            due_at = schedule.after(since)
+            record, is_new = await self._table.create(id, "schedule", self._app.name, state, due_at)
+            if is_new:
+                await self._host.ring(record)
+            elif formats.is_readable(record):
+                await self._adopt(record, schedule, since)
+
+    async def wake(self, request: WakeRequest) -> None:
+        """Fire a schedule that is due, or else leave it for the build that declares it."""
+        if request.lateness < 0:
+            await handle_early_ring(self._host, request)
+            return
+        record = request.record
+        state = read_state(record, ScheduleState)
+        schedule = self._app.schedules.get(record.id.rpartition("/")[2])
+        if schedule is not None and _is_stored_as(schedule, state):
+            await self._fire(record, state, schedule)
+        elif request.lateness < ROLLOUT:
+            return
+        elif schedule is None:
+            await self._table.delete(record)
+        else:
+            await self._adopt(record, schedule, self._table.now())
+            raise WriteConflict  # It may still be due, and can be fired now.
+
+    async def _adopt(self, record: Record, schedule: Schedule, since: float) -> None:
+        """Make the record this schedule's. Where the times are the same, none of them is lost."""
+        stored = read_state(record, ScheduleState)
+        state = stored._replace(digest=_digest(schedule))
+        if not _has_same_times(schedule, stored):
+            state = state._replace(cron=schedule.cron, tz=schedule.tz, cursor=since)
+        if state != stored:
+            await self._advance(record, state, schedule)
+
+    async def _fire(self, record: Record, state: ScheduleState, schedule: Schedule) -> None:
+        at = schedule.latest(state.cursor, self._table.now())
+        if at is not None:
+            stamp = to_datetime(at).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            app = self._app.name
+            id = f"{app}.{schedule.name}@{stamp}"
+            request = Start(id, schedule.workflow, schedule.args, schedule.kwargs, {}, app)
+            # A conflict is this very run, started before a crash by a build with other arguments.
+            with contextlib.suppress(RunConflict):
+                await self._host.control.start(request)
+            state = state._replace(cursor=at)
+        await self._advance(record, state, schedule)
+
+    async def _advance(self, record: Record, state: ScheduleState, schedule: Schedule) -> None:
+        written = await self._table.commit(record, Commit(state, schedule.after(state.cursor)))
+        await self._host.ring(written.record)
+
+
+def _digest(schedule: Schedule) -> str:
+    return digest_encoded([schedule.workflow, schedule.args, [*map(list, schedule.kwargs.items())]])
+
+
+def _has_same_times(schedule: Schedule, state: ScheduleState) -> bool:
+    return schedule.cron == state.cron and schedule.tz == state.tz
+
+
+def _is_stored_as(schedule: Schedule, state: ScheduleState) -> bool:
+    return _has_same_times(schedule, state) and state.digest in (None, _digest(schedule))

@@ -1,0 +1,78 @@
+"""Schedules, while builds of an app overlap."""
+
+import pytest
+
+from torpor import App, Client
+
+
+@pytest.fixture
+def deploy(stage, monkeypatch):
+    async def deploy(build, cron=None, argument="", **options):
+        monkeypatch.setenv("TORPOR_BUILD", build)
+        app = App("shop")
+
+        @app.workflow
+        async def report(ctx, argument: str):
+            return argument
+
+        if cron:
+            app.schedule("report", cron, report, argument)
+        engine = stage.engine(app)
+        await engine.deploy(force=True, **options)
+        return engine
+
+    return deploy
+
+
+async def minutes_pass(stage, minutes, *engines):
+    """Gives the results of the runs that were started meanwhile."""
+    client = Client(engines[-1].control)
+    before = len(await client.list())
+    for _ in range(minutes):
+        stage.now += 60
+        for engine in engines * 2:
+            await engine.sweep()
+    runs = await client.list()
+    return [await run.result(0) for run in runs[: len(runs) - before]]
+
+
+async def test_an_old_worker_that_restarts_does_not_disturb_a_new_schedule(stage, deploy):
+    new = await deploy("new", "* * * * *")
+    old = await deploy("old")
+    assert len(await minutes_pass(stage, 10, old, new)) == 10
+    assert len(await minutes_pass(stage, 10, new)) == 10
+
+
+async def test_a_passing_run_of_another_build_does_not_delay_a_schedule(stage, deploy):
+    worker = await deploy("worker", "* * * * *")
+    await deploy("passing", "0 0 1 1 *", follow=False)
+    assert len(await minutes_pass(stage, 10, worker)) == 10
+
+
+async def test_a_schedule_that_an_old_worker_changed_back_recovers_once_that_is_gone(stage, deploy):
+    new = await deploy("new", "* * * * *")
+    await deploy("old", "0 0 1 6 *")
+    await minutes_pass(stage, 10, new)
+    assert len(await minutes_pass(stage, 5, new)) == 5
+
+
+async def test_a_schedule_deleted_while_its_worker_was_frozen_is_armed_again(stage, deploy):
+    new = await deploy("new", "* * * * *")
+    old = await deploy("old")
+    await minutes_pass(stage, 10, old)
+    assert await stage.store.load("schedule/shop/report") is None
+    await minutes_pass(stage, 10, new)
+    assert len(await minutes_pass(stage, 5, new)) == 5
+
+
+async def test_an_old_instance_neither_fires_nor_undoes_the_new_builds_arguments(stage, deploy):
+    old = await deploy("old", "* * * * *", "old")
+    new = await deploy("new", "* * * * *", "new")
+    assert await minutes_pass(stage, 10, old, new) == ["new"] * 10
+
+
+async def test_a_schedule_that_no_instance_declares_never_fires_and_is_deleted(stage, deploy):
+    await deploy("old", "* * * * *")
+    new = await deploy("new")
+    assert await minutes_pass(stage, 10, new) == []
+    assert await stage.store.load("schedule/shop/report") is None
