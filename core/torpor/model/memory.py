@@ -1,10 +1,13 @@
 """A store in memory: the Simulator's, and the shortest statement of what a `Store` does."""
 
 import heapq
+import string
 from dataclasses import dataclass, field
 
 from torpor.model.errors import BadInput
-from torpor.model.store import FINAL, Appended, Due, Listing, Query, Record
+from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 @dataclass(slots=True)
@@ -13,9 +16,15 @@ class _Row:
     journal: list[str]
     inbox: list[str] = field(default_factory=list)
     keys: set[str] = field(default_factory=set)
+    expiring_keys: list[tuple[float, str]] = field(default_factory=list)
+    """A heap of those keys that expire, each after its time."""
 
 
 class MemoryStore:
+    """A `Store` whose records last as long as the object. Only `due` has an index."""
+
+    can_search = True
+
     def __init__(self) -> None:
         self._rows: dict[str, _Row] = {}
         # A heap for each app. An item stays when its record moves, and is skipped when met.
@@ -50,10 +59,17 @@ class MemoryStore:
         row = self._rows.get(record.id)
         if row is None or row.record.incarnation != record.incarnation:
             return []
-        return row.journal[start:stop]
+        return _bounded(row.journal[start:stop])
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
         row = self._rows.get(record.id)
         if row is None or row.record.origin != record.origin:
@@ -65,7 +81,12 @@ class MemoryStore:
             return "finished"
         if below is not None and stored.inbox >= below:
             return "full"
+        while row.expiring_keys and row.expiring_keys[0][0] < due_at:
+            _, expired = heapq.heappop(row.expiring_keys)
+            row.keys.remove(expired)
         row.keys.add(key)
+        if key_expires_at is not None:
+            heapq.heappush(row.expiring_keys, (key_expires_at, key))
         row.inbox.append(message)
         if stored.due_at is not None:
             due_at = min(due_at, stored.due_at)
@@ -77,7 +98,7 @@ class MemoryStore:
         row = self._rows.get(record.id)
         if row is None or row.record.origin != record.origin:
             return []
-        return row.inbox[start:stop]
+        return _bounded(row.inbox[start:stop])
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
         heap = self._due.get(app, [])
@@ -91,13 +112,22 @@ class MemoryStore:
             heapq.heappush(heap, (at, id))
         return [*found.values()]
 
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        earliest_first = await self.due(app, until, len(self._rows))
+        return sorted(earliest_first, key=lambda due: -self._rows[due.id].record.priority)[:limit]
+
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
-        matches = [row.record for row in self._rows.values() if _matches(row.record, query)]
+        found = [row.record for row in self._rows.values() if matches(row.record, query)]
         if cursor is not None:
             last = _read_cursor(cursor)
-            matches = [record for record in matches if _order(record) < last]
-        page = heapq.nlargest(limit, matches, key=_order)
-        return Listing(page, _cursor(page[-1]) if len(matches) > limit else None)
+            found = [record for record in found if _order(record) < last]
+        page = heapq.nlargest(limit, found, key=_order)
+        return Listing(page, _cursor(page[-1]) if len(found) > limit else None)
+
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        if cursor is not None:
+            raise _bad_cursor(cursor)
+        return Count(sum(matches(row.record, query) for row in self._rows.values()), None)
 
     async def delete(self, record: Record) -> bool:
         if self._unchanged(record) is None:
@@ -119,13 +149,29 @@ class MemoryStore:
             heapq.heappush(self._due.setdefault(record.app, []), (record.due_at, record.id))
 
 
-def _matches(record: Record, query: Query) -> bool:
+def matches(record: Record, query: Query) -> bool:
+    """Whether the query selects the record. For any store or caller that filters a page."""
     return (
         record.kind == query.kind
         and query.app in (None, record.app)
         and query.status in (None, record.status)
         and query.workflow in (None, record.workflow)
+        and query.label in (None, *record.labels)
+        and (not query.search or _fold(query.search) in _fold(record.id))
     )
+
+
+def _fold(text: str) -> str:
+    return text.translate(_ASCII_LOWER)
+
+
+def _bounded(texts: list[str]) -> list[str]:
+    size = 0
+    for taken, text in enumerate(texts, 1):
+        size += len(text)
+        if size >= MAX_READ:
+            return texts[:taken]
+    return texts
 
 
 def _order(record: Record) -> tuple[float, str]:
@@ -141,4 +187,8 @@ def _read_cursor(cursor: str) -> tuple[float, str]:
         at, id = bytes.fromhex(cursor).decode().split(" ", 1)
         return float(at), id
     except ValueError:
-        raise BadInput(f"{cursor!r} is not a cursor from this store.") from None
+        raise _bad_cursor(cursor) from None
+
+
+def _bad_cursor(cursor: str) -> BadInput:
+    return BadInput(f"{cursor!r} is not a cursor from this store.")

@@ -12,7 +12,9 @@ write which is refused, or applied twice, damages nothing that is published.
 
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-Kind = Literal["run", "schedule", "app"]
+Kind = str
+"""What a record is, such as "run": up to 16 lower-case letters. A store accepts any."""
+
 Status = Literal[
     "pending", "running", "waiting", "suspended", "stalled", "completed", "failed", "cancelled"
 ]
@@ -21,9 +23,17 @@ FINAL: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
 MAX_STATE = 256 * 1024
 """The longest `Record.state`. A run's is about 200 characters."""
 
+MAX_READ = 4 * 1024 * 1024
+"""How many characters of pages or messages one read gathers before it may stop."""
+
+MAX_LABELS = 12
+MAX_LABEL_LENGTH = 600
+MIN_PRIORITY = -10
+MAX_PRIORITY = 10
+
 
 class Record(NamedTuple):
-    """A run, or one of the two things that are woken like a run: a schedule and a deployment."""
+    """A run, or another thing that is stored and woken like a run, such as a schedule."""
 
     id: str
     """Unique in the store. Up to 512 characters of any Unicode but NUL; `/` occurs."""
@@ -51,9 +61,23 @@ class Record(NamedTuple):
     expires_at: float | None
     """When `retain` ends. The engine deletes it then; a store may set its own TTL as well."""
     state: str
+    labels: tuple[str, ...] = ()
+    """What `Query.label` finds the record by. They come back in the order given.
+
+    Up to `MAX_LABELS` different texts, each of 1 to `MAX_LABEL_LENGTH` characters of any Unicode
+    but NUL. They are set by `create`, or by one `commit` of a record that has none, and then never
+    change. A record without labels should cost no write for them.
+    """
+    priority: int = 0
+    """Orders the `backlog`. From `MIN_PRIORITY` to `MAX_PRIORITY`, and fixed for the record's life.
+
+    Nearly all records have 0, and those should cost no second entry in an index.
+    """
 
 
 class Due(NamedTuple):
+    """A record's id and its `due_at`."""
+
     id: str
     at: float
 
@@ -65,24 +89,45 @@ class Query(NamedTuple):
     app: str | None = None
     status: Status | None = None
     workflow: str | None = None
+    label: str | None = None
+    """One of the record's labels, exactly. A store may filter the label's page by the rest."""
+    search: str | None = None
+    """Any part of the id. ASCII case is ignored, and no character is special.
+
+    It is set only for a store that `can_search`.
+    """
 
 
 class Listing(NamedTuple):
+    """One page of what a query matches."""
+
     records: list[Record]
     cursor: str | None
     """URL-safe text that leads to the next page. None when there is none."""
+
+
+class Count(NamedTuple):
+    """How many records a query matches, in all of the store or in one part of it."""
+
+    number: int
+    cursor: str | None
+    """URL-safe text with which `count` goes on to the next part. None when there is none."""
 
 
 Appended = Literal["appended", "missing", "duplicate", "finished", "full"]
 
 
 class Store(Protocol):
-    """Reads are strongly consistent, apart from `due` and `list`, which may lag."""
+    """Reads are strongly consistent, apart from `due`, `backlog`, `list` and `count`."""
+
+    can_search: bool
+    """Whether `list` and `count` apply `Query.search`. If not, the core filters each page."""
 
     async def create(self, record: Record, page: str | None) -> bool:
         """Add the record, with `page` as page 0. False, and no change, if the id is taken."""
 
-    async def load(self, id: str) -> Record | None: ...
+    async def load(self, id: str) -> Record | None:
+        """The record with this id, or None."""
 
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
@@ -91,49 +136,78 @@ class Store(Protocol):
 
         False, and no change, unless the stored record has the incarnation and revision of
         `before` and, with `check_inbox`, its `inbox`. Every field but `inbox` is taken from
-        `after`; id, kind, app, workflow, created_at and origin never differ. Where the incarnation
-        differs, the journal starts again, and the old one is dropped. A page may be of any size:
-        a store with a limit on items splits it.
+        `after`. Id, kind, app, workflow, created_at, origin and priority never differ, and labels
+        differ only where `before` has none. Where the incarnation differs, the journal starts
+        again, and the old one is dropped. A page may be of any size: a store with a limit on items
+        splits it.
         """
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
-        """Pages `start` to `stop - 1` of the record's incarnation, however many they are.
+        """Pages `start` to `stop - 1` of the record's incarnation, or the first of them.
 
-        `stop` is at most `record.pages`. The list is short only if the journal has been dropped.
+        `stop` is at most `record.pages`. The read may stop after any whole page once it holds
+        `MAX_READ` characters, and must not bring much more than that into memory. The caller asks
+        again for the rest. Otherwise the list is short only if the journal has been dropped. It
+        never has a hole, so it is empty if page `start` is gone.
         """
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
         """Atomically add a message, count it, keep its key, and lower `due_at` to at most this.
 
         The revision does not change. `record` may be out of date; only its id and origin count.
         Nothing is written where, in this order, no record has that id and origin ("missing"), the
         key was appended before ("duplicate"), the status is final ("finished"), or the stored
-        `inbox` is not less than `below` ("full"). A key is up to 64 characters of `[0-9a-z.-]`,
-        and is kept until the record is deleted. A message is up to 7 MiB.
+        `inbox` is not less than `below` ("full"). A message is up to 7 MiB.
+
+        A key is up to 64 characters of `[0-9a-z.-]`. It is kept until the record is deleted, or,
+        with `key_expires_at`, at least until then. Expired keys must not pile up: a store can give
+        them a TTL, or have each append drop the record's keys that expired before its `due_at`.
         """
 
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
-        """Messages `start` to `stop - 1`. `stop` is at most `record.inbox`.
+        """Messages `start` to `stop - 1`, or the first of them.
 
-        The list is short only if messages have been dropped.
+        `stop` is at most `record.inbox`. The read is bounded as that of `read_journal` is, and
+        never has a hole either: the list is empty if message `start` has been dropped.
         """
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
         """Up to `limit` of the app's records, of any kind, due by `until`. Earliest first."""
 
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        """As `due`, but the highest priority first, and the earliest first within a priority.
+
+        It is called when more is due than a worker can take, so it must not read all that is due.
+        """
+
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
         """Up to `limit` matches, newest `created_at` first, without a scan of the whole store.
 
         A page may be short, or empty, and still have a cursor. A cursor that this store did not
-        make raises `BadInput`.
+        make raises `BadInput`. A listing by label reads only records that have the label.
+        """
+
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        """How many records `list` would give, over all its pages.
+
+        A store that cannot count cheaply counts a bounded part and gives a cursor. The caller adds
+        up the parts. A cursor that this store's `count` did not make raises `BadInput`.
         """
 
     async def delete(self, record: Record) -> bool:
         """Remove the record with all that it owns. False unless incarnation and revision match."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Finish the writes that have begun, and let go of connections and files."""
 
 
 @runtime_checkable

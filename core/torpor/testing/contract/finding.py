@@ -1,6 +1,7 @@
-"""Checks of finding records: the due index, listings and watching."""
+"""Checks of finding records: the due index, the backlog, listings, counts and watching."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
 from torpor.model.errors import BadInput
@@ -8,8 +9,10 @@ from torpor.model.store import Query, Record, Store, Watchable
 from torpor.testing.contract.kit import (
     NOW,
     YEAR_9999,
+    append,
     check,
     commit,
+    counted,
     create,
     listed,
     new_record,
@@ -44,7 +47,73 @@ async def due_gives_the_earliest_of_one_app_and_follows_each_write(store: Store)
 
 
 @check
-async def list_applies_every_mix_of_filters(store: Store) -> None:
+async def the_backlog_is_in_order_of_priority_and_then_of_time(store: Store) -> None:
+    app = token()
+
+    async def shows(until: float, limit: int, *records: Record) -> None:
+        await soon(lambda: store.backlog(app, until, limit), [(r.id, r.due_at) for r in records])
+
+    lowest = await create(store, app=app, priority=-10, due_at=NOW + 1)
+    low = await create(store, app=app, priority=-1, due_at=NOW + 2)
+    late = await create(store, app=app, due_at=NOW + 4, kind="schedule")
+    early = await create(store, app=app, due_at=NOW + 3)
+    high_late = await create(store, app=app, priority=2, due_at=NOW + 6)
+    high = await create(store, app=app, priority=2, due_at=NOW + 5)
+    highest = await create(store, app=app, priority=10, due_at=NOW + 7)
+    idle = await create(store, app=app, priority=5)
+    await create(store, app=app + "x", priority=9, due_at=NOW)
+    in_order = [highest, high, high_late, early, late, low, lowest]
+    for limit in (9, 6, 4, 2):
+        await shows(NOW + 7, limit, *in_order[:limit])
+    await shows(NOW + 5, 2, high, early)
+    await shows(NOW, 9)
+    earliest = [(record.id, record.due_at) for record in (lowest, low, early, late, high)]
+    await soon(lambda: store.due(app, NOW + 7, 5), earliest)
+
+    await append(store, idle, "k")
+    await commit(store, highest, due_at=None)
+    high = await commit(store, high, incarnation=token(), due_at=NOW + 8)
+    same(await store.load(high.id), high)
+    await store.delete(low)
+    await shows(YEAR_9999, 9, idle._replace(due_at=NOW), high_late, high, early, late, lowest)
+
+
+@check
+async def a_record_may_be_of_any_kind(store: Store) -> None:
+    record = await create(store, "a", kind="somethingnew", due_at=NOW)
+    same(await store.load(record.id), record)
+    await soon(lambda: listed(store, Query(record.kind, record.app)), [record])
+    await soon(lambda: store.due(record.app, NOW, 9), [(record.id, NOW)])
+    same(await listed(store, Query("run", record.app)), [])
+
+
+@check
+async def a_search_finds_any_part_of_an_id(store: Store) -> None:
+    if not store.can_search:
+        return
+    app = token()
+    label = token()
+    endings = ["Order-1", "my-ORDER", "100%", "x_y", "xzy", "it's\\\"", "\xc9t\xe9", "[q]*"]
+    records = [
+        await create(store, id=f"{app}/{ending}", app=app, created_at=NOW - n, labels=(label,))
+        for n, ending in enumerate(endings)
+    ]
+    searches = {"oRDer": [0, 1], "%": [2], "x_y": [3], "'s\\\"": [5], "\xc9T": [6], "\xe9t": []}
+    searches |= {"[q]*": [7], f"{app.upper()}/x": [3, 4], "": [*range(len(records))]}
+
+    async def shows(query: Query, expected: list[Record]) -> None:
+        await soon(lambda: listed(store, query, 1), expected)
+        same(await counted(store, query), len(expected))
+
+    for search, numbers in searches.items():
+        expected = [records[number] for number in numbers]
+        await shows(Query(app=app, search=search), expected)
+        await shows(Query(label=label, search=search), expected)
+    await shows(Query(app=app, status="failed", search="order"), [])
+
+
+@check
+async def list_and_count_apply_every_mix_of_filters(store: Store) -> None:
     app, flow = token(), token()
     changes: list[dict[str, Any]] = [{}, {"app": token()}, {"workflow": token()}, {}, {}]
     changes += [{"kind": "schedule"}, {"kind": "app"}, {"status": "failed"}]
@@ -61,7 +130,10 @@ async def list_applies_every_mix_of_filters(store: Store) -> None:
             return [record for record in await listed(store, query) if record.id in ours]
 
         wanted = {name: value for name, value in query._asdict().items() if value is not None}
-        await soon(read, [r for r in records if wanted.items() <= r._asdict().items()])
+        expected = [r for r in records if wanted.items() <= r._asdict().items()]
+        await soon(read, expected)
+        if query.app or query.workflow:  # Otherwise it also counts other checks' records.
+            await soon(lambda: counted(store, query), len(expected))
 
     for by_app in (None, app):
         for status in (None, "pending", "failed"):
@@ -103,11 +175,17 @@ async def paging_goes_on_after_the_last_record_shown_is_deleted(store: Store) ->
 @check
 async def a_made_up_cursor_is_bad_input(store: Store) -> None:
     for cursor in ("nonsense", "0", "00ff", "e30", "W10=", "\xe9 '\0"):
-        try:
-            await store.list(Query(app=token()), cursor, 5)
-        except BadInput:
-            continue
-        raise AssertionError(f"the cursor {cursor!r} was accepted")
+        for query in (Query(app=token()), Query(label=token())):
+            await _is_refused(store.list(query, cursor, 5), cursor)
+            await _is_refused(store.count(query, cursor), cursor)
+
+
+async def _is_refused(call: Awaitable[object], cursor: str) -> None:
+    try:
+        await call
+    except BadInput:
+        return
+    raise AssertionError(f"the cursor {cursor!r} was accepted")
 
 
 @check

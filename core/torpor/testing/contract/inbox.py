@@ -15,6 +15,7 @@ from torpor.testing.contract.kit import (
     holds,
     long_text,
     new_record,
+    read_all,
     same,
     soon,
     successor,
@@ -29,6 +30,34 @@ async def a_large_message_is_kept_whole(store: Store) -> None:
         same(await append(store, record, f"k{number}", message), "appended")
     same(await append(store, record, "k1", long_text(450_000)), "duplicate")
     same(await store.read_inbox(record._replace(inbox=3), 0, 3), messages)
+
+
+@check
+async def a_read_of_a_large_inbox_is_bounded(store: Store) -> None:
+    record = await create(store)
+    messages = [long_text(2 * MIB + number) for number in range(6)]
+    for number, message in enumerate(messages):
+        await append(store, record, f"k{number}", message)
+    same(await read_all(store.read_inbox, record._replace(inbox=6), 0, 6), messages)
+
+
+@check
+async def a_key_is_kept_until_it_expires(store: Store) -> None:
+    record = await create(store)
+
+    async def send(key: str, at: float, expires_at: float | None) -> Appended:
+        return await store.append(
+            record, key, key, due_at=at, below=None, key_expires_at=expires_at
+        )
+
+    keys = {"lasting": None, "brief": NOW + 10, "longer": NOW + 100}
+    for key, expires_at in keys.items():
+        same(await send(key, NOW, expires_at), "appended")
+    same(await send("brief", NOW + 9, NOW + 19), "duplicate")
+    same(await send("later", NOW + 50, NOW + 60), "appended")
+    for key in ("lasting", "longer", "later"):
+        same(await send(key, NOW + 51, NOW + 61), "duplicate")
+    same(await store.read_inbox(record._replace(inbox=4), 0, 4), [*keys, "later"])
 
 
 @check

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from torpor.model.store import Appended, Query, Record, Store
+from torpor.model.store import MAX_READ, Appended, Query, Record, Store
 
 Check = Callable[[Store], Awaitable[None]]
 CHECKS: list[Check] = []
@@ -66,7 +66,7 @@ def same(got: object, expected: object) -> None:
 
 
 async def soon(read: Callable[[], Awaitable[object]], expected: object) -> None:
-    """`due` and `list` may lag."""
+    """Wait for a read that may lag, such as `due` or `list`, to give what is expected."""
     for _ in range(50):
         if await read() == expected:
             return
@@ -97,7 +97,31 @@ async def append(store: Store, record: Record, key: str, message: str = "m") -> 
 
 async def holds(store: Store, record: Record, journal: list[str]) -> None:
     same(await store.load(record.id), record)
-    same(await store.read_journal(record, 0, record.pages), journal)
+    same(await read_all(store.read_journal, record, 0, record.pages), journal)
+
+
+async def read_all(
+    read: Callable[[Record, int, int], Awaitable[list[str]]], record: Record, start: int, stop: int
+) -> list[str]:
+    """Read pages or messages as the core does, and check that no read stops too soon or late."""
+    found: list[str] = []
+    while start + len(found) < stop:
+        texts = await read(record, start + len(found), stop)
+        found += texts
+        size = sum(map(len, texts))
+        if size < MAX_READ:
+            break
+        if size - len(texts[-1]) > 2 * MAX_READ:
+            raise AssertionError(f"one read gave {size} characters, far more than MAX_READ")
+    return found
+
+
+async def counted(store: Store, query: Query) -> int:
+    total, cursor = await store.count(query, None)
+    while cursor is not None:
+        number, cursor = await store.count(query, cursor)
+        total += number
+    return total
 
 
 async def listed(store: Store, query: Query, limit: int = 100) -> list[Record]:

@@ -17,6 +17,7 @@ from torpor.testing.contract.kit import (
     listed,
     long_text,
     new_record,
+    read_all,
     same,
     soon,
     successor,
@@ -142,6 +143,16 @@ async def a_page_may_be_of_any_size(store: Store) -> None:
     record = await commit(store, await commit(store, record, journal[1]), journal[2])
     await holds(store, record, journal)
     same(await store.read_journal(record, 2, 3), ["small"])
+
+
+@check
+async def a_read_of_a_large_journal_is_bounded(store: Store) -> None:
+    record = await create(store)
+    journal = [long_text(MIB + number) for number in range(11)]
+    for page in journal:
+        record = await commit(store, record, page)
+    await holds(store, record, journal)
+    same(await read_all(store.read_journal, record, 3, 9), journal[3:9])
 
 
 @check
