@@ -1,41 +1,94 @@
 """Turning the rows of either database into records, listings and cursors."""
 
+import json
 import math
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from torpor.model.errors import BadInput
-from torpor.model.store import Listing, Record
+from torpor.model.errors import BadInput, NewerFormat
+from torpor.model.memory import fold_case
+from torpor.model.store import Listing, Query, Record
 
 Row = Sequence[Any]
 
 COLUMNS = ", ".join(Record._fields)
-_PLACE = struct.Struct(">dq")
+LISTED_FIELDS = (*Record._fields, "serial")
+"""The fields of a row in a listing. The serial number orders records that are equally old."""
+
+_TIMES = ("created_at", "due_at", "expires_at")
+_CURSOR = struct.Struct(">dq")
+
+
+class Place(NamedTuple):
+    """Where a record stands in a listing."""
+
+    created_at: float
+    serial: int
+
+
+def to_row(record: Record) -> Row:
+    """The values for `COLUMNS` in SQLite, where the labels are one JSON text."""
+    return tuple((record._asdict() | {"labels": json.dumps(record.labels)}).values())
 
 
 def to_record(row: Row) -> Record:
-    """From a row that starts with `COLUMNS`. JavaScript drivers give a whole float as an int."""
-    due_at, expires_at = (None if at is None else float(at) for at in (row[13], row[14]))
-    return Record._make((*row[:5], float(row[5]), *row[6:13], due_at, expires_at, row[15]))
+    """From a row that starts with `COLUMNS`."""
+    return from_fields(dict(zip(Record._fields, row, strict=False)))
+
+
+def from_fields(stored: Mapping[str, Any]) -> Record:
+    """From a row's values by name. Columns that this build does not know are passed over."""
+    fields = {name: stored[name] for name in Record._fields}
+    for name in _TIMES:
+        if fields[name] is not None:
+            fields[name] = float(fields[name])  # JSON and JavaScript give a whole float as an int.
+    labels = fields["labels"] or ()
+    fields["labels"] = tuple(json.loads(labels) if isinstance(labels, str) else labels)
+    return Record(**fields)
 
 
 def to_listing(rows: Sequence[Row], limit: int) -> Listing:
-    """From up to `limit + 1` rows of `COLUMNS` and the serial number, which orders ties."""
+    """From up to `limit + 1` rows of `LISTED_FIELDS`."""
     records = [to_record(row) for row in rows[:limit]]
     if len(rows) <= limit:
         return Listing(records, None)
-    return Listing(records, _PLACE.pack(records[-1].created_at, int(rows[limit - 1][-1])).hex())
+    last = dict(zip(LISTED_FIELDS, rows[limit - 1], strict=True))
+    return Listing(records, _CURSOR.pack(last["created_at"], int(last["serial"])).hex())
 
 
-def read_cursor(cursor: str | None) -> tuple[float, int]:
-    """The `created_at` and serial number that a page starts below."""
+def read_cursor(cursor: str | None) -> Place:
+    """The place that a page starts below. Raises `BadInput` unless `to_listing` made the cursor."""
     if cursor is None:
-        return 1e300, 0
+        return Place(1e300, 0)
     try:
-        created_at, serial = _PLACE.unpack(bytes.fromhex(cursor))
-        if math.isfinite(created_at) and 0 < serial < 2**53:
-            return created_at, serial
+        place = Place(*_CURSOR.unpack(bytes.fromhex(cursor)))
     except (ValueError, struct.error):
-        pass
-    raise BadInput(f"{cursor!r} is not a cursor from this store.")
+        raise _bad_cursor(cursor) from None
+    if not (math.isfinite(place.created_at) and 0 < place.serial < 2**53):
+        raise _bad_cursor(cursor)
+    return place
+
+
+def refuse_cursor(cursor: str | None) -> None:
+    """For a `count` that is done in one call, and so never gives a cursor."""
+    if cursor is not None:
+        raise _bad_cursor(cursor)
+
+
+def filters_of(query: Query) -> tuple[str | None, ...]:
+    """A query as the six parameters that the statements of both databases take."""
+    search = fold_case(query.search) if query.search else None
+    return query.kind, query.app, query.status, query.workflow, query.label, search
+
+
+def newer_format(store: str, needed: int, known: int) -> NewerFormat:
+    """The error for a store whose oldest usable format is past the one that this build knows."""
+    return NewerFormat(
+        f"{store} needs format {needed}, from a newer Torpor; this one reads format {known}. "
+        "Nothing was changed. Upgrade Torpor."
+    )
+
+
+def _bad_cursor(cursor: str) -> BadInput:
+    return BadInput(f"{cursor!r} is not a cursor from this store.")

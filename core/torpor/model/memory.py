@@ -157,11 +157,12 @@ def matches(record: Record, query: Query) -> bool:
         and query.status in (None, record.status)
         and query.workflow in (None, record.workflow)
         and query.label in (None, *record.labels)
-        and (not query.search or _fold(query.search) in _fold(record.id))
+        and (not query.search or fold_case(query.search) in fold_case(record.id))
     )
 
 
-def _fold(text: str) -> str:
+def fold_case(text: str) -> str:
+    """The text as a search compares it: with only its ASCII letters in lower case."""
     return text.translate(_ASCII_LOWER)
 
 

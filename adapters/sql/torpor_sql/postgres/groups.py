@@ -30,7 +30,7 @@ class Groups:
         self._senders: set[asyncio.Task[None]] = set()
 
     def submit(self, id: str, op: dict[str, Any]) -> asyncio.Future[str | None]:
-        """Gives the outcome from `torpor.write`. Cancelling it does not stop the write."""
+        """Gives the outcome from `torpor.write_records`. Cancelling it does not stop the write."""
         loop = asyncio.get_running_loop()
         write = _Write(id, _encode(op), loop.create_future())
         self._waiting.append(write)
@@ -71,7 +71,7 @@ class Groups:
     async def _send(self, group: list[_Write]) -> None:
         ops = f"[{','.join(write.text for write in group)}]"
         try:
-            outcomes = await self._driver.fetch("SELECT torpor.write($1::text)", (ops,))
+            outcomes = await self._driver.fetch("SELECT torpor.write_records($1::text)", (ops,))
         except Exception as error:
             for write in group:
                 if len(group) > 1 and not isinstance(error, StoreUnavailable):

@@ -1,12 +1,18 @@
-"""Bringing the schema `torpor` up to date, from the files in migrations/."""
+"""Bringing the schema `torpor` up to date, from the files in migrations/.
+
+Each migration adds a row to `torpor.format`: its own number, and as `oldest` the lowest format
+whose code can still use the schema. One that only adds something repeats the `oldest` before it,
+so that the build before it keeps working. A migration that has been released never changes.
+"""
 
 from importlib.resources import files
 
-from torpor.model.errors import NewerFormat, StoreError, StoreUnavailable
+from torpor.model.errors import StoreError, StoreUnavailable
 from torpor_sql.postgres.driver import Driver
+from torpor_sql.rows import newer_format
 
-FORMAT = 1
-"""The number of the last migration. Each adds its own to the table `torpor.format`."""
+FORMAT = 2
+"""The number of the last migration."""
 
 _LOCK = int.from_bytes(b"torpor")
 _EXISTS = (
@@ -29,10 +35,10 @@ async def stored_format(driver: Driver) -> int:
     [text] = await driver.fetch("SELECT max(format)::text FROM torpor.format", ())
     found = int(text or 0)
     if found > FORMAT:
-        raise NewerFormat(
-            f"The Postgres schema torpor has format {found}, from a newer Torpor; this one reads "
-            f"format {FORMAT}. Nothing was changed. Upgrade Torpor."
-        )
+        [text] = await driver.fetch("SELECT max(oldest)::text FROM torpor.format", ())
+        oldest = int(text or 0)
+        if oldest > FORMAT:
+            raise newer_format("The Postgres schema torpor", oldest, FORMAT)
     return found
 
 
@@ -54,4 +60,13 @@ async def migrate(driver: Driver) -> None:
         except StoreError as error:
             # Under a stricter default isolation, the script cannot see that another came first.
             if await stored_format(driver) == found:
-                raise StoreError(f"Cannot set up the schema torpor. {error}") from error
+                raise StoreError(_cannot_migrate(found, error)) from error
+
+
+def _cannot_migrate(found: int, error: StoreError) -> str:
+    if found == 0:
+        return f"Cannot set up the schema torpor. {error}"
+    return (
+        f"Cannot upgrade the schema torpor from format {found}. {error}. "
+        "Run `torpor list` once as the user who owns its tables."
+    )

@@ -7,11 +7,18 @@ from contextlib import suppress
 from typing import Any, cast
 
 from torpor.model.errors import StoreError
-from torpor.model.store import Appended, Due, Listing, Query, Record
-from torpor_sql.bells import Bells, brings_work
+from torpor.model.store import MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor_sql.notifier import WorkNotifier, brings_work
 from torpor_sql.postgres.driver import Driver
 from torpor_sql.postgres.groups import Groups
-from torpor_sql.rows import read_cursor, to_listing, to_record
+from torpor_sql.rows import (
+    LISTED_FIELDS,
+    filters_of,
+    from_fields,
+    read_cursor,
+    refuse_cursor,
+    to_listing,
+)
 
 Listen = Callable[[Callable[[], None], Callable[[str], None]], Awaitable[None]]
 """`listen(on_ready, on_notify)` follows the channel `torpor` until it raises `StoreError`.
@@ -24,22 +31,32 @@ _AFTER_A_SKIP = 0.05
 _RELISTEN_DELAY = 1.0
 
 # Every parameter arrives as text, so that no driver's idea of a number can change it.
-_LOAD = "SELECT torpor.load($1::text)"
-_JOURNAL = "SELECT torpor.read_journal($1::text, $2::text, $3::text::bigint, $4::text::bigint)"
-_INBOX = "SELECT torpor.read_inbox($1::text, $2::text, $3::text::bigint, $4::text::bigint)"
+_LOAD = "SELECT torpor.load_record($1::text)"
+_RANGE = f"$1::text, $2::text, $3::text::bigint, $4::text::bigint, {MAX_READ}"
+_JOURNAL = f"SELECT torpor.read_journal({_RANGE})"
+_INBOX = f"SELECT torpor.read_inbox({_RANGE})"
 _DUE = "SELECT torpor.due($1::text, $2::text::numeric, $3::text::bigint)"
-_LIST = """SELECT torpor.list(
-    $1::text, $2::text, $3::text, $4::text, $5::text::numeric, $6::text::bigint, $7::text::bigint
-)"""
+_BACKLOG = "SELECT torpor.backlog($1::text, $2::text::numeric, $3::text::bigint)"
+_FILTERS = "$1::text, $2::text, $3::text, $4::text, $5::text, $6::text"
+_LIST = f"""
+    SELECT torpor.list_records({_FILTERS}, $7::text::numeric, $8::text::bigint, $9::text::bigint)"""
+_COUNT = f"SELECT torpor.count_records({_FILTERS})"
+
+_COMMITTED_FIELDS = (
+    *("id", "status", "incarnation", "revision", "writer"),
+    *("pages", "inbox_read", "due_at", "expires_at", "state"),
+)
 
 
 class PostgresStore:
     """The schema must be there already: see `schema.migrate`. Without `listen`, watchers poll."""
 
+    can_search = True
+
     def __init__(self, driver: Driver, listen: Listen | None = None) -> None:
         self._driver = driver
         self._groups = Groups(driver)
-        self._bells = Bells()
+        self._notifier = WorkNotifier()
         self._listen = listen
         self._listener: asyncio.Task[None] | None = None
         self._hearing = False
@@ -51,14 +68,18 @@ class PostgresStore:
 
     async def load(self, id: str) -> Record | None:
         rows = await self._read(_LOAD, id)
-        return to_record(json.loads(rows[0])) if rows else None
+        return from_fields(json.loads(rows[0])) if rows else None
 
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
     ) -> bool:
+        fields = {name: getattr(after, name) for name in _COMMITTED_FIELDS}
+        adds_labels = after.labels != before.labels
+        if adds_labels:
+            fields["labels"] = after.labels
         op = {
-            "do": "commit",
-            "record": after._asdict(),
+            "do": "label" if adds_labels else "commit",
+            "record": fields,
             "incarnation": before.incarnation,
             "revision": before.revision,
             "inbox": before.inbox if check_inbox else None,
@@ -70,7 +91,14 @@ class PostgresStore:
         return await self._read(_JOURNAL, record.id, record.incarnation, start, stop)
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
         op = {
             "do": "append",
@@ -80,6 +108,7 @@ class PostgresStore:
             "message": message,
             "due_at": due_at,
             "below": below,
+            "key_expires_at": key_expires_at,
         }
         return cast(Appended, await self._write(record, op, None, notify=True))
 
@@ -87,14 +116,25 @@ class PostgresStore:
         return await self._read(_INBOX, record.id, record.origin, start, stop)
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
-        self._bells.clear(app)
-        rows = await self._driver.fetch(_DUE, (app, str(until), str(limit)))
+        self._notifier.clear(app)
+        return await self._find_due(_DUE, app, until, limit)
+
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        return await self._find_due(_BACKLOG, app, until, limit)
+
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        refuse_cursor(cursor)
+        [number] = await self._read(_COUNT, *filters_of(query))
+        return Count(int(number), None)
+
+    async def _find_due(self, sql: str, app: str, until: float, limit: int) -> list[Due]:
+        rows = await self._driver.fetch(sql, (app, str(until), str(limit)))
         if None in rows:
             # Whoever holds the lock may leave the record as it was, and then nothing is announced.
-            if earlier := self._second_looks.get(app):
-                earlier.cancel()
+            if app in self._second_looks:
+                self._second_looks[app].cancel()
             loop = asyncio.get_running_loop()
-            self._second_looks[app] = loop.call_later(_AFTER_A_SKIP, self._bells.ring, app)
+            self._second_looks[app] = loop.call_later(_AFTER_A_SKIP, self._notifier.notify, app)
         return [Due(id, float(at)) for id, at in map(json.loads, filter(None, rows))]
 
     async def delete(self, record: Record) -> bool:
@@ -111,7 +151,7 @@ class PostgresStore:
             self._listener = asyncio.create_task(self._keep_listening(self._listen))
         if not self._hearing:
             timeout = min(timeout, _POLL_INTERVAL)
-        await self._bells.wait(app, timeout)
+        await self._notifier.wait(app, timeout)
 
     async def close(self) -> None:
         self._listen = None
@@ -126,13 +166,13 @@ class PostgresStore:
     async def _keep_listening(self, listen: Listen) -> None:
         while True:
             with suppress(StoreError):
-                return await listen(lambda: self._set_hearing(True), self._bells.ring)
+                return await listen(lambda: self._set_hearing(True), self._notifier.notify)
             self._set_hearing(False)
             await asyncio.sleep(_RELISTEN_DELAY)
 
     def _set_hearing(self, hearing: bool) -> None:
         self._hearing = hearing
-        self._bells.ring_all()  # For whatever was announced while nobody listened.
+        self._notifier.notify_all()  # For whatever was announced while nobody listened.
 
     async def _write(
         self, record: Record, op: dict[str, Any], page: str | None, *, notify: bool
@@ -143,7 +183,7 @@ class PostgresStore:
             op["notify"] = record.app
         outcome = await self._groups.submit(record.id, op)
         if notify and not self._hearing:
-            self._bells.ring(record.app)
+            self._notifier.notify(record.app)
         return outcome
 
     async def _read(self, sql: str, *params: str | float | None) -> list[str]:
@@ -151,5 +191,6 @@ class PostgresStore:
         return cast(list[str], await self._driver.fetch(sql, texts))
 
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
-        rows = await self._read(_LIST, *query, *read_cursor(cursor), limit + 1)
-        return to_listing([json.loads(row) for row in rows], limit)
+        texts = await self._read(_LIST, *filters_of(query), *read_cursor(cursor), limit + 1)
+        rows = [[fields[name] for name in LISTED_FIELDS] for fields in map(json.loads, texts)]
+        return to_listing(rows, limit)

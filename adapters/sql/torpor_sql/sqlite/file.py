@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from torpor.model.errors import BadInput, NewerFormat, StoreError, StoreUnavailable
+from torpor_sql.sqlite.garbage import TOMBSTONE
+from torpor_sql.sqlite.schema import FORMAT
 from torpor_sql.sqlite.tables import Tables
 
 T = TypeVar("T")
@@ -30,6 +32,17 @@ _ADVICE = {
     sqlite3.SQLITE_CANTOPEN: _NO_ACCESS,
     sqlite3.SQLITE_CORRUPT: "The file is damaged: restore it from a backup.",
 }
+
+# Code of format 1 checks the format only as it connects. So that one that was left running can do
+# no damage, triggers refuse its writes. A step's commit sets no incarnation, and so runs none.
+_WRITES_OF_FORMAT_1 = {
+    "create": "INSERT ON torpor_records WHEN new.labels IS NULL",
+    "commit": "UPDATE OF incarnation ON torpor_records WHEN new.incarnation = old.incarnation",
+    "delete": f"DELETE ON torpor_records WHEN old.kind <> '{TOMBSTONE}'",
+}
+_REFUSAL = """BEGIN SELECT raise(
+    ABORT, 'a newer Torpor has upgraded this store. Stop this process, and upgrade Torpor'
+); END"""
 
 # Closing any descriptor of a file drops all the locks that the process has on it, so no thread may
 # connect while another is still creating the file.
@@ -94,7 +107,7 @@ def connect_reader(path: Path) -> sqlite3.Connection:
 
 
 def connect_writer(path: Path) -> sqlite3.Connection:
-    """Connect to a file that has Torpor's tables, creating whatever is missing."""
+    """Connect to a file that has Torpor's tables, creating or migrating them if need be."""
     if path.is_dir():
         raise StoreError(f"{path} is a folder. Name a file, such as {path / 'runs.db'}.")
     with suppress(FileExistsError):
@@ -122,7 +135,7 @@ def _set_up(path: Path) -> sqlite3.Connection:
         if not ready:
             connection.execute("BEGIN IMMEDIATE")
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            tables_of(connection).prepare()
+            _migrate(tables_of(connection))
             connection.execute("COMMIT")
     except BaseException:
         connection.close()
@@ -130,14 +143,22 @@ def _set_up(path: Path) -> sqlite3.Connection:
     return connection
 
 
+def _migrate(tables: Tables) -> None:
+    found = tables.stored_format()  # Another process may have come first.
+    tables.prepare()
+    if found == 1:
+        for name, event in _WRITES_OF_FORMAT_1.items():
+            tables.execute(f"CREATE TRIGGER torpor_old_{name} BEFORE {event} {_REFUSAL}", ())
+
+
 def _is_ready(connection: sqlite3.Connection, path: Path) -> bool:
-    """True for a Torpor database and False for an empty one. Any other is refused."""
+    """False for a database that is empty or needs migrating. One that is not ours is refused."""
     owner, version, objects = connection.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
         FROM pragma_application_id, pragma_user_version"""
     ).fetchone()
     if owner == APPLICATION_ID:
-        return tables_of(connection).exist()
+        return tables_of(connection).stored_format() >= FORMAT
     if owner or version or objects:
         raise StoreError(f"{path} {_NOT_OURS}")
     return False

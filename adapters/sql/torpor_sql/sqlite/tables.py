@@ -1,191 +1,154 @@
 """The `Store` operations as synchronous SQLite statements, over any `execute` function.
 
-The caller runs each inside a transaction. `load`, `due` and `list`, one statement each, need none.
+The caller runs each inside a transaction. `load`, `due`, `list` and `count` are one statement
+each, and need none. An insert names its columns, so that a later migration can add one.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, get_args
+import json
+from typing import Any, NamedTuple
 
-from torpor.model.errors import NewerFormat
-from torpor.model.store import FINAL, Appended, Due, Listing, Query, Record, Status
-from torpor_sql.rows import COLUMNS, Row, read_cursor, to_listing, to_record
-
-Execute = Callable[[str, Sequence[Any]], Sequence[Row]]
-"""Runs one statement with `?` parameters, and gives all its rows, with None for NULL."""
-
-FORMAT = 1
+from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor_sql.rows import COLUMNS, refuse_cursor, to_listing, to_record, to_row
+from torpor_sql.sqlite import finding, schema
+from torpor_sql.sqlite.schema import Execute
 
 _MARK = "\uffff"  # Pages and messages are ASCII, so it is in none.
 _MOST_PARTS = 2**20
 
-_PARTS = """(
-    record INTEGER NOT NULL, position INTEGER NOT NULL, part INTEGER NOT NULL, body TEXT NOT NULL,
-    PRIMARY KEY (record, position, part)
-) WITHOUT ROWID"""
 
-_SCHEMA = (
-    "CREATE TABLE torpor_format (format INTEGER NOT NULL)",
-    f"INSERT INTO torpor_format VALUES ({FORMAT})",
-    """CREATE TABLE torpor_records (
-        serial INTEGER PRIMARY KEY,
-        id TEXT NOT NULL UNIQUE,
-        kind TEXT NOT NULL,
-        app TEXT NOT NULL,
-        workflow TEXT NOT NULL,
-        status TEXT NOT NULL,
-        created_at REAL NOT NULL,
-        origin TEXT NOT NULL,
-        incarnation TEXT NOT NULL,
-        revision INTEGER NOT NULL,
-        writer TEXT NOT NULL,
-        pages INTEGER NOT NULL,
-        inbox INTEGER NOT NULL,
-        inbox_read INTEGER NOT NULL,
-        due_at REAL,
-        expires_at REAL,
-        state TEXT NOT NULL
-    )""",
-    "CREATE INDEX torpor_due ON torpor_records (app, due_at) WHERE due_at IS NOT NULL",
-    "CREATE INDEX torpor_listed ON torpor_records (kind, app, workflow, status, created_at)",
-    """CREATE TABLE torpor_workflows (
-        kind TEXT NOT NULL, app TEXT NOT NULL, workflow TEXT NOT NULL,
-        PRIMARY KEY (kind, app, workflow)
-    ) WITHOUT ROWID""",
-    f"CREATE TABLE torpor_pages {_PARTS}",
-    f"CREATE TABLE torpor_messages {_PARTS}",
-    """CREATE TABLE torpor_keys (
-        record INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (record, key)
-    ) WITHOUT ROWID""",
-)
+class _Stored(NamedTuple):
+    """What a write needs to know of the row that it changes."""
+
+    serial: int
+    status: str
+    due_at: float | None
+    inbox: int
+    inbox_read: int
+
 
 _INSERT = f"INSERT INTO torpor_records ({COLUMNS}) VALUES ({', '.join('?' * len(Record._fields))})"
 _LOAD = f"SELECT {COLUMNS} FROM torpor_records WHERE id = ?"
-_UNCHANGED = """
-    SELECT serial, status, due_at, inbox, inbox_read FROM torpor_records
-    WHERE id = ? AND incarnation = ? AND revision = ?"""
+_STORED = f"SELECT {', '.join(_Stored._fields)} FROM torpor_records WHERE id = ?"
+_UNCHANGED = f"{_STORED} AND incarnation = ? AND revision = ?"
 _UPDATE = """
-    UPDATE torpor_records SET incarnation = ?, revision = ?, writer = ?, pages = ?,
-    inbox_read = ?, expires_at = ?, state = ?"""
-
-# One index serves every mix of filters, so that a commit has only one to keep up: take the newest
-# few of each workflow and status that match, and merge them.
-_STATUSES = ", ".join(f"('{status}')" for status in get_args(Status))
-_LIST = f"""
-    WITH statuses (status) AS (VALUES {_STATUSES})
-    SELECT {COLUMNS}, serial FROM torpor_records WHERE serial IN (
-        SELECT r.serial FROM torpor_workflows w CROSS JOIN statuses s CROSS JOIN torpor_records r
-        WHERE w.kind = ? AND w.app = coalesce(?, w.app) AND s.status = coalesce(?, s.status)
-        AND w.workflow = coalesce(?, w.workflow) AND r.serial IN (
-            SELECT serial FROM torpor_records
-            WHERE kind = w.kind AND app = w.app AND workflow = w.workflow AND status = s.status
-            AND (created_at, serial) < (?, ?)
-            ORDER BY created_at DESC, serial DESC LIMIT ?
-        )
-        ORDER BY r.created_at DESC, r.serial DESC LIMIT ?
-    )
-    ORDER BY created_at DESC, serial DESC"""
+    UPDATE torpor_records SET revision = ?, writer = ?, pages = ?, inbox_read = ?, expires_at = ?,
+    state = ?"""
+_LABEL_ROWS = """
+    SELECT value, kind, created_at, serial FROM torpor_records, json_each(labels)
+    WHERE serial = ?"""
+_LABEL_COLUMNS = "(label, kind, created_at, record)"
 
 
 class Tables:
-    """Pages and messages longer than `part_size` are split over several rows.
+    """Torpor's tables in one SQLite database. The methods do what those of `Store` do.
 
-    The default is small because SQLite reads the whole of each row that a search passes. A read
-    joins as many parts as fit in `longest_text`, which a Durable Object limits to 2 MB.
+    Args:
+        execute: Runs one statement.
+        part_size: Pages and messages that are longer are split over several rows. It is small
+            because SQLite reads the whole of each row that a search passes.
+        longest_text: A read joins as many parts as fit in this. A Durable Object allows 2 MB.
+        indexed: False for a database of one record, in which nothing is ever looked for. Then
+            no index is kept up, and `due`, `backlog`, `list` and `count` may not be called.
     """
 
     def __init__(
-        self, execute: Execute, part_size: int = 16_000, longest_text: int = 1_900_000
+        self,
+        execute: Execute,
+        part_size: int = 16_000,
+        longest_text: int = 1_900_000,
+        *,
+        indexed: bool = True,
     ) -> None:
-        self._execute = execute
+        self.execute = execute
         self._part_size = part_size
-        self._rows_at_once = max(1, longest_text // part_size)
+        self._rows_at_once = max(1, min(longest_text, MAX_READ) // part_size)
+        self._indexed = indexed
+
+    def stored_format(self) -> int:
+        """0 where there are no tables yet. Raises `NewerFormat` if they may not be used."""
+        return schema.stored_format(self.execute)
 
     def exist(self) -> bool:
-        """Whether the tables are there. Raises `NewerFormat` if they may not be used."""
-        if not self._execute("SELECT 1 FROM sqlite_master WHERE name = 'torpor_format'", ()):
+        """Whether there are tables, of any format. Call `prepare` before using them."""
+        return self.stored_format() > 0
+
+    def prepare(self) -> None:
+        """Create the tables, or bring them up to date. It only reads if there is nothing to do."""
+        schema.migrate(self.execute, indexed=self._indexed)
+
+    def create(self, record: Record, page: str | None) -> bool:
+        if self.execute("SELECT 1 FROM torpor_records WHERE id = ?", (record.id,)):
             return False
-        [(found,)] = self._execute("SELECT format FROM torpor_format", ())
-        if found > FORMAT:
-            raise NewerFormat(
-                f"The store has format {found}, from a newer Torpor; this one reads format "
-                f"{FORMAT}. Nothing was changed. Upgrade Torpor."
+        self.execute(_INSERT, to_row(record))
+        [(serial,)] = self.execute("SELECT last_insert_rowid()", ())
+        if page is not None:
+            self._write("torpor_pages", serial, 0, page)
+        if record.labels:
+            self._index_labels(serial)
+        if self._indexed:
+            self.execute(
+                "INSERT OR IGNORE INTO torpor_workflows (kind, app, workflow) VALUES (?, ?, ?)",
+                (record.kind, record.app, record.workflow),
             )
         return True
 
-    def prepare(self) -> None:
-        """Create the tables, unless they are there."""
-        if not self.exist():
-            for statement in _SCHEMA:
-                self._execute(statement, ())
-
-    def create(self, record: Record, page: str | None) -> bool:
-        if self._execute("SELECT 1 FROM torpor_records WHERE id = ?", (record.id,)):
-            return False
-        self._execute(_INSERT, record)
-        if page is not None:
-            [(serial,)] = self._execute("SELECT last_insert_rowid()", ())
-            self._write("torpor_pages", serial, 0, page)
-        names = record.kind, record.app, record.workflow
-        self._execute("INSERT OR IGNORE INTO torpor_workflows VALUES (?, ?, ?)", names)
-        return True
-
     def load(self, id: str) -> Record | None:
-        rows = self._execute(_LOAD, (id,))
+        rows = self.execute(_LOAD, (id,))
         return to_record(rows[0]) if rows else None
 
     def commit(self, before: Record, after: Record, page: str | None, check_inbox: bool) -> bool:
-        rows = self._execute(_UNCHANGED, (before.id, before.incarnation, before.revision))
-        if not rows:
+        stored = self._unchanged(before)
+        if stored is None or (check_inbox and stored.inbox != before.inbox):
             return False
-        serial, status, due_at, inbox, inbox_read = rows[0]
-        if check_inbox and inbox != before.inbox:
-            return False
-        update, values = _UPDATE, [after.incarnation, after.revision, after.writer, after.pages]
-        values += after.inbox_read, after.expires_at, after.state
-        # SQLite rewrites the index of every column that is set, changed or not.
-        if after.status != status:
-            update += ", status = ?"
-            values.append(after.status)
-        if after.due_at != due_at:
-            update += ", due_at = ?"
-            values.append(after.due_at)
-        self._execute(update + " WHERE serial = ?", (*values, serial))
+        self._update(stored, before, after)
+        if after.labels != before.labels:
+            self._index_labels(stored.serial)
         if after.incarnation != before.incarnation:
-            self._execute("DELETE FROM torpor_pages WHERE record = ?", (serial,))
+            self.execute("DELETE FROM torpor_pages WHERE record = ?", (stored.serial,))
         if page is not None:
-            self._write("torpor_pages", serial, after.pages - 1, page)
-        if after.inbox_read > inbox_read:
+            self._write("torpor_pages", stored.serial, after.pages - 1, page)
+        if after.inbox_read > stored.inbox_read:
             drop = "DELETE FROM torpor_messages WHERE record = ? AND position < ?"
-            self._execute(drop, (serial, after.inbox_read))
+            self.execute(drop, (stored.serial, after.inbox_read))
         return True
 
     def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
         return self._read("torpor_pages", "incarnation", record, start, stop)
 
     def append(
-        self, record: Record, key: str, message: str, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
-        rows = self._execute(
-            """SELECT serial, status, inbox,
-            EXISTS (SELECT 1 FROM torpor_keys WHERE record = serial AND key = ?)
-            FROM torpor_records WHERE id = ? AND origin = ?""",
-            (key, record.id, record.origin),
-        )
+        rows = self.execute(f"{_STORED} AND origin = ?", (record.id, record.origin))
         if not rows:
             return "missing"
-        serial, status, inbox, repeated = rows[0]
-        if repeated:
+        stored = _Stored(*rows[0])
+        serial = stored.serial
+        if self.execute("SELECT 1 FROM torpor_keys WHERE record = ? AND key = ?", (serial, key)):
             return "duplicate"
-        if status in FINAL:
+        if stored.status in FINAL:
             return "finished"
-        if below is not None and inbox >= below:
+        if below is not None and stored.inbox >= below:
             return "full"
-        self._execute("INSERT INTO torpor_keys VALUES (?, ?)", (serial, key))
-        self._write("torpor_messages", serial, inbox, message)
-        self._execute(
-            """UPDATE torpor_records SET inbox = inbox + 1, due_at = min(coalesce(due_at, ?), ?)
-            WHERE serial = ?""",
-            (due_at, due_at, serial),
+        if key_expires_at is not None:
+            self.execute(
+                """DELETE FROM torpor_keys INDEXED BY torpor_expiring_keys
+                WHERE record = ? AND expires_at < ?""",
+                (serial, due_at),
+            )
+            insert = "INSERT INTO torpor_keys (record, key, expires_at) VALUES (?, ?, ?)"
+            self.execute(insert, (serial, key, key_expires_at))
+        else:
+            self.execute("INSERT INTO torpor_keys (record, key) VALUES (?, ?)", (serial, key))
+        self._write("torpor_messages", serial, stored.inbox, message)
+        self.execute(
+            "UPDATE torpor_records SET inbox = inbox + 1, due_at = ? WHERE serial = ?",
+            (due_at if stored.due_at is None else min(due_at, stored.due_at), serial),
         )
         return "appended"
 
@@ -193,27 +156,67 @@ class Tables:
         return self._read("torpor_messages", "origin", record, start, stop)
 
     def due(self, app: str, until: float, limit: int) -> list[Due]:
-        rows = self._execute(
-            """SELECT id, due_at FROM torpor_records WHERE app = ? AND due_at <= ?
-            ORDER BY due_at LIMIT ?""",
-            (app, until, limit),
-        )
-        return [Due(id, float(at)) for id, at in rows]
+        return finding.due(self.execute, app, until, limit)
+
+    def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        return finding.backlog(self.execute, app, until, limit)
+
+    def count(self, query: Query, cursor: str | None) -> Count:
+        refuse_cursor(cursor)
+        return Count(finding.count(self.execute, query), None)
 
     def delete(self, record: Record) -> bool:
-        rows = self._execute(_UNCHANGED, (record.id, record.incarnation, record.revision))
-        if not rows:
+        serial = self.unlabel(record)
+        if serial is None:
             return False
-        serial = (rows[0][0],)
         for table in ("torpor_pages", "torpor_messages", "torpor_keys"):
-            self._execute(f"DELETE FROM {table} WHERE record = ?", serial)
-        self._execute("DELETE FROM torpor_records WHERE serial = ?", serial)
+            self.execute(f"DELETE FROM {table} WHERE record = ?", (serial,))
+        self.execute("DELETE FROM torpor_records WHERE serial = ?", (serial,))
         return True
 
+    def unlabel(self, record: Record) -> int | None:
+        """The first part of a delete. Gives the record's serial number, or None if it is stale."""
+        stored = self._unchanged(record)
+        if stored is None:
+            return None
+        if self._indexed:
+            delete = f"DELETE FROM torpor_labels WHERE {_LABEL_COLUMNS} IN ({_LABEL_ROWS})"
+            self.execute(delete, (stored.serial,))
+        return stored.serial
+
+    def _unchanged(self, seen: Record) -> _Stored | None:
+        rows = self.execute(_UNCHANGED, (seen.id, seen.incarnation, seen.revision))
+        return _Stored(*rows[0]) if rows else None
+
+    def _update(self, stored: _Stored, before: Record, after: Record) -> None:
+        # SQLite rewrites the index of every column that is set, so these are set only on a change.
+        changes: dict[str, Any] = {}
+        if after.status != stored.status:
+            changes["status"] = after.status
+        if after.due_at != stored.due_at:
+            changes["due_at"] = after.due_at
+        if after.incarnation != before.incarnation:
+            changes["incarnation"] = after.incarnation
+        if after.labels != before.labels:
+            changes["labels"] = json.dumps(after.labels)
+        update = _UPDATE
+        for column in changes:
+            update += f", {column} = ?"
+        values = after.revision, after.writer, after.pages, after.inbox_read, after.expires_at
+        self.execute(
+            update + " WHERE serial = ?", (*values, after.state, *changes.values(), stored.serial)
+        )
+
+    def _index_labels(self, serial: int) -> None:
+        if self._indexed:
+            insert = f"INSERT OR IGNORE INTO torpor_labels {_LABEL_COLUMNS} {_LABEL_ROWS}"
+            self.execute(insert, (serial,))
+
     def _write(self, table: str, serial: int, position: int, text: str) -> None:
-        insert, size = f"INSERT INTO {table} VALUES (?, ?, ?, ?)", self._part_size
+        insert = f"INSERT INTO {table} (record, position, part, body) VALUES (?, ?, ?, ?)"
+        size = self._part_size
         for part, offset in enumerate(range(0, len(text) or 1, size)):
-            self._execute(insert, (serial, position, part, text[offset : offset + size]))
+            self.execute(insert, (serial, position, part, text[offset : offset + size]))
 
     def _read(self, table: str, owner: str, record: Record, start: int, stop: int) -> list[str]:
         # SQLite joins the rows. Python would give up the GIL for each, and beside a step that is
@@ -226,18 +229,27 @@ class Tables:
                 WHERE record = (SELECT serial FROM torpor_records WHERE id = ? AND {owner} = ?)
                 AND (position, part) > (?, ?) AND position < ? ORDER BY position, part LIMIT ?
             )"""
-        pieces: list[str] = []
-        after, count = (start, -1), self._rows_at_once
-        while count == self._rows_at_once:
-            values = record.id, getattr(record, owner), *after, stop, self._rows_at_once
-            [(count, first, last, text)] = self._execute(select, values)
+        items: list[list[str]] = []  # The pieces of each page or message.
+        size = 0
+        position = start
+        part = -1
+        while True:
+            values = record.id, getattr(record, owner), position, part, stop, self._rows_at_once
+            [(count, first, last, text)] = self.execute(select, values)
             # If the first was dropped, the rest would be taken for earlier ones.
-            if not count or (not pieces and first != start):
+            if not count or (not items and first != start):
                 break
-            pieces.append(text)
-            after = divmod(last, _MOST_PARTS)
-        return "".join(pieces).split(_MARK)[1:]
+            continued, *begun = text.split(_MARK)
+            if continued:
+                items[-1].append(continued)
+            items += ([piece] for piece in begun)
+            if count < self._rows_at_once:
+                break
+            position, part = divmod(last, _MOST_PARTS)
+            size += len(text) - len(begun)
+            if size >= MAX_READ:
+                stop = position + 1  # Only the rest of the item that was begun.
+        return ["".join(pieces) for pieces in items]
 
     def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
-        rows = self._execute(_LIST, (*query, *read_cursor(cursor), limit + 1, limit + 1))
-        return to_listing(rows, limit)
+        return to_listing(finding.newest(self.execute, query, cursor, limit + 1), limit)

@@ -1,0 +1,97 @@
+"""The SQLite queries that find records: what is due, listings and counts.
+
+Parameters are numbered, so that a statement can use one twice.
+"""
+
+from typing import get_args
+
+from torpor.model.store import MAX_PRIORITY, MIN_PRIORITY, Due, Query, Status
+from torpor_sql.rows import COLUMNS, Row, filters_of, read_cursor
+from torpor_sql.sqlite.schema import Execute
+
+_DUE_BY = "SELECT id, due_at FROM torpor_records WHERE app = ?1 AND due_at <= ?2"
+_DUE = f"""
+    {_DUE_BY} AND priority = 0 UNION ALL {_DUE_BY} AND priority <> 0 ORDER BY due_at LIMIT ?3"""
+_DUE_WITHOUT_PRIORITY = f"{_DUE_BY} AND priority = 0 ORDER BY due_at LIMIT ?3"
+_DUE_WITH_PRIORITY = """
+    SELECT id, due_at FROM torpor_records INDEXED BY torpor_backlog
+    WHERE app = ?1 AND due_at <= ?2 AND priority <> 0 AND priority = ?4 ORDER BY due_at LIMIT ?3"""
+
+# In all that follow, parameters 1 to 6 are those of `filters_of`. In a listing, 7 and 8 are the
+# cursor's place, and 9 is the limit.
+_SEARCHED = "(?6 IS NULL OR instr(lower(id), ?6))"
+_MATCHES = f"""
+    app = coalesce(?2, app) AND status = coalesce(?3, status)
+    AND workflow = coalesce(?4, workflow) AND {_SEARCHED}"""
+
+# One index serves every mix of app, workflow and status, so that a commit has only one to keep
+# up. A lane is the part of it that has one value of each.
+_STATUSES = ", ".join(f"('{status}')" for status in get_args(Status))
+_LANES = f"""
+    WITH statuses (status) AS (VALUES {_STATUSES}), lanes AS (
+        SELECT kind, app, workflow, status FROM torpor_workflows CROSS JOIN statuses
+        WHERE kind = ?1 AND app = coalesce(?2, app) AND status = coalesce(?3, status)
+        AND workflow = coalesce(?4, workflow)
+    )"""
+_IN_LANE = """
+    kind = lanes.kind AND app = lanes.app AND workflow = lanes.workflow AND status = lanes.status"""
+_NEWEST_IN_LANES = f"""
+    {_LANES} SELECT r.serial FROM lanes CROSS JOIN torpor_records r WHERE r.serial IN (
+        SELECT serial FROM torpor_records
+        WHERE {_IN_LANE} AND (created_at, serial) < (?7, ?8) AND {_SEARCHED}
+        ORDER BY created_at DESC, serial DESC LIMIT ?9
+    )
+    ORDER BY r.created_at DESC, r.serial DESC LIMIT ?9"""
+
+_LABELLED = f"""
+    FROM torpor_labels l CROSS JOIN torpor_records ON serial = l.record
+    WHERE l.label = ?5 AND l.kind = ?1 AND {_MATCHES}"""
+_NEWEST_LABELLED = f"""
+    SELECT serial {_LABELLED} AND (l.created_at, l.record) < (?7, ?8)
+    ORDER BY l.created_at DESC, l.record DESC LIMIT ?9"""
+
+_COUNT_IN_LANES = f"""
+    {_LANES} SELECT total((SELECT count(*) FROM torpor_records WHERE {_IN_LANE}))
+    FROM lanes WHERE ?6 IS NULL"""
+_COUNT_LABELLED = f"SELECT count(*) {_LABELLED}"
+# The index has no ids, and reading the table in order is faster than jumping to each row.
+_COUNT_SEARCHED = f"SELECT count(*) FROM torpor_records NOT INDEXED WHERE kind = ?1 AND {_MATCHES}"
+
+
+def due(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
+    return [Due(id, float(at)) for id, at in execute(_DUE, (app, until, limit))]
+
+
+def backlog(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
+    """One priority at a time, so that it passes over no record that is due later."""
+    found: dict[str, Due] = {}
+    for priority in range(MAX_PRIORITY, MIN_PRIORITY - 1, -1):
+        wanted = limit - len(found)
+        if wanted <= 0:
+            break
+        if priority == 0:
+            rows = execute(_DUE_WITHOUT_PRIORITY, (app, until, wanted))
+        else:
+            rows = execute(_DUE_WITH_PRIORITY, (app, until, wanted, priority))
+        found |= {id: Due(id, float(at)) for id, at in rows}
+    return [*found.values()]
+
+
+def newest(execute: Execute, query: Query, cursor: str | None, limit: int) -> list[Row]:
+    """Up to `limit` rows of `LISTED_FIELDS`, from below the cursor."""
+    serials = _NEWEST_IN_LANES if query.label is None else _NEWEST_LABELLED
+    select = f"""
+        SELECT {COLUMNS}, serial FROM torpor_records WHERE serial IN ({serials})
+        ORDER BY created_at DESC, serial DESC"""
+    return [*execute(select, (*filters_of(query), *read_cursor(cursor), limit))]
+
+
+def count(execute: Execute, query: Query) -> int:
+    if query.label is not None:
+        select = _COUNT_LABELLED
+    elif query.search:
+        select = _COUNT_SEARCHED
+    else:
+        select = _COUNT_IN_LANES
+    [(number,)] = execute(select, filters_of(query))
+    return int(number)
