@@ -37,9 +37,33 @@ class FoldsCase(MemoryStore):
         return await super().load(id.lower())
 
 
+class IgnoresPriorities(MemoryStore):
+    backlog = MemoryStore.due
+
+
+class IgnoresLabels(MemoryStore):
+    async def count(self, query, cursor):
+        return await super().count(query._replace(label=None), cursor)
+
+
+class ReadsWithoutBound(MemoryStore):
+    async def read_inbox(self, record, start, stop):
+        read = super().read_inbox
+        return [text for n in range(start, stop) for text in await read(record, n, n + 1)]
+
+
 @pytest.mark.parametrize(
     "faulty",
-    [IgnoresTheInbox, IgnoresTheIncarnation, ReadsOnePageOfResults, RoundsTimes, FoldsCase],
+    [
+        IgnoresTheInbox,
+        IgnoresTheIncarnation,
+        ReadsOnePageOfResults,
+        RoundsTimes,
+        FoldsCase,
+        IgnoresPriorities,
+        IgnoresLabels,
+        ReadsWithoutBound,
+    ],
 )
 async def test_contract_catches_a_faulty_store(faulty):
     with pytest.raises(AssertionError, match="expected"):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.adapters.sql.racing import race
 from torpor.model.errors import BadInput, StoreError
 from torpor.model.memory import MemoryStore
 from torpor.model.store import Query
@@ -82,44 +83,8 @@ def test_any_sequence_of_writes_has_the_same_effect_as_in_memory(url):
         loop.run(store.close())
 
 
-COUNTER = """
-import asyncio, sys
-from torpor.testing.contract import new_record, successor
-from torpor_sql import postgres, sqlite
-
-async def count(store, id, name):
-    await store.create(new_record(id=id), None)
-    for n in range(15):
-        while True:
-            record = await store.load(id)
-            if await store.commit(record, successor(record, name), name, check_inbox=False):
-                break
-
-async def main(url, name):
-    store = await (sqlite if url.startswith("sqlite") else postgres).open_store(url)
-    ids = "abcd" if int(name) % 2 else "dcba"
-    await asyncio.gather(*(count(store, id, name) for id in ids))
-    await store.close()
-
-print(flush=True)
-sys.stdin.read()
-asyncio.run(main(*sys.argv[1:]))
-"""
-
-
 async def test_processes_that_create_the_store_together_lose_no_commit(new_url, opened):
-    url, pipes = new_url(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    names = list("01234")
-    children = [subprocess.Popen([sys.executable, "-c", COUNTER, url, n], **pipes) for n in names]
-    for child in children:
-        child.stdout.readline()
-    for child in children:
-        child.stdin.close()
-    assert [child.wait() for child in children] == [0] * len(names)
-    store = await opened(url)
-    for id in "abcd":
-        record = await store.load(id)
-        assert sorted(await store.read_journal(record, 0, record.pages)) == sorted(names * 15)
+    await race(new_url(), opened)
 
 
 async def test_stores_opened_together_in_one_process_all_work(new_url, opened):
@@ -182,6 +147,14 @@ async def test_messages_that_were_read_are_dropped_and_never_misnumbered(url, op
     await store.commit(record, after, None, check_inbox=False)
     assert await store.read_inbox(after, 0, 3) == []
     assert await store.read_inbox(after, 2, 3) == ["c"]
+
+
+async def test_expired_keys_do_not_pile_up(url, opened):
+    store, record = await opened(url), new_record()
+    await store.create(record, None)
+    for key, at in ("first", 1.0), ("second", 20.0), ("first", 21.0):
+        sent = await store.append(record, key, key, due_at=at, below=None, key_expires_at=at + 5)
+        assert sent == "appended"
 
 
 async def test_closed_store_says_so(url, opened):

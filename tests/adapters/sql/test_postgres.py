@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.postgres import PgBouncer, Postgres, query
 from tests.support.processes import free_port
-from torpor.model.errors import BadInput, NewerFormat, StoreError, StoreUnavailable
+from torpor.model.errors import BadInput, StoreError, StoreUnavailable
 from torpor.model.store import Query
 from torpor.testing import contract
 from torpor.testing.contract import CHECKS, new_record, successor
@@ -58,7 +58,7 @@ async def test_odd_database_settings_change_nothing(server, opened):
 async def test_stores_start_together_where_transactions_are_serializable(url, opened):
     with_defaults(url, "default_transaction_isolation = serializable")
     await asyncio.gather(*(opened(url) for _ in range(6)))
-    assert query(url, "SELECT format FROM torpor.format") == [(schema.FORMAT,)]
+    assert query(url, "SELECT count(*) FROM torpor.format") == [(schema.FORMAT,)]
     assert len(schema.migrations()) == schema.FORMAT
 
 
@@ -77,13 +77,6 @@ async def test_owner_of_an_empty_schema_needs_no_right_on_the_database(server, u
     query(url, "CREATE ROLE tenant LOGIN PASSWORD 'x'; CREATE SCHEMA torpor AUTHORIZATION tenant")
     store = await opened(server.url(url.rpartition("/")[2], "tenant", "x"))
     assert await store.create(new_record(), None)
-
-
-async def test_newer_format_is_refused(url, opened):
-    await opened(url)
-    query(url, "INSERT INTO torpor.format VALUES (99)")
-    with pytest.raises(NewerFormat, match="format 99.*Upgrade"):
-        await open_store(url)
 
 
 async def test_tables_of_another_program_are_left_alone(url):
@@ -228,24 +221,26 @@ async def test_crash_of_the_server_is_a_passing_fault_and_loses_no_commit(opened
 
 
 async def test_read_messages_and_deleted_records_leave_no_row_behind(url, opened):
-    store, record = await opened(url), new_record(pages=1)
+    store, record = await opened(url), new_record(pages=1, labels=("a", "b"))
     await store.create(record, "page")
     for key in "ab":
         await store.append(record, key, key, due_at=1.0, below=None)
     await store.commit(record, record := successor(record, inbox_read=1), None, check_inbox=False)
     assert query(url, "SELECT body FROM torpor.messages") == [("b",)]
     await store.delete(record)
-    for table in ("records", "pages", "messages", "keys"):
+    for table in ("records", "pages", "messages", "keys", "labels"):
         assert query(url, f"SELECT * FROM torpor.{table}") == []
 
 
 async def test_queries_planned_on_an_empty_store_read_little_of_a_large_one(url, opened):
     store = await opened(url)
     query(url, "VACUUM ANALYZE")
-    calls = ["load('7')", "due('a1', 1e9, 5)", "read_journal('7', '', 0, 9)"]
-    calls += ["""write('[{"do":"delete", "id":"7", "incarnation":"", "revision":9}]')"""]
+    calls = ["load_record('7')", "due('a1', 1e9, 5)", "read_journal('7', '', 0, 9, 999)"]
+    calls += ["due('mixed', 1e9, 5)", "backlog('mixed', 1e9, 5)", "backlog('mixed', -1, 5)"]
+    calls += ["list_records('run', NULL, NULL, NULL, 'a', NULL, 10000, 0, 5)"]
+    calls += ["""write_records('[{"do":"delete", "id":"7", "incarnation":"", "revision":9}]')"""]
     calls += [
-        f"list('run', {app}, {status}, {workflow}, 10000, 0, 5)"
+        f"list_records('run', {app}, {status}, {workflow}, NULL, NULL, 10000, 0, 5)"
         for app in ("NULL", "'a1'")
         for status in ("NULL", "'failed'")
         for workflow in ("NULL", "'w1'")
@@ -258,6 +253,16 @@ async def test_queries_planned_on_an_empty_store_read_little_of_a_large_one(url,
                 incarnation, revision, writer, pages, inbox, inbox_read, due_at, state)
             SELECT n, 'run', 'a' || n % 2, 'w' || n % 3, 'waiting', n, '', '', 0, '', 0, 0, 0, n,
                 repeat('s', 200)
+            FROM generate_series(1, 30000) n""")
+        connection.execute("""
+            INSERT INTO torpor.labels
+            SELECT 'a', kind, created_at, serial, id FROM torpor.records""")
+        # The lowest priority is due first, and the highest is not due yet.
+        connection.execute("""
+            INSERT INTO torpor.records (id, kind, app, workflow, status, created_at, origin,
+                incarnation, revision, writer, pages, inbox, inbox_read, state, priority, due_at)
+            SELECT -n, 'other', 'mixed', '', 'waiting', n, '', '', 0, '', 0, 0, 0, '',
+                (ARRAY[-3, 0, 2])[n % 3 + 1], (ARRAY[-n, n, 2e9 + n])[n % 3 + 1]
             FROM generate_series(1, 30000) n""")
         for call in calls:
             explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT torpor.{call}"

@@ -115,8 +115,8 @@ async def test_database_of_another_program_is_refused_untouched(path, script):
 async def test_newer_format_is_refused_untouched(path, url):
     await (await open_store(url)).close()
     with connect(path) as connection:
-        connection.execute("UPDATE torpor_format SET format = 2")
-    await refused_untouched(path, NewerFormat, "format 2.*Upgrade")
+        connection.execute("UPDATE torpor_format SET format = 99, oldest = 99")
+    await refused_untouched(path, NewerFormat, "format 99.*Upgrade")
 
 
 async def test_truncated_file_is_reported_as_damaged(path, url):
@@ -233,12 +233,12 @@ asyncio.run(main())
 
 
 async def test_delete_leaves_no_row_behind(path, url, opened):
-    store, record = await opened(url), new_record(pages=1)
-    await store.create(record, "page")
+    store, record = await opened(url), new_record(pages=1, labels=("a", "b"))
+    await store.create(record, "page" * 300_000)
     await store.append(record, "key", "message", due_at=1.0, below=None)
     await store.delete(record)
     with connect(path) as connection:
-        for table in ("records", "pages", "messages", "keys"):
+        for table in ("records", "pages", "messages", "keys", "labels"):
             assert connection.execute(f"SELECT * FROM torpor_{table}").fetchall() == []
 
 
@@ -249,11 +249,19 @@ def test_work_of_a_query_does_not_grow_with_the_store():
 
         def instructions_after_adding(numbers):
             for n in numbers:
-                names = {"app": f"a{n % 2}", "workflow": f"w{n % 3}"}
+                names = {"app": f"a{n % 2}", "workflow": f"w{n % 3}", "labels": ("a",)}
                 tables.create(new_record(created_at=-n / 1, due_at=n / 1, **names), None)
+                # The lowest priority is due first, and the highest is not due yet.
+                priority, due_at = [(-3, -1e6), (0, n), (1, 2e9), (2, 2e9)][n % 4]
+                tables.create(new_record(app="mixed", priority=priority, due_at=due_at), None)
             ticks = []
             connection.set_progress_handler(lambda: ticks.append(1), 10)
             tables.due("a0", 1e9, 5)
+            tables.due("mixed", 1e9, 5)
+            tables.backlog("mixed", 1e9, 5)
+            tables.backlog("mixed", -1, 5)
+            tables.list(Query(label="a"), tables.list(Query(label="a"), None, 5).cursor, 5)
+            tables.delete(tables.list(Query(label="a"), None, 1).records[0])
             for app in (None, "a0", "none"):
                 for workflow in (None, "w0", "none"):
                     for status in (None, "pending", "failed"):

@@ -112,7 +112,9 @@ async def read_all(
         if size < MAX_READ:
             break
         if size - len(texts[-1]) > 2 * MAX_READ:
-            raise AssertionError(f"one read gave {size} characters, far more than MAX_READ")
+            raise AssertionError(
+                f"expected about {MAX_READ} characters in one read, but got {size}"
+            )
     return found
 
 
