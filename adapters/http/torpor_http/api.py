@@ -5,19 +5,23 @@ Nothing on this path needs a thread or a socket, so it also runs under Pyodide.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from torpor.control.control import Control
 from torpor.engine import Budget
 from torpor.model.backend import Backend
 from torpor.model.timer import Ring
 from torpor_http import wire
 from torpor_http.auth import Authenticator
+from torpor_http.bodies import BodyMemory, when_large
 from torpor_http.exchange import Exchange, Platform, Refusal, problem
 from torpor_http.function import Function
 from torpor_http.models import Woken
@@ -27,6 +31,12 @@ log = logging.getLogger("torpor.http")
 
 PUBLIC = "torpor.public"
 """A key of the scope: true where the route asks for no credentials."""
+TRUSTED = "torpor.trusted"
+"""A key of the scope: true once the caller's credentials have been accepted."""
+
+_TRUSTED_BODIES = 32 * 1024 * 1024
+_PUBLIC_BODIES = 16 * 1024 * 1024
+"""Those who hold only a promise's id have memory of their own, so that they cannot take it all."""
 
 
 def function_api(
@@ -73,20 +83,30 @@ def build_api(
     wake: Callable[[Ring, Scope], Awaitable[object]],
     sweep: Callable[[Scope], Awaitable[object]],
     authenticators: Sequence[Authenticator],
+    public_promises: bool = True,
 ) -> ASGIApp:
     """The API over any backend. A caller needs a yes from one authenticator.
 
-    `wake` gives a `Woken`, and `sweep` how many records were due; the reply tells them.
+    `wake` gives a `Woken`, and `sweep` how many records were due; the reply tells them. Without
+    `public_promises`, settling a promise needs credentials as well as its id.
     """
     platform = Platform(backend, wake, sweep, tuple(authenticators))
+    memory = _Memory(BodyMemory(_TRUSTED_BODIES), BodyMemory(_PUBLIC_BODIES))
     paths: dict[str, dict[str, Operation]] = {}
     for operation in OPERATIONS:
+        if operation.path.startswith("/promises/") and not public_promises:
+            operation = operation._replace(public=False)
         paths.setdefault(operation.path, {})[operation.method] = operation
-    routes = [Route(path, _Endpoint(platform, methods)) for path, methods in paths.items()]
-    return Router(routes, redirect_slashes=False, default=_Endpoint(platform, {}))
+    routes = [Route(path, _Endpoint(platform, memory, methods)) for path, methods in paths.items()]
+    return Router(routes, redirect_slashes=False, default=_Endpoint(platform, memory, {}))
 
 
-def unauthorized() -> Refusal:
+class _Memory(NamedTuple):
+    trusted: BodyMemory
+    public: BodyMemory
+
+
+def _unauthorized() -> Refusal:
     return Refusal(
         401,
         "The credentials are missing or wrong. Send the function's TORPOR_TOKEN as "
@@ -98,8 +118,10 @@ def unauthorized() -> Refusal:
 class _Endpoint:
     """The operations on one path, by method. With none, it stands for every unknown path."""
 
-    def __init__(self, platform: Platform, methods: dict[str, Operation]) -> None:
-        self._platform, self._methods = platform, methods
+    def __init__(self, platform: Platform, memory: _Memory, methods: dict[str, Operation]) -> None:
+        self._platform = platform
+        self._memory = memory
+        self._methods = methods
         self._public = any(operation.public for operation in methods.values())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -107,10 +129,18 @@ class _Endpoint:
             await send({"type": "websocket.close"})
             return
         scope[PUBLIC] = self._public
+
+        async def admit(size: int) -> None:
+            await reserved.enter_async_context(await self._room_for(exchange, size))
+
+        exchange = Exchange(Request(scope, when_large(scope, receive, admit)), self._platform)
         try:
-            response = await self._answer(Exchange(Request(scope, receive), self._platform))
+            async with contextlib.AsyncExitStack() as reserved:
+                response = await self._answer(exchange)
         except Refusal as refusal:
-            response = problem(refusal.status, refusal.detail, headers=refusal.headers)
+            # By this name, Torpor's client knows to send the request again.
+            name = "StoreUnavailable" if refusal.status in (408, 503) else None
+            response = problem(refusal.status, refusal.detail, name, refusal.headers)
         except ClientDisconnect:
             response = problem(400, "The body was cut short.")
         except Exception as error:
@@ -119,7 +149,8 @@ class _Endpoint:
 
     async def _answer(self, exchange: Exchange) -> Response:
         if not self._public and not await exchange.is_trusted():
-            raise unauthorized()
+            raise _unauthorized()
+        exchange.request.scope[TRUSTED] = not self._public
         if not self._methods:
             raise Refusal(404, "There is no such route. GET /openapi.json lists them.")
         method = exchange.request.method
@@ -129,6 +160,19 @@ class _Endpoint:
             raise Refusal(405, f"This route takes {allowed}.", {"allow": allowed})
         exchange.check_declared_length()
         return await operation.handler(exchange)
+
+    async def _room_for(
+        self, exchange: Exchange, size: int
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """Memory for a large body. On a public route, the promise's id is the credential."""
+        if not self._public or await exchange.is_trusted():
+            exchange.request.scope[TRUSTED] = True
+            return self._memory.trusted.reserve(size, wait=True)
+        backend = await exchange.backend()
+        if not isinstance(backend, Control):
+            raise _unauthorized()
+        await backend.messaging.run_of_promise(exchange.path["id"])
+        return self._memory.public.reserve(size, wait=False)
 
     def _explain(self, error: Exception) -> Response:
         known = next((cls for cls in wire.STATUSES if isinstance(error, cls)), None)

@@ -18,6 +18,7 @@ from torpor.model.store import Store
 from torpor.workflow.app import App
 from torpor_http.api import function_api, log
 from torpor_http.auth import bearer
+from torpor_http.bodies import paced
 from torpor_http.dashboard import with_dashboard
 from torpor_http.function import Function
 from torpor_http.logs import hide_promise_ids
@@ -103,7 +104,7 @@ def engine_api(
     def budget(scope: Scope) -> Budget | None:
         return Budget(time.time(), time_limit) if time_limit else None
 
-    return function_api(Function(engines), [authenticate], budget)
+    return paced(function_api(Function(engines), [authenticate], budget))
 
 
 class Api:

@@ -1,4 +1,7 @@
-"""An ASGI app on uvicorn, for `torpor serve` and `torpor dashboard`, which handle the signals."""
+"""An ASGI app on uvicorn, for `torpor serve` and `torpor dashboard`, which handle the signals.
+
+uvicorn speaks HTTP, and connections.py decides which connections it gets.
+"""
 
 import asyncio
 import contextlib
@@ -9,13 +12,17 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from torpor.model.errors import BadInput
+from torpor_http.connections import Connection, accept_forever, tracked
+
+_BACKLOG = 2048
+_MAX_HEADERS = 64 * 1024
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 is any free one."""
+    """Port 0 is any free one. Raises `BadInput` if the address cannot be used."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         raise BadInput(
@@ -32,13 +39,24 @@ async def hosting(api: ASGIApp, listener: socket.socket, patience: int = 5) -> A
     """Gives the URL. On leaving, open requests get `patience` seconds."""
     host, port = listener.getsockname()[:2]
     config = uvicorn.Config(
-        api, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=patience
+        tracked(api),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        timeout_graceful_shutdown=patience,
+        h11_max_incomplete_event_size=_MAX_HEADERS,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
+    serving = asyncio.create_task(server.serve(sockets=[]))
+    accepting = asyncio.create_task(
+        accept_forever(listener, lambda: Connection(config, server.server_state))
+    )
     try:
         yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
+        accepting.cancel()
+        await asyncio.wait([accepting])
+        listener.close()
         server.should_exit = True
         await serving
 

@@ -56,6 +56,17 @@ class Messaging:
         run = await self._table.run(id)
         await self.send(run, j.Message("signal", self._table.now(), name, payload), key)
 
+    async def run_of_promise(self, promise_id: str) -> StoredRun:
+        """The run that made this promise. Raises `PromiseNotFound` unless the id is genuine."""
+        promise_id = promise_id.strip()
+        address = promise_address(promise_id)
+        found = await self._table.load(address.run_id)
+        if found is None:
+            raise no_such_promise()
+        run = StoredRun.of(found)
+        address.verify(promise_id, run.state.seed)
+        return run
+
     async def settle(self, promise_id: str, how: j.How, value: Any) -> None:
         """Give a promise its value or its error.
 
@@ -69,11 +80,7 @@ class Messaging:
         taken: int | None = None
         first_page = 0
         while True:
-            found = await table.load(address.run_id)
-            if found is None:
-                raise no_such_promise()
-            record, state = run = StoredRun.of(found)
-            address.verify(promise_id, state.seed)
+            record, state = run = await self.run_of_promise(promise_id)
             name = f"{record.incarnation} {token}"
             message = j.Message("settle", table.now(), name, value, position, how)
             turn = (state.rejected_settlements or {}).get(str(position), 0)

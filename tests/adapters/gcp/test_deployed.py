@@ -78,6 +78,17 @@ def result(cloud):
         return client.get("launch").result(120)
 
 
+def test_a_stranger_is_refused_before_the_body_is_read(folder):
+    port = free_port()
+    with (
+        Cloud(real_time=True) as cloud,
+        functions_framework(folder, cloud.environment, port),
+        socket.create_connection(("127.0.0.1", port), timeout=60) as connection,
+    ):
+        connection.sendall(b"POST /runs HTTP/1.1\r\nHost: test\r\nContent-Length: 1000\r\n\r\n")
+        assert connection.recv(1000).startswith(b"HTTP/1.1 401")
+
+
 def test_the_countdown_is_delivered_once_each_by_a_process_killed_between_ticks(folder):
     port = free_port()
     url, workers = f"http://127.0.0.1:{port}", []
