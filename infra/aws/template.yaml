@@ -95,7 +95,7 @@ Resources:
       BillingMode: PAY_PER_REQUEST
       PointInTimeRecoverySpecification:
         PointInTimeRecoveryEnabled: true
-      # Set only on finished runs of an app that has `retain`.
+      # Set only on finished runs of an app that has `retain`, and on message keys that expire.
       TimeToLiveSpecification:
         AttributeName: ttl
         Enabled: true

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import re
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from torpor.model.errors import StoreUnavailable
@@ -28,7 +28,8 @@ def update(key: Item, changes: Item, when: str, **values: Any) -> Write:
     """A change to None removes the attribute."""
     kept = {name: value for name, value in changes.items() if value is not None}
     action = "SET " + ", ".join(f"#{name} = :new_{name}" for name in kept)
-    if gone := [f"#{name}" for name in changes if name not in kept]:
+    gone = [f"#{name}" for name in changes if name not in kept]
+    if gone:
         action += " REMOVE " + ", ".join(gone)
     values |= {f"new_{name}": value for name, value in kept.items()}
     expressions = _expressions(values, UpdateExpression=action, ConditionExpression=when)
@@ -54,7 +55,8 @@ async def back_off(tries: int) -> None:
 
 class Items:
     def __init__(self, services: Services, table: str) -> None:
-        self.services, self.table = services, table
+        self.services = services
+        self.table = table
 
     async def get(self, key: Item) -> Item | None:
         reply = await self._call(
@@ -65,14 +67,17 @@ class Items:
     async def get_many(self, keys: list[Item]) -> list[Item]:
         """Those of up to 100 items that exist, in any order."""
         found: list[Item] = []
-        left, tries = {self.table: {"Keys": [*map(_pack, keys)], "ConsistentRead": True}}, 0
+        left = {self.table: {"Keys": [*map(_pack, keys)], "ConsistentRead": True}}
+        tries = 0
         while True:
             reply = await self._call("BatchGetItem", RequestItems=left)
             found += map(_unpack, reply["Responses"].get(self.table, []))
-            if not (left := reply.get("UnprocessedKeys")):
+            left = reply.get("UnprocessedKeys")
+            if not left:
                 return found
             left[self.table]["ConsistentRead"] = True
-            await back_off(tries := tries + 1)
+            tries += 1
+            await back_off(tries)
 
     async def write(self, *writes: Write) -> None:
         """All of them, or else `Refused`. More than one costs double."""
@@ -93,9 +98,13 @@ class Items:
         limit: int | None = None,
         backwards: bool = False,
         after: Item | None = None,
+        enough: Callable[[list[Item]], bool] = lambda found: False,
         **values: Any,
     ) -> list[Item]:
-        """All that match, or the first `limit`, however many requests that takes."""
+        """All that match, or the first `limit`, however many requests that takes.
+
+        A reply holds up to a megabyte. After each, `enough` can end the query early.
+        """
         request: dict[str, Any] = {
             "TableName": self.table,
             "ScanIndexForward": not backwards,
@@ -109,7 +118,7 @@ class Items:
                 request["Limit"] = limit - len(found)
             reply = await self._call("Query", **request)
             found += map(_unpack, reply["Items"])
-            if "LastEvaluatedKey" not in reply:
+            if "LastEvaluatedKey" not in reply or enough(found):
                 break
             request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
         return found
@@ -118,7 +127,8 @@ class Items:
         left = {self.table: [{"DeleteRequest": {"Key": _pack(key)}} for key in keys]}
         for tries in range(_BATCH_TRIES):
             reply = await self._call("BatchWriteItem", RequestItems=left)
-            if not (left := reply.get("UnprocessedItems")):
+            left = reply.get("UnprocessedItems")
+            if not left:
                 return
             await back_off(tries + 1)
         raise StoreUnavailable(f'DynamoDB keeps throttling the table "{self.table}".')
@@ -132,9 +142,11 @@ def _expressions(values: Item, **given: str | None) -> dict[str, Any]:
     """DynamoDB refuses a name or a value that no expression uses."""
     request: dict[str, Any] = {name: text for name, text in given.items() if text}
     text = " ".join(request.values())
-    if names := re.findall(r"#(\w+)", text):
+    names = re.findall(r"#(\w+)", text)
+    if names:
         request["ExpressionAttributeNames"] = {f"#{name}": name for name in names}
-    if used := re.findall(r":(\w+)", text):
+    used = re.findall(r":(\w+)", text)
+    if used:
         request["ExpressionAttributeValues"] = _pack({f":{name}": values[name] for name in used})
     return request
 

@@ -7,28 +7,35 @@
     ORIGIN      ...x#NAME                the manifest of a large page or message
     NAME#NUMBER part                     one part of that
     ORIGIN      drop#[INCARNATION]       a reminder to remove what a record or a journal leaves
+    label#...   RANK#ORIGIN              an entry for one label of a record
+    ORIGIN      labels                   the manifest of the record's label entries
+    priorities#APP  PRIORITY             a note that the app has used this priority
 
 A write is billed by the kilobyte, and twice more for each index key that it changes. So a record's
 item is kept small, and only its due time, of all the index keys, changes from commit to commit.
+
+A record's item carries the lowest layout that can hold it: 2 with labels or a priority, and else 1.
 """
 
 import hashlib
+import json
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from torpor.model.errors import NewerFormat
 from torpor.model.store import Record, Status
 
 Item = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
+"""The newest layout that this code can use."""
 RECORD = "record"
 
 # A key of an index takes 1,000 writes a second. Stored data depends on these numbers.
 DUE_SHARDS = 16
 LIST_SHARDS = 4
 
-SHELVES: dict[Status, str] = {
+STATUS_GROUPS: dict[Status, str] = {
     "pending": "live",
     "running": "live",
     "waiting": "live",
@@ -38,7 +45,7 @@ SHELVES: dict[Status, str] = {
     "failed": "failed",
     "cancelled": "cancelled",
 }
-"""Where each status is listed. Those that a run passes through at every wake share a place."""
+"""Where each status is listed. Those that a run passes through at every wake share a group."""
 
 TTL_MARGIN = 30 * 86_400
 """The sweep deletes a run when `retain` ends. TTL does, this much later, if its app has gone."""
@@ -76,6 +83,32 @@ TABLE = {
 """The arguments of CreateTable, but for its name."""
 
 
+class Owner(NamedTuple):
+    """What items belong to: a record, or with `incarnation` only that journal of it."""
+
+    id: str
+    origin: str
+    incarnation: str | None = None
+
+    @classmethod
+    def journal(cls, record: Record) -> "Owner":
+        return cls(record.id, record.origin, record.incarnation)
+
+    @property
+    def prefix(self) -> str:
+        """What the sort keys of its items begin with."""
+        return journal_prefix(self.incarnation) if self.incarnation else ""
+
+    @property
+    def reminder(self) -> Item:
+        """The key of the reminder to remove its items."""
+        return {"pk": self.origin, "sk": f"drop#{self.incarnation or ''}"}
+
+
+def key_of(item: Item) -> Item:
+    return {"pk": item["pk"], "sk": item["sk"]}
+
+
 def record_key(id: str) -> Item:
     return {"pk": id, "sk": RECORD}
 
@@ -96,22 +129,65 @@ def receipt_key(record: Record, key: str) -> Item:
     return {"pk": record.origin, "sk": f"k#{key}"}
 
 
-def due_keys(app: str) -> list[str]:
-    return [f"{_digest(app)}#{shard}" for shard in range(DUE_SHARDS)]
+def part_keys(blob: str) -> list[Item]:
+    """Each has a partition key of its own, as one partition takes only a megabyte a second."""
+    name, count = blob.split(":")
+    return [{"pk": f"{name}#{number}", "sk": "part"} for number in range(int(count))]
 
 
-def litter_keys() -> list[str]:
+def named_by(item: Item) -> list[Item]:
+    """The keys of the items that a manifest names. Any other item names none."""
+    if "blob" in item:
+        return part_keys(item["blob"])
+    return [{"pk": key, "sk": item["entry"]} for key in item.get("label_keys", "").split()]
+
+
+def due_keys(app: str, priority: int) -> list[str]:
+    scope = f"{_digest(app)}#p{priority}" if priority else _digest(app)
+    return [f"{scope}#{shard}" for shard in range(DUE_SHARDS)]
+
+
+def priorities_key(app: str) -> str:
+    return f"priorities#{_digest(app)}"
+
+
+def garbage_keys() -> list[str]:
     """Where the due index holds what the store itself must see to."""
     return [f"litter#{shard}" for shard in range(LIST_SHARDS)]
 
 
-def list_keys(kind: str, shelf: str, workflow: str | None = None) -> list[str]:
+def garbage_due(name: str, at: float) -> Item:
+    """The attributes that have a sweep look at an item at this time."""
+    return {"due_key": pick(garbage_keys(), name), "due_at": at}
+
+
+def list_keys(kind: str, group: str, workflow: str | None = None) -> list[str]:
     scope = kind if workflow is None else f"{kind}#{_digest(workflow)}"
-    return [f"{scope}#{shelf}#{shard}" for shard in range(LIST_SHARDS)]
+    return [f"{scope}#{group}#{shard}" for shard in range(LIST_SHARDS)]
 
 
-def shelf_of(kind: str, status: Status) -> str:
-    return SHELVES[status] if kind == "run" else "all"
+def group_of(kind: str, status: Status) -> str:
+    return STATUS_GROUPS[status] if kind == "run" else "all"
+
+
+def label_keys(kind: str, label: str) -> list[str]:
+    return [f"label#{kind}#{_digest(label)}#{shard}" for shard in range(LIST_SHARDS)]
+
+
+def label_items(record: Record) -> list[Item]:
+    """An entry for each label, and their manifest. They are written with the record, all or none.
+
+    They are items of the table, and not of an index, so a listing by label never lags.
+    """
+    if not record.labels:
+        return []
+    keys = [pick(label_keys(record.kind, label), record.id) for label in record.labels]
+    # With the origin in the key, removing an old record's entries cannot touch a new record's.
+    sort_key = f"{_rank(record)}#{record.origin}"
+    entry = {"sk": sort_key, "rank": _rank(record), "id": record.id, "app": record.app}
+    entries = [{"pk": key, **entry} for key in keys]
+    names = {"label_keys": " ".join(keys), "entry": sort_key}
+    return [*entries, {"pk": record.origin, "sk": "labels", **names}]
 
 
 def pick(keys: list[str], by: str) -> str:
@@ -120,9 +196,9 @@ def pick(keys: list[str], by: str) -> str:
 
 def changing(record: Record) -> Item:
     """The attributes that a commit sets. None stands for one that is absent."""
-    shelf = shelf_of(record.kind, record.status)
+    group = group_of(record.kind, record.status)
     return {
-        "format": FORMAT,
+        "format": 2 if record.labels or record.priority else 1,
         "status": record.status,
         "incarnation": record.incarnation,
         "revision": record.revision,
@@ -133,8 +209,9 @@ def changing(record: Record) -> Item:
         "expires_at": record.expires_at,
         "ttl": None if record.expires_at is None else int(record.expires_at) + TTL_MARGIN,
         "state": record.state,
-        "list_key": pick(list_keys(record.kind, shelf), record.id),
-        "workflow_key": pick(list_keys(record.kind, shelf, record.workflow), record.id),
+        "labels": json.dumps(record.labels, ensure_ascii=False) if record.labels else None,
+        "list_key": pick(list_keys(record.kind, group), record.id),
+        "workflow_key": pick(list_keys(record.kind, group, record.workflow), record.id),
     }
 
 
@@ -147,23 +224,34 @@ def to_item(record: Record) -> Item:
         "created_at": record.created_at,
         "origin": record.origin,
         "inbox": record.inbox,
-        "due_key": pick(due_keys(record.app), record.id),
-        # The bits of a positive float sort as the float does.
-        "rank": struct.pack(">d", record.created_at).hex() + _digest(record.id),
+        "priority": record.priority or None,
+        "due_key": pick(due_keys(record.app, record.priority), record.id),
+        "rank": _rank(record),
         **changing(record),
     }
 
 
-def to_record(item: Item) -> Record:
+def check_format(item: Item) -> None:
+    """Raises `NewerFormat` if this code may list the record, but must not work it."""
     if item["format"] > FORMAT:
         raise NewerFormat(
             f'"{item["pk"]}" is stored in DynamoDB layout {item["format"]}, and this Torpor reads '
             f"up to layout {FORMAT}. It was left untouched. Upgrade Torpor."
         )
+
+
+def to_record(item: Item) -> Record:
     fields: Item = {name: item.get(name) for name in Record._fields} | {"id": item["pk"]}
     for name in ("created_at", "due_at", "expires_at"):
         fields[name] = None if fields[name] is None else float(fields[name])
+    fields["labels"] = tuple(json.loads(item.get("labels", "[]")))
+    fields["priority"] = int(item.get("priority", 0))
     return Record(**fields)
+
+
+def _rank(record: Record) -> str:
+    """Sorts as `created_at` does, since the bits of a positive float sort as the float does."""
+    return struct.pack(">d", record.created_at).hex() + _digest(record.id)
 
 
 def _digest(text: str) -> str:

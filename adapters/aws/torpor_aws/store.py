@@ -3,6 +3,10 @@
 A commit is one conditional update, which carries its page as the record's `tail`. The page that it
 displaces is first copied to an item of its own. That page is published already, so any writer may
 copy it, at any time and however often, and no transaction is needed.
+
+A transaction, at twice the price, is used only where other items must appear with the write: for a
+message, for a large page, and for the write that gives a record its labels. layout.py shows the
+items. large_items.py, garbage.py, indexes.py and priorities.py each do one part of the work.
 """
 
 import builtins
@@ -14,22 +18,25 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from torpor.model.errors import BadInput, StoreUnavailable
-from torpor.model.store import FINAL, Appended, Due, Listing, Query, Record
+from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
 from torpor.model.times import Clock
 from torpor_aws import indexes, layout
-from torpor_aws.belongings import Belongings, Owner, Staged, or_later
+from torpor_aws.garbage import Garbage, or_later
 from torpor_aws.items import Items, Write, back_off, delete, put, update
-from torpor_aws.layout import Item
+from torpor_aws.large_items import LargeItems, Staged
+from torpor_aws.layout import Item, Owner
+from torpor_aws.priorities import DueIndex
 from torpor_aws.services import Contended, Refused, Services
 
 _URL = re.compile(r"dynamodb://([\w.-]{3,255})/?(?:\?region=([a-z0-9-]+))?", re.ASCII | re.I)
-_UNCHANGED = "#incarnation = :incarnation AND #revision = :revision"
+_UNCHANGED = "#incarnation = :incarnation AND #revision = :revision AND #format <= :format"
 _TAILS = 1024
 _APPEND_TRIES = 12
-_TIDY_EVERY = 50
+_COLLECT_EVERY = 50
 
 
 async def open_store(url: str) -> "DynamoStore":
+    """Open `dynamodb://TABLE`, perhaps with `?region=REGION`. Any other URL raises `BadInput`."""
     table, region = read_url(url)
     return DynamoStore(Services(region), table)
 
@@ -56,21 +63,31 @@ class _Tail:
 
 
 class DynamoStore:
+    """The `Store` on the table that infra/aws/template.yaml makes."""
+
+    can_search = False
+
     def __init__(self, services: Services, table: str, clock: Clock = time.time) -> None:
-        self._items, self._clock = Items(services, table), clock
-        self._belongings = Belongings(self._items, clock)
+        self._items = Items(services, table)
+        self._clock = clock
+        self._large_items = LargeItems(self._items, clock)
+        self._garbage = Garbage(self._items, self._large_items, clock)
+        self._due_index = DueIndex(self._items)
         self._tails: OrderedDict[str, _Tail] = OrderedDict()
-        self._tidied_at = -math.inf
+        self._collected_at = -math.inf
 
     async def create(self, record: Record, page: str | None) -> bool:
-        tail = None if page is None else await self._belongings.stage(Owner.journal(record), page)
+        await self._due_index.note_priority(record)
+        tail = await self._stage_page(record, page)
         item = layout.to_item(record) | {"tail": tail and tail.head}
-        return await self._publish(record, put(item, "attribute_not_exists(#pk)"), tail)
+        write = put(item, "attribute_not_exists(#pk)")
+        return await self._publish(record, write, tail, with_labels=True)
 
     async def load(self, id: str) -> Record | None:
         item = await self._items.get(layout.record_key(id))
         if item is None:
             return None
+        layout.check_format(item)
         record = layout.to_record(item)
         if "tail" in item:
             self._note_tail(record, item["tail"])
@@ -79,31 +96,27 @@ class DynamoStore:
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
     ) -> bool:
-        journal, restarts = Owner.journal(before), after.incarnation != before.incarnation
+        journal = Owner.journal(before)
+        restarts = after.incarnation != before.incarnation
         displaces = page is not None and before.pages > 0 and not restarts
-        if displaces:
-            if (old := await self._tail(before)) is None:
-                return False
-            if not old.copied:
-                key = layout.page_key(before, before.pages - 1)
-                await self._items.write(put(key | {"head": old.head}))
-                old.copied = True
+        if displaces and not await self._copy_tail(before):
+            return False
         if restarts:
-            await self._belongings.remind(journal)
+            await self._garbage.remind(journal)
         changes = layout.changing(after)
         if after.expires_at not in (None, before.expires_at):
             # TTL would remove the record's own item, and nothing else.
-            await self._belongings.remind(Owner(after.id, after.origin), changes["ttl"])
-        tail = None if page is None else await self._belongings.stage(Owner.journal(after), page)
+            await self._garbage.remind(Owner(after.id, after.origin), changes["ttl"])
+        tail = await self._stage_page(after, page)
         if tail or restarts:
             changes["tail"] = tail and tail.head
         when = _UNCHANGED + (" AND #inbox = :inbox" if check_inbox else "")
-        write = update(layout.record_key(before.id), changes, when, **before._asdict())
-        done = await self._publish(after, write, tail)
+        write = update(layout.record_key(before.id), changes, when, **_version(before))
+        done = await self._publish(after, write, tail, with_labels=not before.labels)
         # A refused writer may have copied its page into a journal that had been dropped.
         if restarts or (displaces and not done):
             with or_later():
-                await self._belongings.release(journal)
+                await self._garbage.release(journal)
         return done
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
@@ -120,9 +133,18 @@ class DynamoStore:
         return await self._texts(heads, start, stop)
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
-        receipt, staged = layout.receipt_key(record, key), None
+        receipt = layout.receipt_key(record, key)
+        ttl = None if key_expires_at is None else math.ceil(key_expires_at)
+        staged = None
         result: Appended | None = None
         for tries in range(_APPEND_TRIES):
             stored = await self.load(record.id)
@@ -137,13 +159,12 @@ class DynamoStore:
                 result = "duplicate"
             if result:
                 break
-            staged = staged or await self._belongings.stage(
-                Owner(stored.id, stored.origin), message
-            )
+            if staged is None:
+                staged = await self._large_items.stage(Owner(stored.id, stored.origin), message)
             try:
                 await self._items.write(
                     _count_message(stored, due_at),
-                    put(receipt, "attribute_not_exists(#pk)"),
+                    put(receipt | {"ttl": ttl}, "attribute_not_exists(#pk)"),
                     put(layout.message_key(stored, stored.inbox) | {"head": staged.head}),
                     *staged.publication(),
                 )
@@ -159,9 +180,10 @@ class DynamoStore:
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
         if start >= stop:
             return []
-        first, last = layout.message_key(record, start), layout.message_key(record, stop - 1)
+        first = layout.message_key(record, start)
+        last = layout.message_key(record, stop - 1)
         texts = await self._texts(await self._heads(first, last), start, stop)
-        if len(texts) < stop - start:
+        if len(texts) < stop - start and sum(map(len, texts)) < MAX_READ:
             stored = await self.load(record.id)
             # A reader can see one item of a transaction a moment before it sees the others.
             if stored and stored.origin == record.origin:
@@ -169,36 +191,65 @@ class DynamoStore:
         return texts
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
-        found = await indexes.due(self._items, app, until, limit)
+        found = await self._due_index.due(app, until, limit)
         # Whoever asks this is a sweep, a worker or a scheduler, so every deployment has one.
-        if self._clock() >= self._tidied_at + _TIDY_EVERY:
-            self._tidied_at = self._clock()
+        if self._clock() >= self._collected_at + _COLLECT_EVERY:
+            self._collected_at = self._clock()
             with or_later():
-                await self._belongings.tidy()
+                await self._garbage.collect()
         return found
+
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        return await self._due_index.backlog(app, until, limit)
 
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
         return await indexes.listing(self._items, query, cursor, limit)
 
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        return await indexes.count(self._items, query, cursor)
+
     async def delete(self, record: Record) -> bool:
-        owner, done = Owner(record.id, record.origin), True
-        await self._belongings.remind(owner)
+        owner = Owner(record.id, record.origin)
+        done = True
+        await self._garbage.remind(owner)
         try:
             key = layout.record_key(record.id)
-            await self._items.write(delete(key, _UNCHANGED, **record._asdict()))
+            await self._items.write(delete(key, _UNCHANGED, **_version(record)))
         except Refused:
             done = False
         with or_later():
-            await self._belongings.release(owner)
+            await self._garbage.release(owner)
         self._tails.pop(record.id, None)
         return done
 
     async def close(self) -> None:
         self._items.services.close()
 
-    async def _publish(self, record: Record, write: Write, tail: Staged | None) -> bool:
+    async def _stage_page(self, record: Record, page: str | None) -> Staged | None:
+        return None if page is None else await self._large_items.stage(Owner.journal(record), page)
+
+    async def _copy_tail(self, record: Record) -> bool:
+        """Give the record's newest page an item of its own. False if the record has moved on."""
+        tail = await self._tail(record)
+        if tail is None:
+            return False
+        if not tail.copied:
+            key = layout.page_key(record, record.pages - 1)
+            await self._items.write(put(key | {"head": tail.head}))
+            tail.copied = True
+        return True
+
+    async def _publish(
+        self, record: Record, write: Write, tail: Staged | None, *, with_labels: bool
+    ) -> bool:
+        """Make the write of a record, together with what must appear at the same moment."""
+        writes = [write]
+        if tail:
+            writes += tail.publication()
+        if with_labels:
+            writes += map(put, layout.label_items(record))
         try:
-            await self._items.write(write, *(tail.publication() if tail else ()))
+            await self._items.write(*writes)
         except Refused as refused:
             await self._discard(tail)
             if refused.failed[0]:
@@ -211,7 +262,7 @@ class DynamoStore:
     async def _discard(self, staged: Staged | None) -> None:
         if staged and staged.manifest:
             with or_later():
-                await self._belongings.discard(staged.manifest)
+                await self._large_items.discard(staged.manifest)
 
     def _note_tail(self, record: Record, head: str) -> None:
         self._tails[record.id] = self._known_tail(record) or _Tail(_place(record), head)
@@ -230,13 +281,25 @@ class DynamoStore:
         return self._known_tail(record)
 
     async def _heads(self, first: Item, last: Item) -> dict[int, str]:
+        """By number, the heads from `first` on: up to `last`, or until they fill one read."""
+
+        def fills_a_read(found: list[Item]) -> bool:
+            return sum(len(item["head"]) - 1 for item in found) >= MAX_READ
+
         where = "#pk = :pk AND #sk BETWEEN :first AND :last"
-        found = await self._items.query(where, pk=first["pk"], first=first["sk"], last=last["sk"])
+        found = await self._items.query(
+            where, enough=fills_a_read, pk=first["pk"], first=first["sk"], last=last["sk"]
+        )
         return {int(item["sk"].rpartition("#")[2]): item["head"] for item in found}
 
     async def _texts(self, heads: dict[int, str], start: int, stop: int) -> builtins.list[str]:
         gap = next((number for number in range(start, stop) if number not in heads), stop)
-        return await self._belongings.texts([heads[number] for number in range(start, gap)])
+        return await self._large_items.texts([heads[number] for number in range(start, gap)])
+
+
+def _version(record: Record) -> Item:
+    """The values for a condition that the stored record is still this one."""
+    return record._asdict() | {"format": layout.FORMAT}
 
 
 def _place(record: Record) -> tuple[str, int]:
