@@ -102,6 +102,9 @@ index() {
 }
 index due_shard,order=ascending due_at,order=ascending
 index lists,array-config=contains created_at,order=descending
+# Firestore removes the keys of messages that no longer need one. Nothing has to wait for this.
+change firestore fields ttls update key_expires_at --collection-group=torpor_parts --enable-ttl \
+    --async "--database=$database"
 
 # A deleted queue's name cannot be used again for days, so each new queue has a number of its own.
 queue='' verb=update

@@ -56,6 +56,8 @@ if $delete_data; then
     for index in $found; do
         remove firestore indexes composite delete "$index" "--database=$database"
     done
+    change firestore fields ttls update key_expires_at --collection-group=torpor_parts \
+        --disable-ttl --async "--database=$database"
     for collection in torpor_records torpor_parts; do
         change firestore indexes fields update '*' "--collection-group=$collection" \
             --clear-exemption "--database=$database"

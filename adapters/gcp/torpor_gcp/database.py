@@ -1,6 +1,9 @@
-"""The three Firestore calls that the store makes, in terms of paths and plain dicts."""
+"""The four Firestore calls that the store makes, in terms of paths and plain dicts."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from google.api_core import exceptions as api
@@ -14,8 +17,11 @@ from torpor_gcp.rpc import TIMEOUT, Service, advise_access
 # Plain protobuf messages, which are many times faster to build and read than their wrappers.
 Write = Any
 Version = Any
-_Write, _Commit = types.Write.pb(), types.CommitRequest.pb()
-_Get, _Query = types.BatchGetDocumentsRequest.pb(), types.RunQueryRequest.pb()
+_Write = types.Write.pb()
+_Commit = types.CommitRequest.pb()
+_Get = types.BatchGetDocumentsRequest.pb()
+_Query = types.RunQueryRequest.pb()
+_Aggregation = types.RunAggregationQueryRequest.pb()
 
 _SLOW_LINE = 100_000
 """Bytes a second. A large request is given time enough for this."""
@@ -25,7 +31,12 @@ _CONFLICTS: dict[str, tuple[type[Exception], ...]] = {
     # A missing database is NOT_FOUND too. The read that follows a conflict will say so.
     "update_time": (api.FailedPrecondition, api.NotFound),
 }
-_KINDS = {str: "string_value", int: "integer_value", float: "double_value"}
+_KINDS = {
+    str: "string_value",
+    int: "integer_value",
+    float: "double_value",
+    datetime: "timestamp_value",
+}
 
 
 class Document(NamedTuple):
@@ -40,8 +51,11 @@ class Conflict(Exception):
 
 
 class Database:
+    """One Firestore database. Every call raises `StoreError` with the remedy, where it has one."""
+
     def __init__(self, project: str, database: str, emulator: str | None) -> None:
-        self._project, self._database = project, database
+        self._project = project
+        self._database = database
         self._name = f"projects/{project}/databases/{database}"
         self._root = f"{self._name}/documents/"
         self._service = Service(FirestoreClient, "Firestore", emulator, self._advise)
@@ -58,11 +72,10 @@ class Database:
         version: Version = None,
         merge: bool = False,
     ) -> Write:
+        """A write that leaves out the fields that are None. With `merge`, it keeps all others."""
+        values = {name: to_value(value) for name, value in fields.items() if value is not None}
         write = _Write(
-            update={
-                "name": self._root + path,
-                "fields": {name: to_value(value) for name, value in fields.items()},
-            },
+            update={"name": self._root + path, "fields": values},
             update_mask={"field_paths": [*fields]} if merge else None,
         )
         if new:
@@ -95,30 +108,54 @@ class Database:
     async def get(self, paths: Iterable[str]) -> dict[str, Document]:
         """Those of the documents that exist, all as they were at one moment."""
         names = [self._root + path for path in paths]
+        if not names:
+            return {}
         request = types.BatchGetDocumentsRequest.wrap(_Get(database=self._name, documents=names))
-        found = (
-            await self._read("batch_get_documents", request, "found", len(names)) if names else []
-        )
+        found = await self._read("batch_get_documents", request, "found", len(names))
         return {document.path: document for document in found}
 
-    async def query(
-        self, collection: str, index: Index | None = None, **clauses: Any
-    ) -> list[Document]:
+    async def query(self, collection: str, index: Index, **clauses: Any) -> list[Document]:
         """`clauses` are fields of a StructuredQuery, and `index` is the one that it needs."""
-        parent, _, name = (self._root + collection).rpartition("/")
-        query = {"from_": [{"collection_id": name}], **clauses}
-        request = types.RunQueryRequest.wrap(_Query(parent=parent, structured_query=query))
-        try:
+        request = types.RunQueryRequest.wrap(self._query(collection, **clauses))
+        with self._needing(index):
             return await self._read("run_query", request, "document", 1)
-        except StoreError as error:
-            cause = error.__cause__
-            if not (index and isinstance(cause, api.FailedPrecondition) and "index" in str(cause)):
-                raise
-            raise StoreError(
-                f"Firestore has no index on {' and '.join(name for name, _ in index.fields)}, or "
-                f"is still building it. Create it:\n    "
-                f"{index.command(self._project, self._database)}"
-            ) from cause
+
+    async def between(
+        self, start: str, stop: str, limit: int, enough: float = math.inf, **clauses: Any
+    ) -> list[Document]:
+        """Up to `limit` documents from path `start` until `stop`, or fewer with `enough` bytes."""
+        message = self._query(
+            start.rpartition("/")[0],
+            where=where(
+                ("__name__", "GREATER_THAN_OR_EQUAL", self.reference(start)),
+                ("__name__", "LESS_THAN", self.reference(stop)),
+            ),
+            order_by=order("ASCENDING", "__name__"),
+            limit={"value": limit},
+            **clauses,
+        )
+        request = types.RunQueryRequest.wrap(message)
+        return await self._read("run_query", request, "document", limit, enough)
+
+    async def count(self, collection: str, index: Index, up_to: int | None, **clauses: Any) -> int:
+        """How many documents `query` would give, or `up_to` if that is less."""
+        query = self._query(collection, **clauses)
+        count = {} if up_to is None else {"up_to": {"value": up_to}}
+        aggregation = {
+            "structured_query": query.structured_query,
+            "aggregations": [{"count": count, "alias": "number"}],
+        }
+        message = _Aggregation(parent=query.parent, structured_aggregation_query=aggregation)
+        request = types.RunAggregationQueryRequest.wrap(message)
+        options = self._options(0)
+
+        def read(client: Any) -> int:
+            replies = client.run_aggregation_query(request, **options)
+            (result,) = (reply.result for reply in replies if "result" in reply)
+            return int(result.aggregate_fields["number"].integer_value)
+
+        with self._needing(index):
+            return await self._service.call(read)
 
     def close(self) -> None:
         self._service.close()
@@ -127,12 +164,44 @@ class Database:
         # The core repeats what fails, and knows what to make of a write whose reply was lost.
         return {"retry": None, "timeout": TIMEOUT + extra_seconds, "metadata": self._metadata}
 
-    async def _read(self, method: str, request: Any, field: str, count: int) -> list[Document]:
+    def _query(self, collection: str, **clauses: Any) -> Any:
+        parent, _, name = (self._root + collection).rpartition("/")
+        query = {"from_": [{"collection_id": name}], **clauses}
+        return _Query(parent=parent, structured_query=query)
+
+    @contextlib.contextmanager
+    def _needing(self, index: Index) -> Iterator[None]:
+        """Turns Firestore's refusal for want of the index into the command that makes it."""
+        try:
+            yield
+        except StoreError as error:
+            cause = error.__cause__
+            if not (isinstance(cause, api.FailedPrecondition) and "index" in str(cause)):
+                raise
+            raise StoreError(
+                f"Firestore has no index on {' and '.join(name for name, _ in index.fields)}, or "
+                f"is still building it. Create it:\n    "
+                f"{index.command(self._project, self._database)}"
+            ) from cause
+
+    async def _read(
+        self, method: str, request: Any, field: str, count: int, enough: float = math.inf
+    ) -> list[Document]:
         options = self._options(count * _SECONDS_A_DOCUMENT)
 
         def read(client: Any) -> list[Document]:
-            replies = (type(r).pb(r) for r in getattr(client, method)(request, **options))
-            return [self._document(getattr(r, field)) for r in replies if r.HasField(field)]
+            found = []
+            size = 0
+            stream = getattr(client, method)(request, **options)
+            for wrapped in stream:
+                reply = type(wrapped).pb(wrapped)
+                if reply.HasField(field):
+                    found.append(self._document(getattr(reply, field)))
+                    size += reply.ByteSize()
+                if size >= enough:
+                    stream.cancel()
+                    break
+            return found
 
         return await self._service.call(read)
 

@@ -4,8 +4,12 @@
         torpor_parts/ORIGIN.j.INCARNATION.N     page N of its journal
         torpor_parts/ORIGIN.m.N                 message N
         torpor_parts/ORIGIN.k.KEY               a message's key
+    torpor_records/KEY-priorities       the priorities that an app has used
+    torpor_records/KEY-litter           a note of garbage to remove
 
 A page or message that is too long for one document goes on in `ITS_NAME.WRITER.I`.
+
+A record carries the lowest format that can hold it: 2 with labels or a priority, and else 1.
 """
 
 import hashlib
@@ -17,12 +21,17 @@ from torpor.model.errors import NewerFormat
 from torpor.model.store import Query, Record
 
 Fields = dict[str, Any]
+Scope = tuple[str | None, ...]
+"""The values that a group of records is indexed under."""
 
-FORMAT = 1
+FORMAT = 2
+"""The newest format that this code can use."""
 RECORDS = "torpor_records"
 PARTS = "torpor_parts"
 SHARDS = 16
 """An index on a rising value takes 500 writes a second for each shard. A query may name 30."""
+KEY_EXPIRY = "key_expires_at"
+"""The field of a message's key on which deploy.sh puts a TTL policy."""
 PIECE = 1_000_000
 """A document holds 1 MiB, its name included."""
 
@@ -53,6 +62,10 @@ def record_path(id: str) -> str:
     return f"{RECORDS}/{digest(id)}"
 
 
+def priorities_path(app: str) -> str:
+    return f"{RECORDS}/{digest(app)}-priorities"
+
+
 def owned(record: Record) -> str:
     """What the paths of all the record's parts begin with."""
     return f"{record_path(record.id)}/{PARTS}/{record.origin}."
@@ -74,35 +87,55 @@ def key_path(record: Record, key: str) -> str:
     return f"{owned(record)}k.{key}"
 
 
-def shards(*values: str | None) -> list[str]:
-    """Every value under which the records that have these values are indexed."""
-    name = digest(*values)
+def due_scope(app: str, priority: int) -> Scope:
+    return (app, str(priority)) if priority else (app,)
+
+
+def list_scope(query: Query) -> Scope:
+    if query.label is not None:
+        return query.kind, query.label
+    return query.kind, query.app, query.status, query.workflow
+
+
+def shards(scope: Scope) -> list[str]:
+    """Every value under which the scope's records are indexed."""
+    name = digest(*scope)
     return [f"{shard:x}.{name}" for shard in range(SHARDS)]
 
 
-def shard(id: str, *values: str | None) -> str:
-    return f"{int(digest(id), 16) % SHARDS:x}.{digest(*values)}"
+def shard(id: str, scope: Scope) -> str:
+    """The one of those values that the record with this id has."""
+    return f"{int(digest(id), 16) % SHARDS:x}.{digest(*scope)}"
 
 
 def to_fields(record: Record) -> Fields:
-    """A field that is None is left out, which keeps a record with no due time out of the index."""
+    """None stands for an absent field, which keeps a record with no due time out of the index."""
     # One entry for each query that matches, so that one index serves every mix of filters.
-    filters = itertools.product((None, record.app), (None, record.status), (None, record.workflow))
-    fields = record._asdict() | {
-        "format": FORMAT,
-        "due_shard": shard(record.id, record.app),
-        "lists": [shard(record.id, *Query(record.kind, *mix)) for mix in filters],
+    mixes = itertools.product((None, record.app), (None, record.status), (None, record.workflow))
+    queries = [Query(record.kind, *mix) for mix in mixes]
+    queries += [Query(record.kind, label=label) for label in record.labels]
+    return record._asdict() | {
+        "format": 2 if record.labels or record.priority else 1,
+        "labels": json.dumps(record.labels, ensure_ascii=False) if record.labels else None,
+        "priority": record.priority or None,
+        "due_shard": shard(record.id, due_scope(record.app, record.priority)),
+        "lists": [shard(record.id, list_scope(query)) for query in queries],
     }
-    return {name: value for name, value in fields.items() if value is not None}
 
 
-def to_record(fields: Fields) -> Record:
+def check_format(fields: Fields) -> None:
+    """Raises `NewerFormat` if this code may list the record, but must not work it."""
     if fields["format"] > FORMAT:
         raise NewerFormat(
             f"{fields.get('id')!r} is stored in format {fields['format']}, and this Torpor reads "
-            f"format {FORMAT}. Upgrade Torpor."
+            f"up to format {FORMAT}. It was left untouched. Upgrade Torpor."
         )
-    return Record._make(map(fields.get, Record._fields))
+
+
+def to_record(fields: Fields) -> Record:
+    record = Record._make(map(fields.get, Record._fields))
+    labels = tuple(json.loads(fields.get("labels", "[]")))
+    return record._replace(labels=labels, priority=fields.get("priority", 0))
 
 
 def split(path: str, text: str, writer: str) -> dict[str, Fields]:

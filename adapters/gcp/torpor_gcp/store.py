@@ -4,39 +4,36 @@ Firestore's only condition is on a document's update time, which a new message c
 each write reads the record, or remembers it, judges it, and writes on condition that it has not
 been touched since. If it has, the write is judged again. Nothing is ever locked in Firestore, so
 an instance that is paused holds up nobody.
+
+A write is one Firestore commit, which holds the record and its page or message. documents.py shows
+the documents. texts.py, finding.py, priorities.py and garbage.py each do one part of the work.
 """
 
 import asyncio
-import math
 import os
 import random
 import re
-import struct
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from torpor.model.errors import BadInput, StoreUnavailable
-from torpor.model.store import FINAL, Appended, Due, Listing, Query, Record
-from torpor_gcp import documents, litter
-from torpor_gcp.database import (
-    Conflict,
-    Database,
-    Version,
-    Write,
-    order,
-    select,
-    to_value,
-    where,
-)
+from torpor.model.store import FINAL, Appended, Count, Due, Listing, Query, Record
+from torpor_gcp import documents, finding, garbage
+from torpor_gcp.database import Conflict, Database, Version, Write
+from torpor_gcp.priorities import DueIndex
+from torpor_gcp.texts import read_texts
 
 _TRIES = 25
 """A write that loses this many races in a row is handed back, and the core sends it again."""
 _PIECES_AT_ONCE = 8
 """A request holds 10 MiB. This leaves room for the record, and is enough for any message."""
-_READ_AT_ONCE = 300
 _REMEMBERED = 2048
+_LAST_TIME = 253_402_300_799
+"""The end of the year 9999, past which Firestore has no timestamps."""
 
 _URL = re.compile(
     r"firestore://(?P<project>[a-z][a-z0-9.:-]*)(?:/(?P<database>\(default\)|[a-z][a-z0-9-]*))?/?",
@@ -47,7 +44,8 @@ _URL = re.compile(
 async def open_store(url: str) -> "FirestoreStore":
     """`firestore://PROJECT`, then perhaps `/DATABASE`, then perhaps `?emulator=HOST:PORT`."""
     location, _, query = url.strip().partition("?")
-    match, options = _URL.fullmatch(unquote(location).lower()), dict(parse_qsl(query, True))
+    match = _URL.fullmatch(unquote(location).lower())
+    options = dict(parse_qsl(query, keep_blank_values=True))
     if match is None or options.keys() - {"emulator"} or "" in options.values():
         raise BadInput(
             f"{url!r} does not name a Firestore database. Use firestore://PROJECT or "
@@ -59,6 +57,8 @@ async def open_store(url: str) -> "FirestoreStore":
 
 
 class _Seen(NamedTuple):
+    """What a write needs to know of the stored record."""
+
     incarnation: str
     revision: int
     inbox: int
@@ -66,14 +66,21 @@ class _Seen(NamedTuple):
 
 
 class FirestoreStore:
+    """The `Store` on a database with the indexes that infra/gcp/deploy.sh makes."""
+
+    can_search = False
+
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._due_index = DueIndex(database)
         self._seen: dict[str, _Seen] = {}
         # This process's writes to one record take turns, where they would otherwise race.
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def create(self, record: Record, page: str | None) -> bool:
-        database, path = self._database, documents.record_path(record.id)
+        database = self._database
+        path = documents.record_path(record.id)
+        await self._due_index.note_priority(record)
         writes, staged = await self._stage(record, page)
         try:
             write = database.put(path, documents.to_fields(record), new=True)
@@ -89,33 +96,46 @@ class FirestoreStore:
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
     ) -> bool:
-        database, path = self._database, documents.record_path(before.id)
+        database = self._database
+        path = documents.record_path(before.id)
         writes, staged = await self._stage(after, page)
         notes = []
         if after.incarnation != before.incarnation:
-            notes.append(litter.note(before.app, documents.journal(before)))
+            notes.append(garbage.note(before.app, documents.journal(before)))
             if after.inbox_read:
                 read = (documents.message_path(after, n) for n in (0, after.inbox_read))
-                notes.append(litter.note(before.app, *read))
+                notes.append(garbage.note(before.app, *read))
         writes += [database.put(note.path, note.fields) for note in notes]
 
         def plan(seen: _Seen) -> list[Write]:
             fields = documents.to_fields(after._replace(inbox=seen.inbox))
-            return [database.put(path, fields, version=seen.version), *writes]
+            # Merged, so that a field which only a later Torpor knows is kept.
+            return [database.put(path, fields, version=seen.version, merge=True), *writes]
 
         if not await self._swap(before, after, plan, check_inbox):
             await self._unstage(after, staged)
             return False
-        await litter.clear_or_leave(database, notes)
+        await garbage.clear_or_leave(database, notes)
         return True
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._texts(lambda n: documents.page_path(record, n), range(start, stop))
+        return await read_texts(self._database, partial(documents.page_path, record), start, stop)
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
-        database, key_path = self._database, documents.key_path(record, key)
+        database = self._database
+        key_path = documents.key_path(record, key)
+        key_fields = {}
+        if key_expires_at is not None and key_expires_at < _LAST_TIME:
+            key_fields[documents.KEY_EXPIRY] = datetime.fromtimestamp(key_expires_at, UTC)
         async with self._turn(record.id):
             for tries in range(_TRIES):
                 stored, version, repeated = await self._read(record.id, key_path)
@@ -133,7 +153,7 @@ class FirestoreStore:
                 parts = documents.split(documents.message_path(stored, stored.inbox), message, "m")
                 writes = [
                     database.put(path, counted, version=version, merge=True),
-                    database.put(key_path, {}),
+                    database.put(key_path, key_fields),
                     *(database.put(*part) for part in parts.items()),
                 ]
                 try:
@@ -147,37 +167,30 @@ class FirestoreStore:
         raise _contended(record)
 
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._texts(lambda n: documents.message_path(record, n), range(start, stop))
+        return await read_texts(
+            self._database, partial(documents.message_path, record), start, stop
+        )
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
-        while True:
-            found = await self._database.query(
-                documents.RECORDS,
-                documents.DUE,
-                select=select("id", "due_at", *litter.FIELDS),
-                where=where(
-                    ("due_shard", "IN", to_value(documents.shards(app))),
-                    ("due_at", "LESS_THAN_OR_EQUAL", to_value(until)),
-                ),
-                order_by=order("ASCENDING", "due_at"),
-                limit={"value": limit},
-            )
-            notes = [*filter(litter.is_note, found)]
-            if not notes:
-                return [Due(fields["id"], fields["due_at"]) for _, fields, _ in found]
-            for note in notes:
-                await litter.clear(self._database, note)
+        return await self._due_index.due(app, until, limit)
+
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        return await self._due_index.backlog(app, until, limit)
+
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        return await finding.count(self._database, query, cursor)
 
     async def delete(self, record: Record) -> bool:
-        database, path = self._database, documents.record_path(record.id)
-        note = litter.note(record.app, documents.owned(record))
+        database = self._database
+        path = documents.record_path(record.id)
+        note = garbage.note(record.app, documents.owned(record))
 
         def plan(seen: _Seen) -> list[Write]:
             return [database.remove(path, seen.version), database.put(note.path, note.fields)]
 
         if not await self._swap(record, None, plan, check_inbox=False):
             return False
-        await litter.clear_or_leave(database, [note])
+        await garbage.clear_or_leave(database, [note])
         return True
 
     async def close(self) -> None:
@@ -221,6 +234,7 @@ class FirestoreStore:
         found = await self._database.get([path, *also])
         if path not in found:
             return None, None, False
+        documents.check_format(found[path].fields)
         record = documents.to_record(found[path].fields)
         self._remember(record, found[path].version)
         return record, found[path].version, len(found) > 1
@@ -253,39 +267,9 @@ class FirestoreStore:
             if head is None or head.fields["writer"] != record.writer:
                 await self._database.commit([*map(self._database.remove, staged)])
 
-    async def _texts(self, path_of: Callable[[int], str], numbers: Sequence[int]) -> list[str]:
-        """The texts with these numbers, up to the first that is no longer whole."""
-        texts: list[str] = []
-        for at in range(0, len(numbers), _READ_AT_ONCE):
-            paths = [*map(path_of, numbers[at : at + _READ_AT_ONCE])]
-            heads = await self._database.get(paths)
-            for path in paths:
-                if path not in heads:
-                    return texts
-                more = documents.piece_paths(path, heads[path].fields)
-                pieces = await self._database.get(more)
-                if len(pieces) < len(more):
-                    return texts
-                whole = heads[path], *(pieces[name] for name in more)
-                texts.append("".join(piece.fields["text"] for piece in whole))
-        return texts
-
     # Last, because from here on its name hides the built-in type.
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
-        after = None
-        if cursor is not None:
-            at, path = _read_cursor(cursor)
-            after = {"values": [to_value(at), self._database.reference(path)], "before": False}
-        found = await self._database.query(
-            documents.RECORDS,
-            documents.LISTS,
-            where=where(("lists", "ARRAY_CONTAINS_ANY", to_value(documents.shards(*query)))),
-            order_by=order("DESCENDING", "created_at", "__name__"),
-            start_at=after,
-            limit={"value": limit + 1},
-        )
-        records = [documents.to_record(document.fields) for document in found[:limit]]
-        return Listing(records, _cursor(records[-1]) if len(found) > limit else None)
+        return await finding.listing(self._database, query, cursor, limit)
 
 
 def _see(record: Record, version: Version) -> _Seen:
@@ -294,15 +278,3 @@ def _see(record: Record, version: Version) -> _Seen:
 
 def _contended(record: Record) -> StoreUnavailable:
     return StoreUnavailable(f"Too many writers are at {record.id!r} at once.")
-
-
-def _cursor(record: Record) -> str:
-    return struct.pack(">d", record.created_at).hex() + documents.digest(record.id)
-
-
-def _read_cursor(cursor: str) -> tuple[float, str]:
-    if re.fullmatch("[0-9a-f]{48}", cursor):
-        (at,) = struct.unpack(">d", bytes.fromhex(cursor[:16]))
-        if math.isfinite(at):
-            return at, f"{documents.RECORDS}/{cursor[16:]}"
-    raise BadInput(f"{cursor!r} is not a cursor from this store.")

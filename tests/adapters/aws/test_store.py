@@ -1,6 +1,7 @@
 """The DynamoDB store under moto: the contract, faults, and what it leaves behind."""
 
 import asyncio
+import contextlib
 import json
 import os
 import secrets
@@ -12,7 +13,7 @@ from tests.adapters.aws.support import ScratchStore, hooked, refusal
 from torpor import BadInput, NewerFormat, StoreError, StoreUnavailable
 from torpor.model.store import Query
 from torpor.testing.contract import CHECKS, new_record, successor
-from torpor_aws import belongings, layout
+from torpor_aws import garbage, indexes, large_items, layout
 from torpor_aws.services import Services
 from torpor_aws.store import DynamoStore, read_url
 
@@ -80,7 +81,7 @@ async def test_message_of_seven_mebibytes_is_kept_whole(store):
 
 
 async def test_deleted_record_leaves_no_item(store):
-    record = await grow(store, LARGE, "b", LARGE)
+    record = await grow(store, LARGE, "b", LARGE, labels=("a", "b"))
     await store.append(record, "k", LARGE, due_at=1, below=None)
     assert await store.delete(record)
     assert store.items() == []
@@ -93,7 +94,7 @@ async def test_restart_and_refused_writes_leave_no_item(store, emulator):
     await stale.load(old.id)
     assert await store.commit(old, record, "x", check_inbox=False)
     assert not await stale.commit(old, successor(old, LARGE), LARGE, check_inbox=False)
-    assert not await store.create(new_record(id=old.id, pages=1), LARGE)
+    assert not await store.create(new_record(id=old.id, pages=1, labels=("a",)), LARGE)
     assert [item["sk"]["S"] for item in store.items()] == ["record"]
 
 
@@ -107,7 +108,7 @@ async def test_sweep_removes_what_a_crash_at_any_request_leaves(
 ):
     monkeypatch.setattr(layout, "DUE_SHARDS", 1)
     monkeypatch.setattr(layout, "LIST_SHARDS", 1)
-    monkeypatch.setattr(belongings, "INLINE", 10)
+    monkeypatch.setattr(large_items, "INLINE", 10)
     large, survived, allowed = "large " * 5, False, 0
 
     def die(**_):
@@ -116,8 +117,8 @@ async def test_sweep_removes_what_a_crash_at_any_request_leaves(
             raise Died
 
     while not survived:
-        record, left = await grow(store, large, "b"), allowed
-        other = new_record(pages=1)
+        record, left = await grow(store, large, "b", labels=("a",)), allowed
+        other = new_record(pages=1, labels=("a",))
         restarted = successor(record, incarnation="new", pages=1)
         writes = {
             "create": (store.create, other, large),
@@ -138,6 +139,7 @@ async def test_sweep_removes_what_a_crash_at_any_request_leaves(
                 journal = await store.read_journal(found, 0, found.pages)
                 assert journal == [large, "b", large][: found.pages]
                 assert await store.read_inbox(found, 0, found.inbox) == [large] * found.inbox
+                assert found in (await store.list(Query(label="a"), None, 9)).records
                 assert await store.delete(found)
         assert store.items() == []
     assert allowed >= 3
@@ -176,8 +178,8 @@ async def test_journal_too_long_to_delete_at_once_is_finished_by_sweeps(
     store, sweep_after, monkeypatch
 ):
     record = await grow(store, *"abcdefgh")
-    monkeypatch.setattr(belongings, "_AT_ONCE", 3)
-    monkeypatch.setattr(belongings.Belongings.release, "__defaults__", (0,))
+    monkeypatch.setattr(garbage, "_AT_ONCE", 3)
+    monkeypatch.setattr(garbage.Garbage.release, "__defaults__", (0,))
     assert await store.delete(record)
     assert store.items()
     await sweep_after(60)
@@ -201,7 +203,7 @@ async def test_ttl_is_set_only_while_a_run_has_an_end_of_retention(store, clock,
 
 
 async def test_journal_of_a_run_that_ttl_removed_is_swept(store, clock, sweep_after):
-    record = await grow(store, "a", LARGE, "c")
+    record = await grow(store, "a", LARGE, "c", labels=("a",))
     await commit(store, record, successor(record, status="completed", expires_at=clock.now), None)
     store.client.delete_item(
         TableName=store.table, Key={"pk": {"S": record.id}, "sk": {"S": "record"}}
@@ -273,12 +275,95 @@ async def test_slow_request_does_not_block_the_event_loop(store):
     assert waited == [True]
 
 
-async def test_newer_layout_is_refused_by_name(store, monkeypatch):
-    with monkeypatch.context() as newer:
-        newer.setattr(layout, "FORMAT", 2)
-        record = await grow(store, "a")
-    with pytest.raises(NewerFormat, match="layout 2.*Upgrade"):
+async def test_newer_layout_is_listed_but_refused_by_name_and_left_untouched(store):
+    record = await grow(store, "a")
+    (item,) = store.items()
+    item["format"] = {"N": "3"}
+    store.client.put_item(TableName=store.table, Item=item)
+    assert await store.list(Query(), None, 9) == ([record], None)
+    with pytest.raises(NewerFormat, match="layout 3.*Upgrade"):
         await store.load(record.id)
+    assert not await commit(store, record, successor(record), None)
+    assert not await store.delete(record)
+    assert item in store.items()
+
+
+async def test_only_labels_or_a_priority_put_a_record_out_of_reach_of_layout_1(store):
+    plain = await grow(store, "a")
+    (item,) = store.items()
+    assert not {"labels", "priority"} & item.keys()
+    labelled = await grow(store, "a", labels=("a",))
+    urgent = await grow(store, "a", priority=1)
+    layouts = {item["pk"]["S"]: item["format"]["N"] for item in store.items() if "format" in item}
+    assert layouts == {plain.id: "1", labelled.id: "2", urgent.id: "2"}
+
+
+@contextlib.contextmanager
+def replies(store):
+    """Gathers the name and the reply of each request."""
+    seen = []
+    with hooked(
+        store.client, "after-call", lambda model, parsed, **_: seen.append((model.name, parsed))
+    ):
+        yield seen
+
+
+def items_queried(seen):
+    return sum(reply["Count"] for name, reply in seen if name == "Query")
+
+
+async def test_labels_are_paid_for_once_and_a_label_reads_only_its_records(store):
+    for number in range(10):
+        record = await grow(store, "a", labels=(f"only-{number}",))
+    with replies(store) as seen:
+        after = successor(record)
+        await commit(store, record, after, None)
+        assert await store.list(Query(label="only-9"), None, 9) == ([after], None)
+    assert {name for name, _ in seen} == {"UpdateItem", "Query", "BatchGetItem"}
+    assert items_queried(seen) == 1
+
+
+async def test_late_clean_up_of_a_deleted_record_keeps_the_label_of_its_successor(
+    store, sweep_after
+):
+    old = await grow(store, "a", labels=("a",))
+    with hooked(store.client, "before-send.dynamodb.Query", lambda **_: refusal("AccessDenied")):
+        assert await store.delete(old)
+    assert await store.count(Query(label="a"), None) == (0, None)
+    new = await grow(store, "a", id=old.id, created_at=old.created_at, labels=("a",))
+    for _ in range(2):
+        assert await store.list(Query(label="a"), None, 9) == ([new], None)
+        await sweep_after(DAY)
+
+
+async def test_backlog_passes_over_no_lower_priority_and_another_process_sees_it(store, emulator):
+    for number in range(10):
+        await store.create(new_record(app="shop", priority=-1, due_at=1.0 + number), None)
+    plain = await grow(store, "a", app="shop", due_at=50.0)
+    urgent = await grow(store, "a", app="shop", priority=3, due_at=60.0)
+    with replies(store) as seen:
+        found = await DynamoStore(emulator.services, store.table).backlog("shop", 99.0, 2)
+    assert found == [(urgent.id, 60.0), (plain.id, 50.0)]
+    assert items_queried(seen) == 4  # Those two, and the notes of two priorities.
+
+
+@pytest.mark.parametrize("query", [Query(), Query(status="pending"), Query(label="a")])
+async def test_large_count_is_made_in_parts_that_add_up(query, store, monkeypatch):
+    monkeypatch.setattr(indexes, "_COUNT_WINDOW", 3)
+    for _ in range(7):
+        await store.create(new_record(labels=("a",)), None)
+    parts = [await store.count(query, None)]
+    while parts[-1].cursor:
+        parts.append(await store.count(query, parts[-1].cursor))
+    assert [part.number for part in parts] == [3, 3, 1]
+
+
+async def test_only_a_key_that_expires_has_a_ttl(store):
+    record = await grow(store, "a")
+    await append(store, record, "m")
+    await store.append(record, "brief", "m", due_at=1, below=None, key_expires_at=100.5)
+    with_ttl = [(item["sk"]["S"], item["ttl"]["N"]) for item in store.items() if "ttl" in item]
+    assert with_ttl == [("k#brief", "101")]
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,9 @@ def serve(resources, kind, verb, names, flags):
         here.update({name: {} for name in names})
     elif verb == "bulk-delete":
         resources["data"].clear()
-    elif "clear-exemption" in flags:
+    elif "clear-exemption" in flags or "disable-ttl" in flags:
         here.pop(name, None)
-    elif verb == "deploy" or "disable-indexes" in flags:
+    elif verb == "deploy" or "disable-indexes" in flags or "enable-ttl" in flags:
         here.setdefault(name, {}).update(flags)
         if verb == "deploy":
             here[name]["source"] = sorted(os.listdir(flags["source"]))  # noqa: PTH208

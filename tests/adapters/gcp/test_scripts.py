@@ -143,13 +143,21 @@ async def test_every_query_of_the_store_has_its_index_declared(gcp, first_deploy
     exempt = set(first_deploy.resources["firestore indexes fields"])
     assert (declared, exempt) == (gcp.firestore.indexes, gcp.firestore.exempt)
     store = await open_store(gcp.store_url)
-    await contract.finding.list_applies_every_mix_of_filters(store)
+    await contract.finding.list_and_count_apply_every_mix_of_filters(store)
     await contract.finding.paging_gives_each_record_once_when_times_tie(store)
     await contract.finding.due_gives_the_earliest_of_one_app_and_follows_each_write(store)
+    await contract.finding.the_backlog_is_in_order_of_priority_and_then_of_time(store)
+    await contract.labels.a_label_combines_with_every_other_filter(store)
     assert not [name for name in gcp.firestore.names() if name.endswith("litter")]
+    policy = first_deploy.resources["firestore fields ttls"][documents.KEY_EXPIRY]
+    assert policy["collection-group"] == documents.PARTS
 
     gcp.firestore.indexes.clear()
-    for query in (store.due("app", 0.0, 1), store.list(Query(), None, 1)):
+    for query in (
+        store.due("app", 0.0, 1),
+        store.list(Query(), None, 1),
+        store.count(Query(), None),
+    ):
         with pytest.raises(StoreError, match="has no index") as caught:
             await query
         _, *remedy = shlex.split(str(caught.value).splitlines()[-1])

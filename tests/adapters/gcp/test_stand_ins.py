@@ -90,6 +90,18 @@ def test_a_query_needs_its_index(gcp, db):
         things.where(filter=firestore.FieldFilter("a", "in", [*range(31)])).get()
 
 
+def test_a_count_needs_the_index_of_its_query_and_costs_one_read(gcp, db):
+    things = db.collection("things")
+    for number in range(5):
+        things.document(str(number)).set({"n": number})
+    counting = things.where(filter=firestore.FieldFilter("n", ">", 1)).count()
+    assert counting.get()[0][0].value == 3
+    assert gcp.firestore.billed["reads"] == 1
+    gcp.firestore.exempt.add("things")
+    with pytest.raises(api.FailedPrecondition, match="requires an index"):
+        counting.get()
+
+
 def test_a_task_name_stays_taken_for_a_day_after_its_last_attempt(gcp, create_task):
     name = f"{QUEUE}/tasks/first"
     create_task(name=name)

@@ -1,4 +1,4 @@
-"""What is particular to the Firestore store: its cost, its races, its litter and its errors."""
+"""What is particular to the Firestore store: its cost, its races, its garbage and its errors."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,11 @@ from google.auth.credentials import AnonymousCredentials
 
 import torpor
 from torpor.model.errors import BadInput, NewerFormat, StoreError, StoreUnavailable
-from torpor.model.store import Query
+from torpor.model.store import MAX_READ, Query
 from torpor.testing import Simulator
 from torpor.testing.contract import new_record, successor
-from torpor_gcp import documents
+from torpor_gcp import documents, finding
+from torpor_gcp.database import Database
 from torpor_gcp.store import open_store
 
 MIB = 1024 * 1024
@@ -200,15 +201,111 @@ def test_the_largest_value_goes_in_and_out_of_a_step(gcp):
 
 def test_records_are_spread_over_every_shard_of_both_indexes():
     fields = [documents.to_fields(new_record(id=f"order-{n}", app="shop")) for n in range(200)]
-    assert {each["due_shard"] for each in fields} == set(documents.shards("shop"))
-    assert {each["lists"][0] for each in fields} == set(documents.shards(*Query()))
+    assert {each["due_shard"] for each in fields} == set(
+        documents.shards(documents.due_scope("shop", 0))
+    )
+    assert {each["lists"][0] for each in fields} == set(
+        documents.shards(documents.list_scope(Query()))
+    )
 
 
-async def test_a_newer_format_is_refused_and_left_untouched(gcp, store, another, monkeypatch):
+@pytest.fixture
+def database(gcp):
+    database = Database("torpor-local", "(default)", gcp.store_url.partition("=")[2])
+    yield database
+    database.close()
+
+
+async def stored(database, record):
+    (document,) = (await database.get([documents.record_path(record.id)])).values()
+    return document.fields
+
+
+async def amend(database, record, **fields):
+    await database.commit([database.put(documents.record_path(record.id), fields, merge=True)])
+
+
+async def test_only_labels_or_a_priority_put_a_record_out_of_reach_of_format_1(store, database):
+    plain = await created(store)
+    records = [plain, await created(store, labels=("a",)), await created(store, priority=-1)]
+    assert [(await stored(database, record))["format"] for record in records] == [1, 2, 2]
+    assert not {"labels", "priority"} & (await stored(database, plain)).keys()
+    await committed(store, plain, labels=("a",))
+    assert (await stored(database, plain))["format"] == 2
+
+
+async def test_a_field_from_a_later_torpor_survives_a_commit(store, database):
+    record = await created(store, due_at=1.0)
+    await amend(database, record, later="kept")
+    await committed(store, record, due_at=None)
+    fields = await stored(database, record)
+    assert (fields["later"], "due_at" in fields) == ("kept", False)
+
+
+async def test_labels_cost_no_write_and_a_label_reads_only_its_page(gcp, store):
+    for number in range(30):
+        await created(store, labels=("common", f"only-{number}"))
+    assert gcp.firestore.billed == {"writes": 30}
+    assert len((await store.list(Query(label="only-7"), None, 10)).records) == 1
+    assert len((await store.list(Query(label="common"), None, 5)).records) == 5
+    assert await store.count(Query(label="common"), None) == (30, None)
+    assert gcp.firestore.billed["reads"] == 1 + 6 + 1
+
+
+async def test_the_backlog_reads_only_what_it_gives_and_another_process_sees_it(
+    gcp, store, another
+):
+    for number in range(30):
+        await created(store, app="shop", priority=-1, due_at=1.0 + number)
+    plain = await created(store, app="shop", due_at=50.0)
+    urgent = await created(store, app="shop", priority=3, due_at=60.0)
+    found = await (await another()).backlog("shop", 99.0, 2)
+    assert found == [(urgent.id, 60.0), (plain.id, 50.0)]
+    assert gcp.firestore.billed["reads"] == 1 + 2
+
+
+async def test_a_large_count_is_made_in_parts_that_add_up(store, monkeypatch):
+    monkeypatch.setattr(finding, "_COUNTED_AT_ONCE", 4)
+    # Some lie exactly where a part ends, and more than one part's worth share a time.
+    ages = [0, 1, 60, 3600, 3600, 3601, *[86_400] * 6, 10**8, 10**9]
+    for age in ages:
+        await created(store, created_at=2e9 - age)
+    parts = [await store.count(Query(), None)]
+    while parts[-1].cursor:
+        parts.append(await store.count(Query(), parts[-1].cursor))
+    assert [part.number for part in parts] == [3, 3, 6, 2]
+
+
+async def test_a_read_of_large_pages_takes_little_more_than_it_gives(store, monkeypatch):
     record = await created(store)
-    with monkeypatch.context() as newer:
-        newer.setattr(documents, "FORMAT", 2)
-        record = await committed(await another(), record)
+    for _ in range(12):
+        record = await committed(store, record, "x" * 900_000)
+    taken = []
+    decode = Database._document
+    monkeypatch.setattr(Database, "_document", lambda *args: taken.append(1) or decode(*args))
+    pages = await store.read_journal(record, 0, 12)
+    assert len(pages) == len(taken) == MAX_READ // 900_000 + 1
+
+
+async def test_the_ttl_policy_removes_only_keys_that_have_expired(gcp, store):
+    record = await created(store)
+    expiries = {"brief": 100.5, "longer": 300.0, "lasting": None, "endless": 1e18}
+
+    async def send_all():
+        return [
+            await store.append(record, key, "m", due_at=1.0, below=None, key_expires_at=at)
+            for key, at in expiries.items()
+        ]
+
+    await send_all()
+    gcp.firestore.expire(documents.PARTS, documents.KEY_EXPIRY, 200)
+    assert await send_all() == ["appended", "duplicate", "duplicate", "duplicate"]
+
+
+async def test_a_newer_format_is_listed_but_refused_and_left_untouched(gcp, store, database):
+    record = await created(store)
+    await amend(database, record, format=3)
+    assert await store.list(Query(), None, 9) == ([record], None)
     gcp.firestore.billed.clear()
     for call in (
         store.load(record.id),
@@ -216,7 +313,7 @@ async def test_a_newer_format_is_refused_and_left_untouched(gcp, store, another,
         store.append(record, "k", "m", due_at=1.0, below=None),
         store.delete(record),
     ):
-        with pytest.raises(NewerFormat, match="format 2"):
+        with pytest.raises(NewerFormat, match="format 3"):
             await call
     assert gcp.firestore.billed.keys() == {"reads"}
 

@@ -1,5 +1,6 @@
-"""A stand-in for Firestore's Commit, BatchGetDocuments and RunQuery, with Google's limits."""
+"""A stand-in for Firestore's commits, reads, queries and counts, with Google's limits."""
 
+import math
 import re
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ from torpor_gcp.testing.service import Service, require
 
 _MAX_REQUEST = 10 * 1024 * 1024
 _MAX_DOCUMENT = 1024 * 1024
+_ENTRIES_A_READ = 1000
 _Document = types.Document.pb()
 
 
@@ -24,6 +26,7 @@ class Firestore(Service):
         "Commit": ("_commit", types.CommitRequest, False),
         "BatchGetDocuments": ("_get", types.BatchGetDocumentsRequest, True),
         "RunQuery": ("_query", types.RunQueryRequest, True),
+        "RunAggregationQuery": ("_count", types.RunAggregationQueryRequest, True),
     }
 
     def __init__(self) -> None:
@@ -40,6 +43,18 @@ class Firestore(Service):
         """Of all the documents."""
         with self._lock:
             return sorted(name for each in self._collections.values() for name in each)
+
+    def expire(self, collection: str, field: str, now: float) -> None:
+        """Delete what a TTL policy on this field would by `now`. Only a timestamp counts."""
+        with self._lock:
+            for path, held in self._collections.items():
+                if path.rpartition("/")[2] != collection:
+                    continue
+                for name, document in [*held.items()]:
+                    value = document.fields.get(field)
+                    is_time = value is not None and value.HasField("timestamp_value")
+                    if is_time and value.timestamp_value.seconds < now:
+                        del held[name]
 
     def _commit(self, request: Any) -> Any:
         require(request.ByteSize() <= _MAX_REQUEST, "Request payload size exceeds the limit.")
@@ -76,14 +91,29 @@ class Firestore(Service):
         ]
 
     def _query(self, request: Any) -> list[Any]:
-        query, reply = Query(request.structured_query), types.RunQueryResponse.pb()
-        served = query.is_served(self.indexes, automatic=query.collection not in self.exempt)
-        require(served, "The query requires an index.", "FAILED_PRECONDITION")
-        found = query.run(
-            self._collections.get(f"{request.parent}/{query.collection}", {}).values()
-        )
+        reply = types.RunQueryResponse.pb()
+        found = self._run(request.parent, request.structured_query)
         self.billed["reads"] += len(found) or 1
         return [reply(document=document) for document in found] or [reply(read_time={})]
+
+    def _count(self, request: Any) -> list[Any]:
+        asked = request.structured_aggregation_query
+        kinds = [each.WhichOneof("operator") for each in asked.aggregations]
+        require(kinds == ["count"], "This stand-in gives one count at a time.", "UNIMPLEMENTED")
+        (aggregation,) = asked.aggregations
+        number = len(self._run(request.parent, asked.structured_query))
+        if aggregation.count.HasField("up_to"):
+            require(aggregation.count.up_to.value > 0, "up_to must be greater than zero.")
+            number = min(number, aggregation.count.up_to.value)
+        self.billed["reads"] += math.ceil(number / _ENTRIES_A_READ) or 1
+        fields = {aggregation.alias or "field_1": {"integer_value": number}}
+        return [types.RunAggregationQueryResponse.pb()(result={"aggregate_fields": fields})]
+
+    def _run(self, parent: str, message: Any) -> list[Any]:
+        query = Query(message)
+        served = query.is_served(self.indexes, automatic=query.collection not in self.exempt)
+        require(served, "The query requires an index.", "FAILED_PRECONDITION")
+        return query.run(self._collections.get(f"{parent}/{query.collection}", {}).values())
 
     def _find(self, name: str) -> Any:
         return self._collections.get(name.rpartition("/")[0], {}).get(name)

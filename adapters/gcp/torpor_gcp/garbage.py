@@ -9,7 +9,7 @@ import time
 
 from torpor.model.errors import StoreError
 from torpor_gcp import documents
-from torpor_gcp.database import Database, Document, order, select, where
+from torpor_gcp.database import Database, Document, select
 
 _BATCH = 400
 _ABANDONED = 600
@@ -22,8 +22,8 @@ def note(app: str, start: str, stop: str | None = None) -> Document:
     """For the paths from `start` up to `stop`, or else for all that begin with `start`."""
     stop = stop or start + "~"
     fields = {
-        "format": documents.FORMAT,
-        "due_shard": documents.shard(start, app),
+        "format": 1,
+        "due_shard": documents.shard(start, documents.due_scope(app, 0)),
         "due_at": time.time() + _ABANDONED,
         "litter_from": start,
         "litter_to": stop,
@@ -36,21 +36,15 @@ def is_note(document: Document) -> bool:
 
 
 async def clear(database: Database, note: Document) -> None:
-    start, stop = note.fields["litter_from"], note.fields["litter_to"]
+    """Remove the documents that the note names, and with the last of them the note."""
+    start = note.fields["litter_from"]
+    stop = note.fields["litter_to"]
     while True:
-        found = await database.query(
-            start.rpartition("/")[0],
-            select=select("__name__"),
-            where=where(
-                ("__name__", "GREATER_THAN_OR_EQUAL", database.reference(start)),
-                ("__name__", "LESS_THAN", database.reference(stop)),
-            ),
-            order_by=order("ASCENDING", "__name__"),
-            limit={"value": _BATCH},
-        )
-        last = len(found) < _BATCH
-        await database.commit([database.remove(each.path) for each in found + [note] * last])
-        if last:
+        found = await database.between(start, stop, _BATCH, select=select("__name__"))
+        is_last = len(found) < _BATCH
+        removed = [*found, note] if is_last else found
+        await database.commit([database.remove(each.path) for each in removed])
+        if is_last:
             return
         start = found[-1].path  # Firestore is slow to scan over what was just deleted.
 
