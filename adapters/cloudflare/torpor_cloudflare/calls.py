@@ -1,4 +1,8 @@
-"""Calling a method of another object. A call and its reply each cross as one JSON text."""
+"""Calling a method of another object. A call and its reply each cross as one JSON text.
+
+A record or a query crosses as the list of its fields. During a deploy, the two ends may be of
+neighbouring builds. Fields are only ever appended, so each end reads those that it knows.
+"""
 
 import json
 from typing import Any
@@ -6,8 +10,6 @@ from typing import Any
 from torpor.model.errors import NewerFormat
 from torpor.model.store import Query, Record
 from torpor_cloudflare.storage import unavailable_on_error
-
-_TUPLES: dict[str, Any] = {"Record": Record, "Query": Query}
 
 
 async def call(namespace: Any, name: str, method: str, *args: Any) -> Any:
@@ -31,6 +33,12 @@ async def answer(target: object, request: str) -> tuple[str, str]:
         return method, json.dumps([None, str(error)])
 
 
-def _untag(tagged: dict[str, Any]) -> Any:
+def read_record(fields: list[Any]) -> Record:
+    """A record that has crossed."""
+    record = Record(*fields[: len(Record._fields)])
+    return record._replace(labels=tuple(record.labels))
+
+
+def _untag(tagged: dict[str, Any]) -> Record | Query:
     [(name, fields)] = tagged.items()
-    return _TUPLES[name]._make(fields)
+    return read_record(fields) if name == "Record" else Query(*fields[: len(Query._fields)])

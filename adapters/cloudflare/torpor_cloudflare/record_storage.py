@@ -2,6 +2,9 @@
 
 The rule for the alarm: after any write, an alarm is due or running. That alarm tells the index,
 works the record, and calls `rest`, which sets the next one by the record's `due_at`.
+
+The tables and their migrations are those of the SQLite store, without its indexes: each entry that
+a commit rewrote would be billed as a row. An object is migrated when it is next used.
 """
 
 import time
@@ -15,19 +18,15 @@ from torpor_sql.sqlite.tables import Tables
 
 T = TypeVar("T")
 
-_SCHEMA = (
-    "CREATE TABLE torpor_news (origin TEXT PRIMARY KEY, id TEXT, since REAL) WITHOUT ROWID",
-    # One record needs no index, and each entry that a commit rewrites is billed as a row.
-    "DROP INDEX torpor_due",
-    "DROP INDEX torpor_listed",
-)
+_CREATE_NEWS = """
+    CREATE TABLE torpor_news (origin TEXT PRIMARY KEY, id TEXT, since REAL) WITHOUT ROWID"""
 _STANDBY = 2
 """After how many seconds an alarm that died is followed by another."""
-_REPLY_SIZE = 4 * 1024 * 1024
-"""A reply to another object stops growing here, well below Cloudflare's limit of 32 MiB."""
 
 
 class News(NamedTuple):
+    """What the index has yet to hear of one id."""
+
     id: str
     record: Record | None
     gone: list[str]
@@ -35,25 +34,36 @@ class News(NamedTuple):
     since: float
 
 
+class _Change(NamedTuple):
+    """A row of `torpor_news`: a record that was written since the index last heard of it."""
+
+    origin: str
+    id: str
+    since: float
+
+
 class RecordStorage:
+    """The `Store` calls for the one id that this object has, and the care of its alarm."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._tables = Tables(storage.execute)
+        self._tables = Tables(storage.execute, indexed=False)
         self._prepared = False
         self._ringing = False
         self.traffic = 0
-        """How many characters of pages and messages were committed or read for a wake."""
+        """How many characters of pages and messages were committed or read."""
 
     @property
     def size(self) -> int:
         return self._storage.size
 
     async def create(self, record: Record, page: str | None) -> bool:
+        exists = self._exists()
+
         def create() -> bool:
-            if not self._exists():
+            if not exists:
                 self._tables.prepare()
-                for statement in _SCHEMA:
-                    self._storage.execute(statement)
+                self._storage.execute(_CREATE_NEWS)
             return self._tables.create(record, page)
 
         return await self._write(record, create)
@@ -70,38 +80,31 @@ class RecordStorage:
         )
 
     async def append(
-        self, record: Record, key: str, message: str, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None,
     ) -> Appended:
         if not self._exists():
             return "missing"
         return await self._write(
-            record, lambda: self._tables.append(record, key, message, due_at, below)
+            record, lambda: self._tables.append(record, key, message, due_at, below, key_expires_at)
         )
 
     async def delete(self, record: Record) -> bool:
         return self._exists() and await self._write(record, lambda: self._tables.delete(record))
 
-    async def read(
-        self, record: Record, journal: bool, start: int, stop: int, whole: bool
-    ) -> tuple[list[str], bool]:
-        """Pages or messages, and whether there are more, which there never are with `whole`."""
+    async def read(self, record: Record, journal: bool, start: int, stop: int) -> list[str]:
+        """Pages or messages. `MAX_READ` keeps a reply well below Cloudflare's limit of 32 MiB."""
         if not self._exists():
-            return [], False
+            return []
         read = self._tables.read_journal if journal else self._tables.read_inbox
-        if whole:
-            texts = read(record, start, stop)
-            self.traffic += sum(map(len, texts))
-            return texts, False
-        texts, size = [], 0
-        for position in range(start, stop):
-            if size > _REPLY_SIZE:
-                return texts, True
-            found = read(record, position, position + 1)
-            if not found:
-                break
-            texts += found
-            size += len(found[0])
-        return texts, False
+        texts = read(record, start, stop)
+        self.traffic += sum(map(len, texts))
+        return texts
 
     async def ring(self) -> None:
         """For an alarm that may have been lost."""
@@ -119,15 +122,17 @@ class RecordStorage:
         if not self._exists():
             return None
         rows = self._storage.execute("SELECT origin, id, since FROM torpor_news ORDER BY since")
-        if not rows:
+        changes = [*map(_Change._make, rows)]
+        if not changes:
             return None
         record = self.record()
-        gone = [origin for origin, *_ in rows if record is None or origin != record.origin]
-        return News(rows[0][1], record, gone, rows[0][2])
+        gone = [each.origin for each in changes if record is None or each.origin != record.origin]
+        return News(changes[0].id, record, gone, changes[0].since)
 
     def told(self, news: News) -> None:
         """The index has taken this. Whatever was written in the meantime is still news."""
-        execute, record = self._storage.execute, news.record
+        execute = self._storage.execute
+        record = news.record
         unchanged = [record.origin] if record and record == self.record() else []
         for origin in news.gone + unchanged:
             execute("DELETE FROM torpor_news WHERE origin = ?", (origin,))
@@ -152,11 +157,14 @@ class RecordStorage:
 
     def _exists(self) -> bool:
         """Only `create` makes the tables, so that asking after an unknown id stores nothing."""
-        return self._prepared or self._tables.exist()
+        if not self._prepared:
+            self._prepared = self._storage.open(self._tables)
+        return self._prepared
 
     async def _write(self, record: Record, change: Callable[[], T]) -> T:
         def write() -> T:
-            result, now = change(), time.time()
+            result = change()
+            now = time.time()
             if result in (True, "appended"):
                 self._storage.execute(
                     "INSERT OR IGNORE INTO torpor_news VALUES (?, ?, ?)",

@@ -12,6 +12,8 @@ from workers import python_to_rpc
 
 from torpor.model.errors import StoreUnavailable
 from torpor_sql.rows import Row
+from torpor_sql.sqlite.schema import FORMAT
+from torpor_sql.sqlite.tables import Tables
 
 T = TypeVar("T")
 
@@ -29,6 +31,8 @@ def unavailable_on_error() -> Iterator[None]:
 
 
 class Storage:
+    """A failure of the database or the alarm raises `StoreUnavailable`."""
+
     def __init__(self, ctx: Any) -> None:
         # The SDK's wrapper would keep every callback given to it for the life of the interpreter.
         self._js = python_to_rpc(ctx.storage)
@@ -43,6 +47,16 @@ class Storage:
         with unavailable_on_error():
             rows = self._exec(statement, *values).raw().toArray().to_py()
         return [[None if value is jsnull else value for value in row] for row in rows]
+
+    def open(self, tables: Tables) -> bool:
+        """Whether the tables exist. Old ones are migrated, and too new ones raise `NewerFormat`.
+
+        Cloudflare runs one instance of an object at a time, so no other can be migrating them.
+        """
+        found = tables.stored_format()
+        if 0 < found < FORMAT:
+            self.atomically(tables.prepare)
+        return found > 0
 
     def atomically(self, change: Callable[[], T]) -> T:
         """The alarm is kept in the database, so it is part of the transaction too."""

@@ -1,4 +1,8 @@
-"""The `Store` over Durable Objects: each call goes to the object that has the record's id."""
+"""The `Store` over Durable Objects: each call goes to the object that has the record's id.
+
+record_storage.py is what such an object does. A call that looks for records goes instead to every
+shard of the index (index.py), and their answers are merged here.
+"""
 
 import asyncio
 import builtins
@@ -6,15 +10,17 @@ from itertools import chain
 from typing import Any
 
 from torpor.model.errors import StoreError
-from torpor.model.store import Appended, Due, Listing, Query, Record
-from torpor_cloudflare.calls import call
+from torpor.model.store import Appended, Count, Due, Listing, Query, Record
+from torpor_cloudflare.calls import call, read_record
 from torpor_cloudflare.index import SHARDS, shard_of
 from torpor_cloudflare.record_storage import News, RecordStorage
-from torpor_sql.rows import read_cursor, to_listing
+from torpor_sql.rows import read_cursor, refuse_cursor, to_listing
 
 
 class ObjectStore:
     """Inside an object, `home` is its own record's id and storage, which need no call."""
+
+    can_search = True
 
     def __init__(self, env: Any, home: tuple[str, RecordStorage] | None = None) -> None:
         self._records = _binding(env, "TORPOR_RECORDS", "TorporRecord")
@@ -27,7 +33,7 @@ class ObjectStore:
 
     async def load(self, id: str) -> Record | None:
         fields = await self._ask(id, "load", id)
-        return Record._make(fields) if fields else None
+        return read_record(fields) if fields else None
 
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
@@ -35,27 +41,47 @@ class ObjectStore:
         return bool(await self._ask(before.id, "commit", before, after, page, check_inbox))
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._read(record, True, start, stop)
+        pages: list[str] = await self._ask(record.id, "read", record, True, start, stop)
+        return pages
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
-        done: Appended = await self._ask(record.id, "append", record, key, message, due_at, below)
-        return done
+        args = (record, key, message, due_at, below, key_expires_at)
+        outcome: Appended = await self._ask(record.id, "append", *args)
+        return outcome
 
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._read(record, False, start, stop)
+        messages: list[str] = await self._ask(record.id, "read", record, False, start, stop)
+        return messages
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
-        found = map(Due._make, await self._ask_index("due", app, until, limit))
+        shards = await self._ask_shards("due", app, until, limit)
+        found = map(Due._make, chain(*shards))
         return sorted(found, key=lambda due: due.at)[:limit]
+
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        shards = await self._ask_shards("backlog", app, until, limit)
+        priorities = {Due._make(due): priority for due, priority in chain(*shards)}
+        return sorted(priorities, key=lambda due: (-priorities[due], due.at))[:limit]
 
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
         read_cursor(cursor)  # Raised in a shard, its error would look like an outage.
-        rows = await self._ask_index("newest", query, cursor, limit + 1)
-        created_at = Record._fields.index("created_at")
-        rows.sort(key=lambda row: (row[created_at], row[-1]), reverse=True)
-        return to_listing(rows, limit)
+        shards = await self._ask_shards("newest", query, cursor, limit + 1)
+        serials = {read_record(fields): serial for fields, serial in chain(*shards)}
+        newest = sorted(serials, key=lambda each: (each.created_at, serials[each]), reverse=True)
+        return to_listing([(*record, serials[record]) for record in newest], limit)
+
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        refuse_cursor(cursor)
+        return Count(sum(await self._ask_shards("count", query)), None)
 
     async def delete(self, record: Record) -> bool:
         return bool(await self._ask(record.id, "delete", record))
@@ -75,20 +101,9 @@ class ObjectStore:
             return await getattr(self._storage, method)(*args)
         return await call(self._records, id, method, *args)
 
-    async def _ask_index(self, method: str, *args: Any) -> builtins.list[Any]:
+    async def _ask_shards(self, method: str, *args: Any) -> builtins.list[Any]:
         calls = (call(self._index, str(shard), method, *args) for shard in range(SHARDS))
-        return [*chain.from_iterable(await asyncio.gather(*calls))]
-
-    async def _read(
-        self, record: Record, journal: bool, start: int, stop: int
-    ) -> builtins.list[str]:
-        texts: list[str] = []
-        more, whole = start < stop, record.id == self._home
-        while more:
-            at = start + len(texts)
-            part, more = await self._ask(record.id, "read", record, journal, at, stop, whole)
-            texts += part
-        return texts
+        return await asyncio.gather(*calls)
 
 
 def _binding(env: Any, name: str, class_name: str) -> Any:

@@ -16,6 +16,19 @@ def test_a_journal_larger_than_one_message_between_objects_is_read_whole(worker)
     assert worker.probe("journal_sizes", sizes) == sizes
 
 
+def test_the_index_gives_labels_to_a_known_record_and_takes_them_from_a_deleted_one(worker):
+    def tell(origin, revision=0, labels=(), gone=()):
+        fields = {"origin": origin, "revision": revision, "labels": labels}
+        worker.probe("tell", "labelled", origin and fields, gone)
+        return worker.probe("labelled", "backfilled")
+
+    assert tell("one") == []
+    assert tell("one", 1, ["backfilled"]) == ["labelled"]
+    assert tell("one") == ["labelled"]
+    assert tell(None, gone=["one"]) == []
+    assert tell("two") == []
+
+
 def test_the_index_ignores_news_that_arrives_late(worker):
     def tell(origin, revision, gone=()):
         fields = {"app": "late", "origin": origin, "revision": revision, "due_at": revision}

@@ -239,8 +239,22 @@ def test_the_sweep_mends_an_alarm_that_cloudflare_gave_up_on(worker):
     assert worker.result(id) == 1
 
 
+def test_an_object_of_a_later_format_that_still_admits_this_code_is_worked(worker):
+    id = worker.begin("collect")
+    worker.reaches(id, "waiting")
+    worker.probe("object", id, "sql", "ALTER TABLE torpor_records ADD COLUMN later DEFAULT 'kept'")
+    worker.probe("object", id, "sql", "UPDATE torpor_format SET format = format + 1")
+    worker.kill()
+    worker.start()
+    signal(worker, id, "rolled back")
+    assert worker.result(id) == ["rolled back"]
+    assert worker.probe("object", id, "sql", "SELECT later FROM torpor_records") == [["kept"]]
+
+
 def test_data_of_a_newer_format_is_refused_and_left_alone(worker):
-    worker.probe("object", "newer", "sql", "CREATE TABLE torpor_format AS SELECT 99 AS format")
+    worker.probe(
+        "object", "newer", "sql", "CREATE TABLE torpor_format AS SELECT 99 AS format, 99 AS oldest"
+    )
     reply = worker.http.post("/runs", json={"id": "newer", "workflow": "mirror"})
     assert "format 99" in reply.json()["detail"]
     assert worker.probe("object", "newer", "sql", TABLES) == [["torpor_format"]]

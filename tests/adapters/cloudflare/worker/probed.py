@@ -9,6 +9,7 @@ from workers import Response
 from workflows import app, brief
 
 import torpor_cloudflare
+from torpor.model.store import Query
 from torpor.testing import contract
 from torpor_cloudflare.record_storage import News
 from torpor_cloudflare.store import ObjectStore
@@ -72,11 +73,18 @@ class Default(_Default):
         for size in sizes:
             before, record = record, contract.successor(record, "")
             await store.commit(before, record, "x" * size, check_inbox=False)
-        return [len(page) for page in await store.read_journal(record, 0, record.pages)]
+        read = []
+        while len(read) < record.pages:
+            read += map(len, await store.read_journal(record, len(read), record.pages))
+        return read
 
     async def _tell(self, id, fields, gone):
         record = fields and contract.new_record(id=id, **fields)
         await ObjectStore(self.env).tell_index(News(id, record, gone, 0))
+
+    async def _labelled(self, label):
+        listing = await ObjectStore(self.env).list(Query(label=label), None, 9)
+        return [record.id for record in listing.records]
 
     async def _object(self, id, *args):
         return json.loads(await self.env.TORPOR_RECORDS.getByName(id).probe(*args))
