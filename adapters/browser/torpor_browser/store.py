@@ -1,31 +1,58 @@
-"""The `Store` on IndexedDB. Its transactions are in js/indexeddb.js."""
+"""The `Store` on IndexedDB.
+
+Each call is one transaction in js/indexeddb.js, which also holds the migrations. After a write, the
+store tells the other tabs over a BroadcastChannel, so that none of them has to poll for work.
+"""
 
 import json
 from collections.abc import Callable
 from typing import Any, cast
 
 from torpor.model.errors import NewerFormat, StoreError, StoreUnavailable
-from torpor.model.store import FINAL, Appended, Due, Listing, Query, Record
-from torpor_sql.bells import Bells, brings_work
-from torpor_sql.rows import read_cursor, to_listing, to_record
+from torpor.model.store import (
+    FINAL,
+    MAX_PRIORITY,
+    MAX_READ,
+    MIN_PRIORITY,
+    Appended,
+    Count,
+    Due,
+    Listing,
+    Query,
+    Record,
+)
+from torpor_sql.notifier import WorkNotifier, brings_work
+from torpor_sql.rows import LISTED_FIELDS, from_fields, read_cursor, refuse_cursor, to_listing
 
 _PASSING = {"AbortError", "InvalidStateError", "TimeoutError", "UnknownError"}
+_PRIORITIES = [*range(MAX_PRIORITY, MIN_PRIORITY - 1, -1)]
 
 
 class IndexedDBStore:
     """`on_change(app)` is called after each write by any tab."""
+
+    can_search = False
 
     def __init__(self, name: str, on_change: Callable[[str], None] = lambda app: None) -> None:
         import js
         from _torpor_indexeddb import Database  # type: ignore[import-not-found]
         from pyodide.ffi import create_proxy
 
-        self._name, self._on_change = name, on_change
+        self._name = name
+        self._on_change = on_change
         self._database = Database.new(name)
-        self._bells = Bells()
+        self._notifier = WorkNotifier()
         self._listener = create_proxy(lambda event: self._hear(*json.loads(event.data)))
         self._channel = js.BroadcastChannel.new(f"torpor/{name}")
         self._channel.onmessage = self._listener
+
+    def lock_name(self, app: str) -> str:
+        """The name of the Web Lock that the tab which works the app's runs must hold.
+
+        A tab that a migration has shut out keeps its lock until it is closed. So the name changes
+        with each migration that shuts older code out.
+        """
+        return f"torpor/{self._name}/{app}/{self._database.oldestSchema}"
 
     async def create(self, record: Record, page: str | None) -> bool:
         created: bool = await self._perform("create", record._asdict(), page)
@@ -35,7 +62,7 @@ class IndexedDBStore:
 
     async def load(self, id: str) -> Record | None:
         found = await self._perform("load", id)
-        return None if found is None else to_record(_row(found))
+        return None if found is None else from_fields(found)
 
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
@@ -47,29 +74,48 @@ class IndexedDBStore:
         return committed
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
-        pages = await self._perform("journal", record.id, record.incarnation, start, stop)
+        pages = await self._perform("journal", record.id, record.incarnation, start, stop, MAX_READ)
         return cast(list[str], pages)
 
     async def append(
-        self, record: Record, key: str, message: str, *, due_at: float, below: int | None
+        self,
+        record: Record,
+        key: str,
+        message: str,
+        *,
+        due_at: float,
+        below: int | None,
+        key_expires_at: float | None = None,
     ) -> Appended:
+        rules = {"dueAt": due_at, "below": below, "keyExpiresAt": key_expires_at, "final": [*FINAL]}
         outcome: Appended = await self._perform(
-            "append", record.id, record.origin, key, message, due_at, below, [*FINAL]
+            "append", record.id, record.origin, key, message, rules
         )
         if outcome == "appended":
             self._announce(record.app, work=True)
         return outcome
 
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
-        return cast(list[str], await self._perform("inbox", record.id, record.origin, start, stop))
+        return cast(
+            list[str], await self._perform("inbox", record.id, record.origin, start, stop, MAX_READ)
+        )
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
-        self._bells.clear(app)
-        return [Due(id, float(at)) for id, at in await self._perform("due", app, until, limit)]
+        self._notifier.clear(app)
+        found = await self._perform("due", app, _PRIORITIES, until, limit)
+        return [Due(id, float(at)) for id, at in found]
+
+    async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
+        found = await self._perform("backlog", app, _PRIORITIES, until, limit)
+        return [Due(id, float(at)) for id, at in found]
 
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
-        found = await self._perform("list", query, read_cursor(cursor), limit + 1)
-        return to_listing([_row(record) for record in found], limit)
+        found = await self._perform("list", query._asdict(), read_cursor(cursor), limit + 1)
+        return to_listing([[record[name] for name in LISTED_FIELDS] for record in found], limit)
+
+    async def count(self, query: Query, cursor: str | None) -> Count:
+        refuse_cursor(cursor)
+        return Count(await self._perform("count", query._asdict()), None)
 
     async def delete(self, record: Record) -> bool:
         deleted: bool = await self._perform("delete", record.id, _version(record))
@@ -78,7 +124,7 @@ class IndexedDBStore:
         return deleted
 
     async def wait_for_work(self, app: str, timeout: float) -> None:
-        await self._bells.wait(app, timeout)
+        await self._notifier.wait(app, timeout)
 
     async def close(self) -> None:
         self._channel.close()
@@ -91,7 +137,7 @@ class IndexedDBStore:
 
     def _hear(self, app: str, work: bool) -> None:
         if work:
-            self._bells.ring(app)
+            self._notifier.notify(app)
         self._on_change(app)
 
     async def _perform(self, operation: str, *args: object) -> Any:
@@ -112,7 +158,3 @@ class IndexedDBStore:
 
 def _version(record: Record) -> dict[str, object]:
     return {"incarnation": record.incarnation, "revision": record.revision}
-
-
-def _row(found: dict[str, Any]) -> list[Any]:
-    return [found[field] for field in (*Record._fields, "serial")]

@@ -6,6 +6,7 @@ from probes import app, failed_checks, once
 
 import torpor_browser
 from torpor import Context, current_step
+from torpor.testing.contract import new_record
 from torpor_browser.store import IndexedDBStore
 
 tab = torpor_browser.Tab(app)
@@ -23,6 +24,29 @@ async def check_store():
 @app.workflow
 async def contract(ctx: Context):
     return await ctx.run(check_store)
+
+
+@once
+async def send_keys_again_after_one_expired():
+    store = IndexedDBStore("scratch")
+    record = new_record()
+    await store.create(record, None)
+
+    def send(key, at, expires_at):
+        return store.append(record, key, "m", due_at=at, below=None, key_expires_at=expires_at)
+
+    expiries = {"brief": 10, "longer": 30, "lasting": None}
+    for key, expires_at in expiries.items():
+        await send(key, 1, expires_at)
+    await send("later", 20, 40)
+    outcomes = [await send(key, 21, 41) for key in expiries]
+    await store.close()
+    return outcomes
+
+
+@app.workflow
+async def expiring_keys(ctx: Context):
+    return await ctx.run(send_keys_again_after_one_expired)
 
 
 async def hang_the_first_time():

@@ -36,6 +36,33 @@ globalThis.longestTimer = 0;
 }
 """
 
+PRETEND_MIGRATION = """({ version, oldest }) => new Promise((done) => {
+  const request = indexedDB.open("torpor", version);
+  request.onupgradeneeded = () => request.transaction.objectStore("schema").put(oldest, "oldest");
+  request.onsuccess = () => done(request.result.close());
+})"""
+
+# All that such a tab holds: the working tab's lock, and a connection that it gives up when asked.
+TAB_ON_SCHEMA_1 = """async () => {
+  await new Promise((held) =>
+    navigator.locks.request("torpor/torpor/probes", () => new Promise(() => held())));
+  globalThis.reopen = () => new Promise((done, fail) => {
+    const request = indexedDB.open("torpor", 1);
+    request.onupgradeneeded = () => {
+      const options = { keyPath: "serial", autoIncrement: true };
+      const records = request.result.createObjectStore("records", options);
+      records.createIndex("id", "id", { unique: true });
+      records.createIndex("due", ["app", "due_at"]);
+      records.createIndex("listed", "listed", { multiEntry: true });
+      for (const name of ["pages", "messages", "keys"]) request.result.createObjectStore(name);
+    };
+    request.onsuccess = () => done(request.result);
+    request.onerror = () => fail(request.error);
+  });
+  const database = await reopen();
+  database.onversionchange = () => database.close();
+}"""
+
 
 @contextlib.contextmanager
 def served(out, *options):
@@ -178,6 +205,9 @@ class TestInOneBrowser:
     def test_the_store_meets_the_contract(self, page):
         assert self.result_of(page, "contract") == {"ran": len(CHECKS), "failures": {}}
 
+    def test_expired_keys_do_not_pile_up(self, page):
+        assert self.result_of(page, "expiring_keys") == ["appended", "duplicate", "duplicate"]
+
     def test_a_step_uses_httpx_as_it_does_elsewhere(self, page):
         with web.web_server() as site:
             closed = f"http://127.0.0.1:{free_port()}"
@@ -235,9 +265,19 @@ class TestInOneBrowser:
         page.close()
         assert call(open_tab(browser, site), "result", id, 100) == 2
 
-    def test_a_database_from_a_newer_torpor_is_refused(self, page):
-        page.evaluate(
-            "new Promise((done) => (indexedDB.open('torpor', 2).onsuccess = done)).then(() => 0)"
-        )
+    def test_a_later_schema_is_refused_only_once_it_shuts_this_code_out(self, page):
+        page.evaluate(PRETEND_MIGRATION, {"version": 90, "oldest": 2})
+        assert self.result_of(page, "double", number=2) == 4
+        page.evaluate(PRETEND_MIGRATION, {"version": 91, "oldest": 91})
         with pytest.raises(Error, match="from a newer Torpor"):
             call(page, "list")
+
+
+def test_a_tab_left_open_on_schema_1_holds_up_neither_the_migration_nor_the_runs(site, tmp_path):
+    with browser_on(tmp_path, []) as browser:
+        old = browser.new_page()
+        old.goto(site)
+        old.evaluate(TAB_ON_SCHEMA_1)
+        page = open_tab(browser, site)
+        assert call(page, "result", call(page, "start", None, "double", {"number": 2}), 100) == 4
+        assert old.evaluate("reopen().catch((error) => error.name)") == "VersionError"
