@@ -22,6 +22,9 @@ from torpor.model.store import Store
 from torpor.model.timer import Ring, Timer
 from torpor.workflow.app import App
 
+PROBE = "app/"
+"""The id of no record. The scheduler wakes it each minute, to see that the function is up."""
+
 _NO_LIMIT = 365 * 86_400
 
 
@@ -61,6 +64,7 @@ class Engines:
         self._connect = connect
         self._options = options
         self._engines: list[Engine] = []
+        # On Cloudflare, where no request may wait for another, `connect` never suspends.
         self._opening = asyncio.Lock()
         self._failure: Exception | None = None
 
@@ -115,7 +119,11 @@ class Function:
     async def wake(self, ring: Ring, budget: Budget | None) -> None:
         """Work a record to its next sleep. Raises only where the store fails."""
         await self.deploy()
-        await (await self._engines())[0].wake(ring, budget)
+        engine = (await self._engines())[0]
+        if ring.id == PROBE:
+            await engine.question_other_build()  # Behind a scheduler, nothing may ever sweep.
+        else:
+            await engine.wake(ring, budget)
 
     async def try_wake(self, ring: Ring, budget: Budget | None) -> bool:
         """`wake`, for a ring that nobody waits for. A failure is logged, and gives False."""
@@ -126,10 +134,10 @@ class Function:
             return False
         return True
 
-    async def sweep(self, budget: Budget | None) -> int:
-        """Wake or ring whatever is due, and say how many that was."""
+    async def sweep(self, budget: Budget | None, *, late: float = 0) -> int:
+        """Wake or ring whatever has been due for `late` seconds, and say how many that was."""
         found = 0
         for engine in await self._engines():
             # The engine's own default would cut off a step that a wake lets finish.
-            found += await engine.sweep(budget or engine.budget(_NO_LIMIT))
+            found += await engine.sweep(budget or engine.budget(_NO_LIMIT), late=late)
         return found

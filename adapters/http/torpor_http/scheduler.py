@@ -8,21 +8,21 @@ import time
 from collections.abc import Callable
 
 from torpor.control.directory import Directory
-from torpor.control.table import StoredRun, Table
+from torpor.control.table import Table
 from torpor.engine import Dispatcher
+from torpor.engine.remote_wakes import ring_and_wait, wait_while_worked
 from torpor.model import plugins
 from torpor.model.errors import BadInput, StoreError, TorporError
 from torpor.model.names import deployment_id
 from torpor.model.store import Store
 from torpor.model.timer import Ring, Timer
 from torpor_http import wire
+from torpor_http.function import PROBE
 from torpor_http.models import Woken
 from torpor_http.remote import Remote, Unauthorized
 
 log = logging.getLogger("torpor.scheduler")
 
-_NOTHING = "app/"
-"""The id of no record. Waking it shows that the function is up, and has it record its build."""
 _PROBE_EVERY = 60
 _PROBE_TIMEOUT = 60
 _UNCLAIMED = 30
@@ -118,19 +118,10 @@ class _Function:
         return Woken(app=reply.get("app"), store=reply.get("store"))
 
     async def _post_and_watch(self, table: Table, id: str) -> None:
-        """A wake may take hours, so the store, and not a timeout, tells when one has hung."""
-        posting, idle = asyncio.create_task(self._post(id)), False
+        posting = asyncio.create_task(self._post(id))
         try:
-            while not (await asyncio.wait([posting], timeout=_UNCLAIMED))[0]:
-                record = await table.load(id)
-                held = (
-                    record
-                    and record.kind == "run"
-                    and StoredRun.of(record).state.lease > table.now()
-                )
-                if idle and not held:
-                    raise StoreError(f"{self._remote.url} took the wake, and is not working it.")
-                idle = not held
+            if not await wait_while_worked(table, id, posting, _UNCLAIMED):
+                raise StoreError(f"{self._remote.url} took the wake, and is not working it.")
             posting.result()
         finally:
             posting.cancel()
@@ -138,7 +129,7 @@ class _Function:
     async def _probe(self) -> Woken:
         try:
             async with asyncio.timeout(_PROBE_TIMEOUT):
-                return await self._post(_NOTHING)
+                return await self._post(PROBE)
         except TimeoutError:
             raise StoreError(f"{self._remote.url} did not answer: it timed out.") from None
 
@@ -152,7 +143,8 @@ class _Function:
         return False
 
     async def _wait_until_up(self, starting: bool = False) -> Woken:
-        began, told = time.monotonic(), None
+        began = time.monotonic()
+        told = None
         while True:
             try:
                 woken = await self._probe()
@@ -185,7 +177,8 @@ class _Topic:
         self._timer = timer
 
     async def find_app(self, table: Table, app: str | None) -> str:
-        directory, told = Directory(table, {}), False
+        directory = Directory(table, {})
+        told = False
         while not app:
             deployed = await directory.deployments()
             # The hosts are left out: another machine may know the same brokers by other names.
@@ -200,16 +193,7 @@ class _Topic:
 
     async def wake(self, table: Table, id: str) -> None:
         """Waits for the wake to be taken up, so that a lagging topic is not filled with repeats."""
-        before = await table.load(id)
-        if before is None or before.due_at is None or before.due_at > table.now():
-            return
-        await self._timer.ring(Ring(id, None), table.now())
-        began = time.monotonic()
-        while (waited := time.monotonic() - began) < _UNCLAIMED:
-            await asyncio.sleep(min(0.02 + waited / 4, 1))
-            found = await table.load(id)
-            if found is None or found.writer != before.writer:
-                return
+        await ring_and_wait(table, self._timer, id, _UNCLAIMED)
 
     async def close(self) -> None:
         await self._timer.close()

@@ -8,7 +8,7 @@ import operator
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from torpor.control.control import Control
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
@@ -48,6 +48,9 @@ class Engine:
         observers: They are told of wakes and commits.
         middleware: It wraps every attempt, inside the app's own.
         holder: The name under which it holds leases. By default a random one.
+        delegate: For a platform that gives each record a worker of its own, which wakes itself. The
+            engine then works nothing: for each wake it calls this with the record's id.
+        deployment: What another engine of this app and process got from `deploy`, to save a read.
         clock: Gives the seconds since 1970.
         entropy: Gives so many random bytes.
 
@@ -67,6 +70,8 @@ class Engine:
         observers: Sequence[Observer] = (),
         middleware: Sequence[AttemptMiddleware] = (),
         holder: str | None = None,
+        delegate: Callable[[str], Awaitable[None]] | None = None,
+        deployment: Record | None = None,
         clock: Clock = time.time,
         entropy: Callable[[int], bytes] = os.urandom,
     ) -> None:
@@ -105,7 +110,8 @@ class Engine:
             "app": self._deployer.wake,
         }
         """By the kind of record."""
-        self._deployed: Record | None = None
+        self._delegate = delegate
+        self._deployed = deployment
         self._awake: dict[str, bool] = {}
         """For each record that is being worked, whether it must be loaded again afterwards."""
         self._has_met_newer_format = False
@@ -131,7 +137,7 @@ class Engine:
         """
         if self._deployed is None or force:
             self._deployed = await retry_on_conflict(self._deployer.deploy, force)
-            if follow and self._deployed.due_at is not None:
+            if follow and self._delegate is None and self._deployed.due_at is not None:
                 await self.wake(self._deployed.id)
         return self._deployed
 
@@ -149,6 +155,9 @@ class Engine:
             ring = Ring(ring, None)
         if self._deployed is None:
             await self.deploy()
+        if self._delegate is not None:
+            await self._delegate(ring.id)
+            return
         if ring.id in self._awake:
             self._awake[ring.id] = True
             self.nudge(ring.id)
@@ -174,15 +183,19 @@ class Engine:
         if nudge := self._host.nudges.get(id):
             nudge()
 
-    async def sweep(self, budget: Budget | None = None) -> int:
+    async def sweep(self, budget: Budget | None = None, *, late: float = 0) -> int:
         """Wake, or ring, whatever is due, and say how many that was. Call it every minute.
+
+        Args:
+            budget: The time that the platform allows. By default it is 50 s.
+            late: Leave alone what has been due for fewer seconds than this.
 
         Raises:
             StoreError: The store cannot say what is due.
         """
         await self.deploy()
         await self.question_other_build()
-        return await self._sweeper.sweep(budget or self.budget(_SWEEP_SECONDS))
+        return await self._sweeper.sweep(budget or self.budget(_SWEEP_SECONDS), late)
 
     async def question_other_build(self) -> None:
         """See that a build which has come and gone does not stay the recorded one.

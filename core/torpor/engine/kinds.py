@@ -12,7 +12,7 @@ from torpor.control.table import WriteConflict
 from torpor.engine.budget import Budget
 from torpor.engine.host import Host
 from torpor.model.store import Record
-from torpor.model.timer import Ring
+from torpor.model.timer import FRESH, Ring
 
 
 class WakeRequest(NamedTuple):
@@ -48,7 +48,7 @@ async def handle_early_ring(host: Host, request: WakeRequest) -> None:
     is how a sleep outlasts a timer's range. If the time is very near, this waits for it instead,
     and raises `WriteConflict` to have the record loaded again.
     """
-    if request.generation != Ring.current(request.record).generation:
+    if request.generation not in (FRESH, Ring.current(request.record).generation):
         return
     early = -request.lateness
     has_time = request.budget is None or request.budget.fits(request.loaded_at)

@@ -18,13 +18,18 @@ class Sweeper:
     def __init__(
         self, host: Host, wake: Callable[[str, Budget], Awaitable[object]], can_ring: bool
     ) -> None:
-        self._host, self._wake, self._can_ring = host, wake, can_ring
+        self._host = host
+        self._wake = wake
+        self._can_ring = can_ring
         self._table = host.control.table
         self._backoff = Backoff(first=30, longest=3600)
 
-    async def sweep(self, budget: Budget) -> int:
-        table, app = self._table, self._host.app.name
-        began, seen = table.now(), set[str]()
+    async def sweep(self, budget: Budget, late: float) -> int:
+        """Handle what has been due for `late` seconds or more, and say how many that was."""
+        table = self._table
+        app = self._host.app.name
+        began = table.now()
+        seen: set[str] = set()
         handled = 0
 
         async def work(queue: list[Due]) -> None:
@@ -43,7 +48,7 @@ class Sweeper:
 
         limit = 256
         while budget.fits(table.now(), 0 if self._can_ring else None):
-            found = await table.retry_unavailable(table.store.due, app, began, limit)
+            found = await table.retry_unavailable(table.store.due, app, began - late, limit)
             new = [due for due in found if due.id not in seen]
             seen.update(due.id for due in new)
             queue = [due for due in reversed(new) if self._backoff.ready_at(due) <= began]

@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from torpor.model.store import Record
 from torpor.model.views import Outcome, RunInfo
 
+FRESH = "*"
+"""The generation of a ring from something that has just read the due times. It is never stale."""
+
 
 class Ring(NamedTuple):
     """What a timer delivers: a request to look at one record."""

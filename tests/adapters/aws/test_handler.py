@@ -12,7 +12,7 @@ import torpor
 import torpor_aws
 from tests.adapters.aws.support import IAM, benchmark, hooked, refusal, sqs_event, url_event
 from torpor import App, BadInput, StoreError
-from torpor.engine.deployment import build_of
+from torpor.engine.builds import build_of
 from torpor_aws.testing import LambdaContext
 
 app = App("shop")
@@ -101,6 +101,11 @@ def test_only_the_iam_context_of_a_function_url_authenticates(context, emulator,
         handler(url_event("POST", "/sweep", authorizer=IAM), LambdaContext())["statusCode"] == 200
     )
     handler.forget()
+
+
+def test_wake_through_the_url_tells_the_scheduler_the_app_and_the_store(call):
+    told = json.loads(call(url_event("POST", "/wake", {"id": "app/"}, authorizer=IAM))["body"])
+    assert (told["app"], bool(told["store"])) == ("shop", True)
 
 
 def test_token_authenticates_without_iam(call, monkeypatch):

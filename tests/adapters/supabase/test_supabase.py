@@ -23,6 +23,7 @@ from tests.adapters.supabase.project import (
 )
 from tests.support.postgres import query
 from tests.support.processes import Listener, eventually, free_port
+from torpor.model.timer import FRESH
 from torpor.testing.contract import CHECKS
 
 NOWHERE = "http://127.0.0.1:9"
@@ -206,6 +207,22 @@ def test_a_sleep_of_30_days_is_rung_neither_early_nor_late(api, database):
     assert rung(database) == []
     database.sql("UPDATE torpor.records SET due_at = due_at - 30 * 86400 WHERE id = 'run'")
     assert rung(database) == ["run"]
+
+
+def test_a_sleeper_is_rung_just_early_and_the_function_waits_out_the_rest(api, database):
+    start(api, "month")
+    with pg_net(database, ring=True):
+        when(api, lambda run: run["status"] == "waiting")
+    [(revision,)] = database.sql("SELECT revision FROM torpor.records WHERE id = 'run'")
+    database.sql(
+        "UPDATE torpor.records SET due_at = extract(epoch FROM now()) + 0.85 WHERE id = 'run';"
+        "SELECT torpor.ring_due()"
+    )
+    [(url, body, key)] = database.take_requests()
+    assert body == {"id": "run", "generation": FRESH}
+    assert api.post(url, json=body, headers=key).json()["store"]
+    woken = "SELECT 1 FROM torpor.records WHERE id = 'run' AND revision > %s"
+    eventually(lambda: database.sql(woken, revision))
 
 
 def test_an_unanswered_ring_is_repeated_ever_more_slowly_until_the_run_changes(api, database):
