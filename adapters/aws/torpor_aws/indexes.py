@@ -78,7 +78,7 @@ async def _read_window(items: Items, query: Query, cursor: str | None, size: int
     newest = heapq.nlargest(size, found, key=lambda item: item["rank"])
     # A run whose status is changing can show in two groups.
     entries = {
-        _Entry(item["rank"], item.get("id", item["pk"]))
+        _Entry(item["rank"], item["pk" if query.label is None else "id"])
         for item in newest
         if query.app in (None, item["app"])
     }
