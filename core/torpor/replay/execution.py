@@ -64,7 +64,7 @@ class Execution:
         self.workflow = definition.fn
         self.run_id = run_id
         self.positions = Positions(run_id, incarnation, rules)
-        self.builder = CallBuilder(definition, rules)
+        self.builder = CallBuilder(definition, rules, self.positions.has_finished)
         self.loop = WorkflowLoop(int(incarnation[:12], 16), self._start_timer)  # type: ignore[abstract]
         self.open: dict[int, CallFuture] = {}
         """By position."""

@@ -20,7 +20,7 @@ class CallBuilder:
         self,
         definition: Definition,
         rules: int,
-        has_finished: Callable[[str], bool] = lambda step: False,
+        has_finished: Callable[[str], bool],
     ) -> None:
         self._has_finished = has_finished
         self._app = definition.app

@@ -1,21 +1,15 @@
-"""A durable call as `Context` hands it over, and the protocol of whatever takes it."""
+"""A durable call as `Context` hands it over."""
 
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple
 
 from torpor.interpreter.bytecode import Site as Site
 from torpor.interpreter.bytecode import describe_site as describe_site
 from torpor.model.digest import Frozen
 from torpor.model.values import decode, return_hint
 from torpor.model.views import CallKind
-
-if TYPE_CHECKING:
-    from random import Random
-    from uuid import UUID
-
-    from torpor.workflow.building import CallBuilder
 
 TIMEOUT = "timeout"
 """The name of a "sleep" that one of asyncio's timeouts makes. A real sleep has none."""
@@ -79,28 +73,6 @@ class Call:
 
     def __str__(self) -> str:
         return describe_call(self.kind, self.name)
-
-
-class Runtime(Protocol):
-    run_id: str
-    builder: "CallBuilder"
-
-    @property
-    def silent(self) -> bool:
-        """Whether what the workflow does now has been done before, or does not count."""
-
-    def is_current(self) -> bool:
-        """Whether the caller is the workflow's own code, in a turn."""
-
-    def issue(self, call: Call) -> Awaitable[Any]: ...
-    def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None: ...
-    def now(self) -> float: ...
-    def random(self) -> "Random": ...
-    def uuid(self) -> "UUID": ...
-    def promise_id(self, position: int, typed: bool) -> str: ...
-    def patched(self, name: str) -> bool: ...
-    def report(self, data: Any) -> None: ...
-    def restart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn: ...
 
 
 def describe_call(kind: CallKind, name: str) -> str:

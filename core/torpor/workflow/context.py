@@ -31,8 +31,9 @@ from torpor.model.errors import NotDurable
 from torpor.model.names import check_name
 from torpor.model.times import from_datetime, later, to_datetime
 from torpor.model.values import encode
-from torpor.workflow.calls import Call, Runtime
+from torpor.workflow.calls import Call
 from torpor.workflow.inputs import checkable, unpack
+from torpor.workflow.runtime import Runtime
 from torpor.workflow.steps import Options, checked, running_step
 
 if TYPE_CHECKING:

@@ -1,0 +1,33 @@
+"""What `Context` needs of whatever takes its calls."""
+
+from collections.abc import Awaitable, Coroutine
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from torpor.workflow.building import CallBuilder
+from torpor.workflow.calls import Call
+
+if TYPE_CHECKING:
+    from random import Random
+    from uuid import UUID
+
+
+class Runtime(Protocol):
+    run_id: str
+    builder: CallBuilder
+
+    @property
+    def silent(self) -> bool:
+        """Whether what the workflow does now has been done before, or does not count."""
+
+    def is_current(self) -> bool:
+        """Whether the caller is the workflow's own code, in a turn."""
+
+    def issue(self, call: Call) -> Awaitable[Any]: ...
+    def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None: ...
+    def now(self) -> float: ...
+    def random(self) -> "Random": ...
+    def uuid(self) -> "UUID": ...
+    def promise_id(self, position: int, typed: bool) -> str: ...
+    def patched(self, name: str) -> bool: ...
+    def report(self, data: Any) -> None: ...
+    def restart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn: ...
