@@ -104,7 +104,8 @@ def value_text(value: Any, longest: int | None = 200) -> str:
 def headline(row: Row, *, full: bool = False, if_open: str | None = None) -> Text:
     """`if_open` is what to say of an open call, where the events do not reach the present."""
     first, last, longest = row.first, row.last, None if full else 200
-    line = Text.assemble(_MARKS.get(last.type, ("·", "dim")), " ", row.label)
+    mark = ("!", "yellow") if last.unused else _MARKS.get(last.type, ("·", "dim"))
+    line = Text.assemble(mark, " ", row.label)
     if first.type == "called" and first.value is not None:
         line.append(f" {'to' if first.kind == 'send' else 'as'} {safe(str(first.value))}", "cyan")
     if remarks := ", ".join(_remarks(row, if_open)):
@@ -139,6 +140,8 @@ def _remarks(row: Row, if_open: str | None) -> Iterator[str]:
                 yield f"woke {span(late)} late"
         elif took is not None and last.kind != "promise":
             yield span(took)
+        if last.unused:
+            yield "succeeded after the workflow had stopped waiting"
         if row.attempt > 1:
             yield f"{row.attempt} attempts"
 

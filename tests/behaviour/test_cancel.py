@@ -351,3 +351,23 @@ def test_task_that_got_over_a_cancel_is_cancelled_at_the_end_and_cleans_up(resul
         await ctx.sleep("1h")
 
     assert (result_of(flow), notes) == (None, [after(hours=2, minutes=1)])
+
+
+def test_step_that_succeeds_after_the_workflow_gave_up_on_it_is_marked(begin):
+    async def charge():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        return "charged"
+
+    async def flow(ctx):
+        charging = asyncio.create_task(ctx.run(charge))
+        await ctx.run(abs, -1)
+        charging.cancel()
+        await asyncio.wait([charging])
+        return "not charged" if charging.cancelled() else "charged"
+
+    _, run = begin(flow)
+    assert run.result() == "not charged"
+    returned = {event.name: event for event in run.history() if event.type == "returned"}
+    assert (returned["charge"].value, returned["charge"].unused) == ("charged", True)
+    assert not returned["abs"].unused

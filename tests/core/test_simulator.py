@@ -311,3 +311,28 @@ def test_retry_and_accept_reach_far_back_in_a_long_journal(app):
     bugs.clear()
     run.retry()
     assert run.result() == sum(range(120))
+
+
+def wrong_amount(cents):
+    assert cents == 1, "the wrong amount"
+
+
+async def wrong_amount_async(cents):
+    wrong_amount(cents)
+
+
+@pytest.mark.parametrize(
+    "fake", [wrong_amount, wrong_amount_async, lambda cents: pytest.fail("the wrong amount")]
+)
+def test_a_check_that_fails_in_a_fake_fails_the_test_though_the_workflow_catches_it(app, fake):
+    @app.workflow
+    async def pay(ctx):
+        try:
+            await ctx.run(abs, 2)
+        except Exception:
+            return "handled"
+
+    with Simulator(app) as sim:
+        sim.mock(abs, fake)
+        with pytest.raises(AssertionError, match="the wrong amount"):
+            sim.start("run", pay).result()

@@ -107,9 +107,10 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
             return "retrying", _call(position, "step", name, **details)
         case j.Heartbeat(position, name, progress):
             return "heartbeat", _call(position, "step", name, value=to_plain(progress))
-        case j.Settled(_, position, kind, name, "ok", value):
+        case j.Settled(_, position, kind, name, "ok", value, unused):
             value = value[2] if kind == "signal" else value
-            return "returned", _call(position, kind, name, value=to_plain(value))
+            details = {"value": to_plain(value), "unused": bool(unused)}
+            return "returned", _call(position, kind, name, **details)
         case j.Settled(_, position, kind, name, "error", error):
             return "raised", _call(position, kind, name, **_error(error))
         case j.Settled(_, position, kind, name, "timeout"):

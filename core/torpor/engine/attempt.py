@@ -188,4 +188,7 @@ def _ordinary(error: BaseException) -> Exception:
     """An exception that the workflow can await and catch like any other."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    return RuntimeError(f"The step raised {error!r}.").with_traceback(error.__traceback__)
+    ordinary = RuntimeError(f"The step raised {error!r}.")
+    ordinary.__context__ = error
+    ordinary.__suppress_context__ = True
+    return ordinary.with_traceback(error.__traceback__)

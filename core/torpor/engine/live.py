@@ -94,7 +94,7 @@ class LiveRun:
                 cached.discard()
                 raise
             cached.discard()
-        live = cls(_definition(app, run), run)
+        live = cls(definition_for(app, run), run)
         try:
             pages = await table.pages(record, 0, record.pages)
             return await live._replay(run, j.read_in_force(pages))
@@ -257,7 +257,7 @@ class LiveRun:
             if self.outcomes:
                 _, outcome = self.outcomes.popitem(last=False)
                 if call := ledger.open.get(outcome.position):
-                    return _settled(at, call, outcome.how, outcome.value)
+                    return self._settled(at, call, outcome.how, outcome.value)
             elif not ledger.began:
                 return self._first_turn(at)
             elif (item := ledger.next()) and (turn := self._turn_for(item, at)):
@@ -285,13 +285,17 @@ class LiveRun:
             except BadInput as error:
                 self._reject(j.Rejected(item.order, item.key, str(error)))
                 return None
-            return _settled(at, call, "ok", [item.order, signal.at, payload])
+            return self._settled(at, call, "ok", [item.order, signal.at, payload])
         call = ledger.open[item.key]
         if item.what == "timer":
-            return _settled(at, call, "timeout", None)
+            return self._settled(at, call, "timeout", None)
         promised = item.what == "promise"
         message = ledger.settlements[call.target].message if promised else ledger.outcomes[item.key]
-        return _settled(at, call, message.how, message.value)
+        return self._settled(at, call, message.how, message.value)
+
+    def _settled(self, at: float, call: OpenCall, how: j.How, value: Any) -> j.Settled:
+        unused = how == "ok" and self.execution.open[call.position].cancel_requested
+        return j.Settled(at, call.position, call.kind, call.name, how, value, unused or None)
 
     def _reject(self, entry: j.Rejected) -> None:
         self.record(entry)
@@ -307,11 +311,8 @@ def _is_ripe(item: Next, inbox_read_at: float) -> bool:
     return not item.is_timer or item.at <= inbox_read_at
 
 
-def _settled(at: float, call: OpenCall, how: j.How, value: Any) -> j.Settled:
-    return j.Settled(at, call.position, call.kind, call.name, how, value)
-
-
-def _definition(app: App, run: StoredRun) -> Definition:
+def definition_for(app: App, run: StoredRun) -> Definition:
+    """The version of the workflow that the run follows. Raises `WorkflowMissing`."""
     name = run.record.workflow
     version = run.state.version
     versions = app.workflows.get(name)

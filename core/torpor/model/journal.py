@@ -77,6 +77,8 @@ class Settled(NamedTuple):
     name: str
     how: How
     value: Any = None
+    unused: bool | None = None
+    """The call succeeded, but the workflow had cancelled it or timed it out, and got no value."""
 
 
 class AttemptFailed(NamedTuple):

@@ -69,6 +69,8 @@ class Event:
     value: Any = None
     error: str | None = None
     traceback: str | None = None
+    unused: bool = False
+    """The call succeeded after the workflow had cancelled it, or timed it out."""
 
 
 @dataclass(frozen=True, slots=True)

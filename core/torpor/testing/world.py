@@ -3,13 +3,12 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 from torpor.client.client import is_over
 from torpor.control.control import Control
 from torpor.control.table import StoredRun, Table
-from torpor.engine import Engine, StandIns
+from torpor.engine import Engine
 from torpor.model.errors import TorporError
 from torpor.model.journal import in_force
 from torpor.model.ledger import Ledger
@@ -17,6 +16,7 @@ from torpor.model.store import Due, Store
 from torpor.model.timer import Timer
 from torpor.model.times import LATEST, later
 from torpor.testing.faults import Crash, CrashPoints, Process
+from torpor.testing.mocks import Mocks
 from torpor.workflow.app import App
 
 # A cold wake replays the whole journal, so the same wait would buy far fewer of them.
@@ -33,7 +33,7 @@ class World:
     def __init__(self, store: Store, now: float, warm: bool, fuse: CrashPoints) -> None:
         self.store, self.now, self._warm, self._fuse = store, now, warm, fuse
         self.control = Control(Table(store, lambda: self.now))
-        self.mocks: dict[Any, Callable[..., Any]] = {}
+        self.mocks = Mocks()
         self._engines: dict[str, Engine] = {}
         self._wakes = Counter[str]()
         self._left: dict[Due, float] = {}
@@ -114,7 +114,7 @@ class World:
             cast(Timer, process),
             linger=0,
             cache=1000 if self._warm else 0,
-            middleware=[StandIns(self.mocks)],
+            middleware=[self.mocks],
             clock=lambda: self.now,
         )
         for other in self.control.apps.values():
@@ -154,5 +154,7 @@ class World:
         except Crash:
             await (await self._boot(engine.app)).reclaim(lambda holder: True, [id])
             return
+        finally:
+            self.mocks.raise_failed_check()
         if before and before.due_at is not None and before == await self.store.load(id):
             self._left[Due(id, before.due_at)] = later(self.now, _SWEEP_EVERY)

@@ -37,7 +37,7 @@ const STATES = {
 export function look({ first, last, isCall, isOpen }, isLive) {
   const [mark, tone, words] = isCall ? CALLS[first.kind] : EVENTS[first.type];
   const unfinished = isLive ? [last.type === "called" ? "clock" : "spin", "running"] : ["clock", "pending"];
-  const state = STATES[last.type] ?? (isOpen && first.kind === "step" ? unfinished : [mark, tone]);
+  const state = (last.unused ? ["alert", "stalled"] : STATES[last.type]) ?? (isOpen && first.kind === "step" ? unfinished : [mark, tone]);
   return { mark: state[0], tone: state[1], words };
 }
 
@@ -68,6 +68,7 @@ export function remark(row, ifOpen) {
   } else {
     if (tries > 1) words.push(`${tries} attempts`);
     if (last.type === "expired") words.push("timed out");
+    if (last.unused) words.push("succeeded after the workflow had stopped waiting");
     if (last.type === "dropped") words.push("cancelled");
     const late = first.kind === "sleep" && last.type === "returned" && first.until ? last.at - first.until : 0;
     if (late >= 1000) words.push(`woke ${span(late)} late`);

@@ -1,0 +1,53 @@
+"""The Simulator's fakes for steps, and the checks that fail in them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from torpor.engine import StandIns
+from torpor.engine.attempt import Attempt
+
+
+class Mocks:
+    """Middleware that runs the fakes.
+
+    To the engine, an `assert` that fails in one is just another error, to be retried or caught. So
+    it is also kept here, until the Simulator can raise it in the test.
+    """
+
+    def __init__(self) -> None:
+        self._fakes: dict[Any, Callable[..., Any]] = {}
+        self._stand_ins = StandIns(self._fakes)
+        self._failed_check: BaseException | None = None
+
+    def __setitem__(self, step: Any, fake: Callable[..., Any]) -> None:
+        self._fakes[step] = fake
+
+    async def __call__(self, attempt: Attempt, call_next: Callable[[], Awaitable[Any]]) -> Any:
+        fake = self._stand_ins.find(attempt)
+        if fake is None:
+            return await call_next()
+        try:
+            return await attempt.invoke(fake)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            self._failed_check = self._failed_check or _as_failed_check(error)
+            raise
+
+    def raise_failed_check(self) -> None:
+        """Raise the first check that has failed since this was last called, if any has."""
+        failed = self._failed_check
+        self._failed_check = None
+        if failed is not None:
+            raise failed
+
+
+def _as_failed_check(error: BaseException) -> BaseException | None:
+    if isinstance(error, AssertionError):
+        return error
+    # pytest.fail raises no Exception. From a `def` fake it arrives inside one.
+    for raised in error, error.__context__:
+        if type(raised).__name__ == "Failed" and not isinstance(raised, Exception):
+            return AssertionError(str(raised)).with_traceback(error.__traceback__)
+    return None
