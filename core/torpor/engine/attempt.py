@@ -113,6 +113,8 @@ class Attempt:
         self._begun = True
         # An eager task gets here before `start` has it.
         self._task = cast("asyncio.Task[None]", asyncio.current_task())
+        for variable, value in self.work.variables.items():
+            variable.set(value)
         running_step.set(self)
         try:
             if self.cancelled:

@@ -177,6 +177,19 @@ class Renewed(NamedTuple):
     position: int
 
 
+class Drawn(NamedTuple):
+    """The turn drew from `ctx.uuid()` or `ctx.random()`."""
+
+    counts: dict[str, int]
+    """For the label of each statement that drew, how often it has since the run's first turn."""
+
+
+class Refused(NamedTuple):
+    """The body tried to start a thread in this turn, so the guard must watch each replay of it."""
+
+    function: str
+
+
 Entry = (
     Started
     | Began
@@ -196,6 +209,8 @@ Entry = (
     | Ended
     | Rewound
     | Renewed
+    | Drawn
+    | Refused
 )
 Turn = Began | Settled | Cancelling
 
