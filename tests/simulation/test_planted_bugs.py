@@ -15,7 +15,9 @@ from torpor.engine.runner import Runner
 from torpor.engine.wake import Wake
 from torpor.model.ledger import Ledger
 from torpor.model.memory import MemoryStore
-from torpor.replay import positions
+from torpor.replay import pairing
+from torpor.replay.matching import Pair
+from torpor.replay.mixups import MixUps
 
 
 def no_fencing(patch):
@@ -89,12 +91,11 @@ def at_most_once_is_forgotten(patch):
 
 
 def calls_are_matched_by_order(patch):
-    def match(calls, recorded, accept):
-        for call, record in zip(calls, recorded, strict=False):
-            call.position, call.target = record.position, record.target
-        return recorded[len(calls) :]
+    def match(calls, records, accept, traits):
+        return list(map(Pair, calls, records))
 
-    patch(positions, "match", match)
+    patch(pairing, "match", match)
+    patch(MixUps, "compare", lambda *args: None)
 
 
 def a_finished_run_can_be_cancelled(patch):

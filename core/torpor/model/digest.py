@@ -1,4 +1,4 @@
-"""A call's arguments, frozen: a canonical digest for its identity, and fresh copies for its step.
+"""Canonical texts of values, their digests, and the frozen arguments that a step gets copies of.
 
 Digests are stored in journals, so the text that is hashed must never change.
 """
@@ -20,7 +20,9 @@ _BLANK = blake2b(digest_size=8)
 _COMPOUND = (None, "dict", "tuple", "set", "frozenset", "record")
 
 
-class _Copy:
+class Copy:
+    """A storable argument, encoded."""
+
     __slots__ = ("tree",)
 
     def __init__(self, tree: Json) -> None:
@@ -32,32 +34,36 @@ class Frozen:
 
     __slots__ = ("_args", "_kwargs", "digest")
 
-    def __init__(self, digest: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, args: list[Any], kwargs: dict[str, Any], digest: str = "") -> None:
         self.digest = digest
+        """Only under format 1."""
         self._args = args
         self._kwargs = kwargs
 
     def thaw(self) -> tuple[list[Any], dict[str, Any]]:
         """A fresh copy of each storable argument, and the very object for any other."""
         return (
-            [decode(v.tree) if type(v) is _Copy else v for v in self._args],
-            {k: decode(v.tree) if type(v) is _Copy else v for k, v in self._kwargs.items()},
+            [decode(v.tree) if type(v) is Copy else v for v in self._args],
+            {k: decode(v.tree) if type(v) is Copy else v for k, v in self._kwargs.items()},
         )
 
 
 def freeze(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Frozen:
-    texts, kept, named = [], [], {}
+    """Freeze a call's arguments, and digest them as format 1 does."""
+    texts = []
+    kept = []
+    named = {}
     for value in args:
-        text, held = _freeze(value)
+        text, held = _freeze(value, format_1=True)
         texts.append(text)
         kept.append(held)
     if kwargs:
         labelled = []
         for name, value in kwargs.items():
-            text, named[name] = _freeze(value)
+            text, named[name] = _freeze(value, format_1=True)
             labelled.append(f"{_quote(name)}={text}")
         texts += sorted(labelled)
-    return Frozen(_hash(",".join(texts)), kept, named)
+    return Frozen(kept, named, _hash(",".join(texts)))
 
 
 def digest(value: Any) -> str:
@@ -76,22 +82,35 @@ def _hash(text: str) -> str:
     return hashed.hexdigest()
 
 
-def _freeze(value: Any) -> tuple[str, Any]:
+def text_of_atom(value: Any) -> str | None:
+    """The canonical text of a value that needs no encoding and no copy. Otherwise None."""
     cls = type(value)
     if cls is str and value.isascii():
-        return _quote(value), value
+        return _quote(value)
     if cls is int and -SAFE_INT <= value <= SAFE_INT:
-        return repr(value), value
+        return repr(value)
     if value is None:
-        return "null", None
+        return "null"
     if cls is bool:
-        return "true" if value else "false", value
-    encoder = Encoder(math.inf, live=True, format_1=True)
+        return "true" if value else "false"
+    return None
+
+
+def canonical_text(tree: Json, tagged: bool) -> str:
+    """The text of a live tree, which ignores order, modules, and fields at their defaults."""
+    return _dump(_canonical(tree) if tagged else tree)
+
+
+def _freeze(value: Any, format_1: bool = False) -> tuple[str, Any]:
+    text = text_of_atom(value)
+    if text is not None:
+        return text, value
+    encoder = Encoder(math.inf, live=True, format_1=format_1)
     try:
         tree = encoder.walk(value, 0)
-        return _dump(_canonical(tree) if encoder.tagged else tree), _Copy(tree)
+        return canonical_text(tree, encoder.tagged), Copy(tree)
     except Exception:
-        return f"<{cls.__name__}>", value
+        return f"<{type(value).__name__}>", value
 
 
 def _canonical(data: Json) -> Json:

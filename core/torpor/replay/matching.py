@@ -1,13 +1,17 @@
-"""Matching the calls that a turn made to the calls that the journal recorded for it."""
+"""Matching the calls that a turn made to the calls that the journal recorded for it.
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+The calls of one turn are matched whatever their order, since they may come from a set. This module
+has what all formats share: the stall, and the matching of calls that only wait. Those that act are
+matched by `pairing`, or by `format_1` in a run that began under that format.
+"""
 
-from torpor.model.digest import digest
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from torpor.interpreter.bytecode import describe_site
 from torpor.model.journal import Called
-from torpor.model.values.scopes import held_by
-from torpor.workflow.calls import Call, describe_call, describe_site
+from torpor.workflow.calls import Call, describe_call
 
 WAYS_OUT = 'Roll back, guard the change with ctx.patched("..."), or register it as a new version.'
 
@@ -24,6 +28,8 @@ class ReplayMismatch(Exception):
 def mismatch(
     position: int, recorded: str, verb: str, asked: str, ways_out: str = WAYS_OUT
 ) -> ReplayMismatch:
+    """A stall that shows what was recorded above what the code now does."""
+
     def text(call: str) -> str:
         left = f"{call} was recorded as"
         return (
@@ -40,93 +46,90 @@ def located(call: Call, note: str = "") -> str:
     return f"{call}{note}   ({describe_site(call.site)})"
 
 
-def match(calls: Sequence[Call], recorded: Sequence[Called], accept: bool) -> list[Called]:
-    """Give each call its recorded position, if it has one, and return the records left over."""
-    if len(calls) == len(recorded) == 1 and _identity(calls[0]) == _identity(recorded[0]):
-        _assign(calls[0], recorded[0])
-        return []
-    # A timer's length, or what a step's function holds, is free to change. So it only tells
-    # apart calls that are otherwise alike, and only while it is as recorded for all of them.
-    changed = {key[:3] for key in Counter(map(_exact, recorded)) - Counter(map(_exact, calls))}
-    recorded = _pair([c for c in calls if _identity(c) not in changed], recorded, _exact)
-    confused = {key for key in changed if key[0] == "sleep" and _confused(key, calls, recorded)}
-    calls = [call for call in calls if _identity(call) not in confused]
-    recorded = _pair(calls, recorded, _identity)
-    loose = [call for call in calls if call.loose or accept]
-    return _pair(loose, recorded, lambda call: (call.kind, call.name))
+class Pair(NamedTuple):
+    call: Call
+    record: Called
 
 
-def _confused(key: Hashable, calls: Sequence[Call], recorded: Sequence[Called]) -> bool:
+class Matching:
+    """Some calls and records, as more and more of them are paired. It changes neither."""
+
+    def __init__(self, calls: Iterable[Call], records: Iterable[Called]) -> None:
+        self.calls = list(calls)
+        """Those that have no record yet."""
+        self.records = list(records)
+        """Those that have no call yet."""
+        self.pairs: list[Pair] = []
+
+    def pair_by(
+        self,
+        of_call: Callable[[Call], Hashable],
+        of_record: Callable[[Called], Hashable],
+        fits: Callable[[Call, Called], bool] = lambda call, record: True,
+    ) -> None:
+        """Pair calls and records that have the same key, oldest with oldest. None is no key."""
+        if not self.records:
+            return
+        waiting: defaultdict[Hashable, deque[Call]] = defaultdict(deque)
+        for call in self.calls:
+            waiting[of_call(call)].append(call)
+        waiting.pop(None, None)
+        left = []
+        for record in self.records:
+            candidates = waiting.get(of_record(record))
+            if candidates and fits(candidates[0], record):
+                self.pairs.append(Pair(candidates.popleft(), record))
+            else:
+                left.append(record)
+        paired = {pair.call for pair in self.pairs}
+        self.calls = [call for call in self.calls if call not in paired]
+        self.records = left
+
+
+def name_of(call: Call | Called) -> tuple[str, str]:
+    return call.kind, call.name
+
+
+def identity_of(call: Call | Called) -> tuple[str, str, str]:
+    return call.kind, call.name, call.digest
+
+
+def match_waits(calls: Sequence[Call], records: Sequence[Called], accept: bool) -> list[Pair]:
+    """Pair sleeps, and waits for signals and promises.
+
+    A timer's length is free to change. So it only tells apart calls that are otherwise alike, and
+    only while it is as recorded for all of them.
+    """
+    missing = Counter(map(_timed, records)) - Counter(map(_timed, calls))
+    changed = {identity for identity, _ in missing}
+    confused = {key for key in changed if key[0] == "sleep" and _is_confused(key, calls, records)}
+    matching = Matching((call for call in calls if identity_of(call) not in confused), records)
+    matching.pair_by(lambda call: None if identity_of(call) in changed else _timed(call), _timed)
+    matching.pair_by(identity_of, identity_of)
+    if accept:
+        matching.pair_by(name_of, name_of)
+    return matching.pairs
+
+
+def _timed(call: Call | Called) -> tuple[tuple[str, str, str], float | None]:
+    return identity_of(call), call.until
+
+
+def _is_confused(key: Hashable, calls: Sequence[Call], records: Sequence[Called]) -> bool:
     """Whether timers with a changed length were also added to or moved, so order is no guide."""
-    new, old = ([c.until for c in each if _identity(c) == key] for each in (calls, recorded))
+    new = [call.until for call in calls if identity_of(call) == key]
+    old = [record.until for record in records if identity_of(record) == key]
     moved = [(asked, had) for asked, had in zip(new, old, strict=False) if asked != had]
     return len(new) > len(old) or bool({asked for asked, _ in moved} & {had for _, had in moved})
 
 
-def unmatched(record: Called, calls: Sequence[Call], instead: tuple[str, str]) -> ReplayMismatch:
+def unmatched(record: Called, spare: Sequence[Call], instead: tuple[str, str]) -> ReplayMismatch:
     """Explain a record that no call matched. `instead` is what the code did, if it made none."""
     recorded = describe_call(record.kind, record.name)
-    spare = [call for call in calls if not call.position]
     for call in spare:
-        if (call.kind, call.name) == ("sleep", record.name) and record.kind == "sleep":
-            return mismatch(record.position, recorded, "asks for", located(call, ", among others"))
-        if (call.kind, call.name) == (record.kind, record.name):
-            return mismatch(
-                record.position,
-                recorded,
-                "asks for",
-                located(call, ", with other arguments"),
-                f"{WAYS_OUT}\nIf the new arguments mean the same, retry the run with accept. If "
-                "they differ on every replay, use ctx.now(), ctx.random() or ctx.uuid(), and sort "
-                "any set that the code loops over.",
-            )
+        if name_of(call) == name_of(record):
+            note = ", among others" if call.kind == "sleep" else ", of another promise"
+            return mismatch(record.position, recorded, "asks for", located(call, note))
     if spare:
         return mismatch(record.position, recorded, "asks for", located(spare[0]))
     return mismatch(record.position, recorded, *instead)
-
-
-def mark_alike(calls: Sequence[Call]) -> None:
-    """Give `bound` to steps that differ only in their functions, as closures and methods do."""
-    steps = [call for call in calls if call.kind == "step"]
-    counts = Counter(map(_identity, steps))
-    alike = [(call, _held(call.work.fn)) for call in steps if counts[_identity(call)] > 1]
-    values = {id(value): value for _, held in alike for value in held}
-    digests = {key: digest(value) for key, value in values.items()}
-    for call, held in alike:
-        call.bound = digest([digests[id(value)] for value in held])
-
-
-def _held(fn: Any) -> list[Any]:
-    owner, *held = held_by(fn)
-    # A step may change what cannot be hashed, and no set can have put that in another order.
-    values = owner, *getattr(owner, "__dict__", {}).values(), *held
-    return [value for value in values if isinstance(value, Hashable)]
-
-
-def _identity(call: Call | Called) -> tuple[str, str, str]:
-    return call.kind, call.name, call.digest
-
-
-def _exact(call: Call | Called) -> tuple[str, str, str, float | None, str | None]:
-    return call.kind, call.name, call.digest, call.until, call.bound
-
-
-def _pair(
-    calls: Sequence[Call], recorded: Sequence[Called], key: Callable[[Call | Called], Hashable]
-) -> list[Called]:
-    """Pair calls and records that have the same key, oldest with oldest."""
-    waiting: defaultdict[Hashable, list[Call]] = defaultdict(list)
-    for call in reversed(calls):
-        if not call.position:
-            waiting[key(call)].append(call)
-    left = []
-    for record in recorded:
-        if candidates := waiting.get(key(record)):
-            _assign(candidates.pop(), record)
-        else:
-            left.append(record)
-    return left
-
-
-def _assign(call: Call, record: Called) -> None:
-    call.position, call.target = record.position, record.target

@@ -2,15 +2,37 @@
 
 A turn's calls are collected until the workflow is idle. Those that the journal recorded for that
 turn get their recorded positions. The others get new ones, which only the last turn may add.
+
+Three things let a call with other arguments take a record's place. `match_args=False` always does.
+A retry with `accept` does once, and the journal notes the new arguments. A higher `revision` does
+unless the call has begun and has no outcome, which is known only at the end of the replay.
 """
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
+from typing import TypeVar
 
 from torpor.model import journal as j
+from torpor.model.logs import log
 from torpor.model.names import child_id
-from torpor.replay.matching import located, mark_alike, match, mismatch, unmatched
+from torpor.replay import format_1, pairing
+from torpor.replay.changes import ArgumentsDiffer, closest, has_begun
+from torpor.replay.matching import (
+    Pair,
+    ReplayMismatch,
+    identity_of,
+    located,
+    match_waits,
+    mismatch,
+    name_of,
+    unmatched,
+)
+from torpor.replay.mixups import MixUps
 from torpor.replay.turns import RecordedTurn
 from torpor.workflow.calls import Call
+from torpor.workflow.identity.text import revision_of, stored_traits
+
+T = TypeVar("T", Call, j.Called)
 
 
 class Positions:
@@ -19,10 +41,15 @@ class Positions:
     def __init__(self, run_id: str, incarnation: str, rules: int) -> None:
         self._run_id = run_id
         self._incarnation = incarnation
-        self._rules = rules
+        self._is_format_1 = rules < 2
         self._count = 0
         self._patches: set[str] = set()
         self._notes: list[j.Entry] = []
+        self._traits: dict[str, str] = {}
+        """Those that the journal has, by hint."""
+        self._mixups = MixUps()
+        self._changed: list[Pair] = []
+        """Calls that took a record with other arguments, and may have no outcome."""
         self._recorded: RecordedTurn
         self._last = True
         self._accept = False
@@ -42,31 +69,34 @@ class Positions:
         Raises:
             ReplayMismatch: The calls do not fit the journal.
         """
-        recorded = self._recorded.calls
-        if len(calls) == len(recorded) == 1 and self._reopen(calls[0], recorded[0]):
-            return
-        if len(calls) > 1:
-            mark_alike(calls)
-        if recorded:
-            if left := match(calls, recorded, self._accept):
-                raise unmatched(left[0], calls, instead())
-            self._count += len(recorded)
-            if self._accept:
-                digests = {record.position: record.digest for record in recorded}
-                changed = (c for c in calls if digests.get(c.position, c.digest) != c.digest)
-                self._notes += (j.Accepted(call.position, call.digest) for call in changed)
+        records = self._recorded.calls
+        for record in records:
+            if "|" in record.digest:
+                self._traits.update(stored_traits(record.digest))
         for call in calls:
-            if not call.position:
-                self._add(call)
+            if call.identity and call.kind == "step":
+                self._mixups.used_code.add(call.identity.hints[0].whole)
+        if len(calls) == len(records) == 1 and _is_unchanged(calls[0], records[0]):
+            calls[0].position = records[0].position
+            calls[0].target = records[0].target
+            self._count += 1
+        elif calls or records:
+            self._assign_any(calls, records, instead)
+        if self._last:
+            self._check_changed()
+            self._mixups.check_end()
 
     def patched(self, name: str, issued: Iterable[Call], dropped: Container[int]) -> bool:
         """Whether the patch is in force, given the calls made and cancelled so far in the turn."""
         if name in self._patches:
             return True
-        marked = name in self._recorded.patches
+        turn = self._recorded
+        marked = turn.patches.get(name)
         if not (marked or self._last):
             return False
-        if not self._recorded.is_retraced(name, issued, dropped, self._accept):
+        calls = turn.calls[: marked.calls] if marked else turn.calls
+        drops = turn.drops[: marked.drops] if marked else turn.drops
+        if not (all(drop.position in dropped for drop in drops) and self._has_made(calls, issued)):
             return False
         if not marked:
             self._notes.append(j.Patched(name))
@@ -83,21 +113,127 @@ class Positions:
         self._notes = []
         return notes
 
-    def _reopen(self, call: Call, record: j.Called) -> bool:
-        """The short way for most turns of a replay: one step, just as it was recorded."""
-        same = call.digest == record.digest and call.name == record.name
-        if not (same and call.kind == record.kind == "step"):
-            return False
-        call.position = record.position
-        self._count += 1
-        return True
+    def _assign_any(
+        self, calls: Sequence[Call], records: list[j.Called], instead: Callable[[], tuple[str, str]]
+    ) -> None:
+        crowded: Container[tuple[str, str]] = ()
+        if len(calls) > 1:
+            crowded = {name for name, count in Counter(map(name_of, calls)).items() if count > 1}
+            if self._is_format_1:
+                format_1.mark_alike(calls)
+        if records:
+            pairs = self._match_acting(calls, records)
+            pairs += match_waits(_waiting(calls), _waiting(records), self._accept)
+            for call, record in pairs:
+                call.position = record.position
+                call.target = record.target
+            if len(pairs) < len(records):
+                raise _left_out(calls, records, instead())
+            self._count += len(records)
+            for pair in pairs:
+                if not _is_unchanged(*pair):
+                    self._note_difference(pair, name_of(pair.call) in crowded)
+        for call in calls:
+            if not call.position:
+                self._add(call, name_of(call) in crowded)
 
-    def _add(self, call: Call) -> None:
+    def _match_acting(self, calls: Iterable[Call], records: Sequence[j.Called]) -> list[Pair]:
+        acting = [call for call in calls if call.kind in j.ACTING]
+        recorded = [record for record in records if record.kind in j.ACTING]
+        if not recorded:
+            return []
+        if self._is_format_1:
+            return format_1.match(acting, recorded, self._accept)
+        return pairing.match(acting, recorded, self._accept, self._traits)
+
+    def _has_made(self, records: list[j.Called], issued: Iterable[Call]) -> bool:
+        """Whether the code has made all these calls again."""
+        if not records:
+            return True
+        calls = list(issued)
+        waits = _waiting(records)
+        key = name_of if self._accept else identity_of
+        has_waits = Counter(map(key, waits)) <= Counter(map(key, _waiting(calls)))
+        return has_waits and len(self._match_acting(calls, records)) == len(records) - len(waits)
+
+    def _note_difference(self, pair: Pair, crowded: bool) -> None:
+        call, record = pair
+        ledger = self._recorded.ledger
+        is_open = ledger is not None and record.position in ledger.open
+        if self._accept:
+            self._notes.append(j.Accepted(call.position, self._text_of(call, crowded, once=False)))
+        if call.loose or call.kind not in j.ACTING:
+            return
+        rules = format_1 if self._is_format_1 else pairing
+        if is_open and not rules.has_same_arguments(call, record):
+            self._changed.append(pair)
+        is_revised = revision_of(call.digest) > revision_of(record.digest) and not is_open
+        if call.identity and not (self._accept or is_revised):
+            self._mixups.compare(call, record, self._traits)
+
+    def _check_changed(self) -> None:
+        """Deal with the calls that have new arguments and will yet go out with them."""
+        ledger = self._recorded.ledger
+        while self._changed and ledger is not None:
+            call, record = self._changed.pop(0)
+            if has_begun(ledger, call.position):
+                if not self._accept:
+                    raise ArgumentsDiffer(call, record)
+                log.warning(
+                    "Run %r accepted other arguments for %s, which had begun. It is sent again "
+                    "with them, under the same key.",
+                    self._run_id,
+                    located(call),
+                    extra={"run_id": self._run_id},
+                )
+            elif call.position in ledger.open and not self._accept:
+                text = self._text_of(call, "*" in record.digest, once=False)
+                self._notes.append(j.Accepted(call.position, text))
+
+    def _add(self, call: Call, crowded: bool) -> None:
         if not self._last:
             raise mismatch(self._count + 1, "not made at this point", "asks for", located(call))
+        if call.identity and not call.loose:
+            self._mixups.check_new(call)
         self._count += 1
         call.position = self._count
         if call.kind in ("call", "spawn") and call.target is None:
             call.target = child_id(self._run_id, self._incarnation, call.position)
-        identity = call.position, call.kind, call.name, call.digest
-        self._notes.append(j.Called(*identity, call.until, call.target, call.bound))
+        text = self._text_of(call, crowded, once=True)
+        self._notes.append(
+            j.Called(call.position, call.kind, call.name, text, call.until, call.target, call.bound)
+        )
+
+    def _text_of(self, call: Call, crowded: bool, once: bool) -> str:
+        """What the journal is to hold. With `once`, it leaves out traits that come earlier."""
+        if call.identity is None:
+            return call.digest
+        text: str = call.identity.write(crowded, self._traits if once else ())
+        if "|" in text:
+            self._traits.update(stored_traits(text))
+        return text
+
+
+def _is_unchanged(call: Call, record: j.Called) -> bool:
+    if call.name != record.name or call.kind != record.kind:
+        return False
+    if call.identity:
+        return record.digest.startswith(call.digest)
+    was_not_digested = call.kind == "step" and not call.digest
+    return was_not_digested or call.digest == record.digest
+
+
+def _waiting(calls: Iterable[T]) -> list[T]:
+    return [call for call in calls if call.kind not in j.ACTING]
+
+
+def _left_out(
+    calls: Sequence[Call], records: Sequence[j.Called], instead: tuple[str, str]
+) -> ReplayMismatch:
+    taken = {call.position for call in calls}
+    record = next(record for record in records if record.position not in taken)
+    spare = [call for call in calls if not call.position]
+    namesakes = [call for call in spare if name_of(call) == name_of(record)]
+    if namesakes and record.kind in j.ACTING:
+        return ArgumentsDiffer(closest(record, namesakes), record)
+    return unmatched(record, spare, instead)

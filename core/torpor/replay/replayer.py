@@ -1,13 +1,15 @@
 """Feeding a recorded journal to a workflow's code, turn by turn."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
+from torpor.replay.changes import ArgumentsDiffer
 from torpor.replay.execution import Execution
-from torpor.replay.turns import turns_of
+from torpor.replay.turns import RecordedTurn, turns_of
 
 _TURNS_AT_ONCE = 2000
 """How many turns are replayed before the host's loop gets to do something else."""
@@ -26,7 +28,18 @@ async def replay(
             ledger.apply_all(entries)
             yield entries
 
-    turns = turns_of(folded(), ledger.open)
+    unread = folded()
+    try:
+        return await _take_turns(execution, ledger, turns_of(unread, ledger), accept)
+    except ArgumentsDiffer as differing:
+        # What mends it depends on which calls have finished, which only the whole journal says.
+        deque(unread, maxlen=0)
+        raise differing.explained(ledger) from None
+
+
+async def _take_turns(
+    execution: Execution, ledger: Ledger, turns: Iterator[tuple[RecordedTurn, bool]], accept: bool
+) -> list[j.Entry]:
     turn = next(turns, None)
     while turn is not None:
         with execution.loop.running():

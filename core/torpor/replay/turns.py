@@ -1,68 +1,58 @@
 """A journal, cut into the turns that a replay goes through."""
 
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from torpor.model import journal as j
-from torpor.workflow.calls import Call
+from torpor.model.ledger import Ledger
 
 _FEW = 16
 """Past this many calls in a turn, looking through them for each one would be quadratic."""
 
 
+class RecordedPatch(NamedTuple):
+    entry: j.Patched
+    calls: int
+    """How many of the turn's calls older code had recorded before it."""
+    drops: int
+
+
 class RecordedTurn:
     """What began a turn, and what the journal says that the workflow did in it."""
 
-    __slots__ = ("calls", "drops", "patches", "still_open", "turn")
+    __slots__ = ("calls", "drops", "ledger", "patches", "turn")
 
-    def __init__(self, turn: j.Turn, still_open: Container[int] = ()) -> None:
+    def __init__(self, turn: j.Turn, ledger: Ledger | None = None) -> None:
         self.turn = turn
-        self.still_open = still_open
-        """The positions of the calls with no outcome, as far as the journal has been read."""
+        self.ledger = ledger
+        """In a replay: where the run stands, as far as the journal has been read."""
         self.calls: list[j.Called] = []
         self.drops: list[j.Dropped] = []
-        self.patches: dict[str, tuple[int, int]] = {}
-        """For each patch that took effect here, how many calls and drops older code recorded."""
+        self.patches: dict[str, RecordedPatch] = {}
+        """The patches that took effect here, by name."""
 
     def has_finished(self, step: str) -> bool:
         """Whether just one step of that name was recorded here, and it has an outcome."""
-        if len(self.calls) > _FEW:
+        if self.ledger is None or len(self.calls) > _FEW:
             return False
         named = [call for call in self.calls if call.name == step and call.kind == "step"]
-        return len(named) == 1 and named[0].position not in self.still_open
-
-    def is_retraced(
-        self, patch: str, issued: Iterable[Call], dropped: Container[int], accept: bool
-    ) -> bool:
-        """Whether the code has done again all that was recorded before the patch took effect."""
-        calls, drops = self.patches.get(patch, (len(self.calls), len(self.drops)))
-        if not all(drop.position in dropped for drop in self.drops[:drops]):
-            return False
-        if not calls:
-            return True
-        issued = list(issued)
-        loose = {(call.kind, call.name) for call in issued if call.loose or accept}
-
-        def identity(call: Call | j.Called) -> tuple[str, str, str]:
-            return call.kind, call.name, "" if (call.kind, call.name) in loose else call.digest
-
-        return Counter(map(identity, self.calls[:calls])) <= Counter(map(identity, issued))
+        return len(named) == 1 and named[0].position not in self.ledger.open
 
 
 def turns_of(
-    batches: Iterable[list[j.Entry]], still_open: Container[int]
+    batches: Iterable[list[j.Entry]], ledger: Ledger
 ) -> Iterator[tuple[RecordedTurn, bool]]:
     """Each turn, and whether it is the last."""
     turn: RecordedTurn | None = None
     for entries in batches:
-        accepted = {entry.position: entry.digest for entry in entries if type(entry) is j.Accepted}
+        accepted = _accepted(entries)
         for entry in entries:
             if type(entry) is j.Attempted:
                 continue
             if type(entry) is j.Settled or type(entry) is j.Began or type(entry) is j.Cancelling:
                 if turn is not None:
                     yield turn, False
-                turn = RecordedTurn(entry, still_open)
+                turn = RecordedTurn(entry, ledger)
             elif turn is None:
                 continue
             elif type(entry) is j.Called:
@@ -71,9 +61,20 @@ def turns_of(
             elif type(entry) is j.Dropped:
                 turn.drops.append(entry)
             elif type(entry) is j.Patched:
-                turn.patches[entry.name] = len(turn.calls), len(turn.drops)
+                turn.patches[entry.name] = RecordedPatch(entry, len(turn.calls), len(turn.drops))
     if turn is not None:
         yield turn, True
+
+
+def _accepted(entries: list[j.Entry]) -> dict[int, str]:
+    """By position, the digests that have replaced recorded ones."""
+    accepted: dict[int, str] = {}
+    for entry in entries if j.Accepted in map(type, entries) else ():
+        if type(entry) is j.Accepted:
+            accepted[entry.position] = entry.digest
+        elif type(entry) is j.Called:  # A retry took back the call that had this position.
+            accepted.pop(entry.position, None)
+    return accepted
 
 
 def continues(entries: list[j.Entry]) -> bool:

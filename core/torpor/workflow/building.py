@@ -1,37 +1,53 @@
-"""Building the calls that act: a step, a child, and a signal to another run."""
+"""Building the calls that act: a step, a child, and a signal to another run.
+
+Each gets the digest by which a replay knows it. Under format 2 that is the key of its `Identity`.
+Under format 1 it is a digest of the arguments as they were spelled.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
-from torpor.model.digest import digest, freeze
+from torpor.interpreter.bytecode import Site, is_awaited_at_once
+from torpor.model.digest import Frozen, freeze
 from torpor.model.names import check_id, check_name
 from torpor.model.values import decode_or_plain, encode, return_hint
 from torpor.workflow.app import Definition
-from torpor.workflow.calls import Call, ChildWork, Site, StepWork
+from torpor.workflow.calls import Call, ChildWork, StepWork
+from torpor.workflow.identity.describing import Describer
+from torpor.workflow.identity.spelling import Parameters, parameters_of
+from torpor.workflow.identity.text import Identity, write_revision
 from torpor.workflow.steps import Options, checked, options_of
+
+_NOT_NEEDED = Frozen([], {})
+_SIGNAL = Parameters(("run_id", "payload"))
 
 
 class CallBuilder:
-    """Makes the calls of one execution. `options` are those of `ctx.options`."""
+    """Makes the calls of one execution. A method's `options` are those of `ctx.options`.
+
+    Args:
+        definition: The workflow.
+        rules: The format whose rules the run follows.
+        has_finished: Whether this turn's only step of a name has a recorded outcome.
+    """
 
     def __init__(
-        self,
-        definition: Definition,
-        rules: int,
-        has_finished: Callable[[str], bool],
+        self, definition: Definition, rules: int, has_finished: Callable[[str], bool]
     ) -> None:
-        self._has_finished = has_finished
         self._app = definition.app
         self._workflow = definition.fn
-        self._rules = rules
+        self._describer = Describer(definition.fn) if rules >= 2 else None
+        self._has_finished = has_finished
 
     def step(self, site: Site, options: dict[str, Any], fn: Any, args: Any, kw: Any) -> Call:
         if not callable(fn):
             raise _not_a_function("run", fn)
         while type(fn) is functools.partial:
-            fn, args, kw = fn.func, (*fn.args, *args), fn.keywords | kw
+            args = (*fn.args, *args)
+            kw = fn.keywords | kw
+            fn = fn.func
         if hasattr(fn, "__torpor_workflow__"):
             raise TypeError(
                 f"ctx.run() takes a step, and {fn.__name__} is a workflow.\n"
@@ -40,22 +56,36 @@ class CallBuilder:
             )
         options = options_of(fn) | options
         name = options.get("name") or getattr(fn, "__name__", None) or type(fn).__name__
-        work = StepWork(fn, freeze(args, kw), options, self._workflow)
+        revision = options.get("revision", 1)
         loose = not options.get("match_args", True)
-        return Call("step", name, site, work.arguments.digest, work, work.read, loose)
+        identity = None
+        if loose and self._has_finished(name) and is_awaited_at_once(site):
+            # Nothing will compare these arguments or pass them on, so their size costs nothing.
+            arguments = _NOT_NEEDED
+            digest = ""
+        elif self._describer is None:
+            arguments = freeze(args, kw)
+            digest = arguments.digest + write_revision(revision)
+        else:
+            identity, arguments = self._describer.step(fn, args, kw, site[0], revision)
+            digest = identity.key
+        work = StepWork(fn, arguments, options, self._workflow)
+        call = Call("step", name, site, digest, work, work.read, loose)
+        call.identity = identity
+        return call
 
     def send(
         self, site: Site, options: dict[str, Any], run_id: str, name: str, payload: Any
     ) -> Call:
-        return Call(
-            "send",
-            check_name(name, "A signal's name"),
-            site,
-            digest((check_id(run_id), payload)),
-            work=encode(payload, f"The payload of signal {name}"),
-            loose=not options.get("match_args", True),
-            target=run_id,
-        )
+        check_name(name, "A signal's name")
+        check_id(run_id)
+        work = encode(payload, f"The payload of signal {name}")
+        call = Call("send", name, site, work=work, target=run_id)
+        if self._describer is None:
+            return _identified(call, options, freeze([(run_id, payload)], {}))
+        revision = options.get("revision", 1)
+        identity = self._describer.effect(_SIGNAL, (run_id, payload), {}, revision)
+        return _identified(call, options, identity)
 
     def child(
         self,
@@ -93,16 +123,25 @@ class CallBuilder:
             [encode(value, what) for value in args],
             {key: encode(value, what) for key, value in kw.items()},
         )
-        return Call(
-            kind,
-            name,
-            site,
-            freeze((work.app, id, *args), kw).digest,
-            work=work,
-            read=lambda data: decode_or_plain(data, hint),
-            loose=not options.get("match_args", True),
-            target=id,
-        )
+        read = functools.partial(decode_or_plain, hint=hint)
+        call = Call(kind, name, site, work=work, read=read, target=id)
+        if self._describer is None:
+            return _identified(call, options, freeze((app, id, *args), kw))
+        declared = parameters_of(code).without_first() if code and is_known else Parameters()
+        parameters = declared._replace(positional=("app=", "id=", *declared.positional))
+        revision = options.get("revision", 1)
+        identity = self._describer.effect(parameters, (app, id, *args), kw, revision)
+        return _identified(call, options, identity)
+
+
+def _identified(call: Call, options: dict[str, Any], description: Frozen | Identity) -> Call:
+    call.loose = not options.get("match_args", True)
+    if isinstance(description, Identity):
+        call.identity = description
+        call.digest = description.key
+    else:
+        call.digest = description.digest + write_revision(options.get("revision", 1))
+    return call
 
 
 def _takes_app(workflow: Callable[..., Any]) -> bool:
