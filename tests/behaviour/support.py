@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from torpor import Retry, RunFailed
+from torpor import App, Retry, RunFailed, RunStalled
 
 # In the future, so that a store's own expiry of old items never acts during a test.
 START = datetime(2041, 1, 1, tzinfo=UTC)
@@ -53,3 +53,28 @@ def failure(run):
 
 def events(run, type):
     return [event for event in run.history() if event.type == type]
+
+
+def app_of(*versions):
+    """An app whose workflow "order" has these versions, from 1. None leaves one out."""
+    app = App("shop")
+    for version, fn in enumerate(versions, 1):
+        if fn:
+            app.workflow(fn, name="order", version=version)
+    return app
+
+
+def change(simulate, old, new):
+    """Start a run under the old code, and deploy the new once it waits."""
+    sim = simulate(app_of(old))
+    run = sim.start("run", "order")
+    sim.advance(0)
+    sim.deploy(app_of(new))
+    return sim, run
+
+
+def stall(run):
+    with pytest.raises(RunStalled) as caught:
+        run.result()
+    assert (run.info().status, run.info().error) == ("stalled", str(caught.value))
+    return str(caught.value)

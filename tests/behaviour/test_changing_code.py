@@ -6,33 +6,8 @@ from dataclasses import dataclass, field
 import pytest
 
 import torpor
-from tests.behaviour.support import Notes, after, echo
-from torpor import App, Retry, RunCancelled, RunStalled, WrongStatus
-
-
-def app_of(*versions):
-    """An app whose workflow "order" has these versions, from 1. None leaves one out."""
-    app = App("shop")
-    for version, fn in enumerate(versions, 1):
-        if fn:
-            app.workflow(fn, name="order", version=version)
-    return app
-
-
-def change(simulate, old, new):
-    """Start a run under the old code, and deploy the new once it waits."""
-    sim = simulate(app_of(old))
-    run = sim.start("run", "order")
-    sim.advance(0)
-    sim.deploy(app_of(new))
-    return sim, run
-
-
-def stall(run):
-    with pytest.raises(RunStalled) as caught:
-        run.result()
-    assert (run.info().status, run.info().error) == ("stalled", str(caught.value))
-    return str(caught.value)
+from tests.behaviour.support import Notes, after, app_of, change, echo, stall
+from torpor import Retry, RunCancelled, WrongStatus
 
 
 async def charge(amount=1):

@@ -8,7 +8,7 @@ from json.encoder import encode_basestring_ascii as _quote
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from torpor.model.digest import Frozen
+from torpor.model.digest import Frozen, text_of_atom
 from torpor.workflow.identity import functions, text
 from torpor.workflow.identity.objects import outlines_of
 from torpor.workflow.identity.snapshots import MAX_OPAQUE, Snapshot, Snapshots
@@ -25,6 +25,14 @@ class _Seen(NamedTuple):
     traits: str
 
 
+class _Plain(NamedTuple):
+    """What all calls of one module-level function with no defaults have in common."""
+
+    hints: list[Hint]
+    key_ending: str
+    names: Callable[[], list[str]]
+
+
 class Describer:
     """Describes the calls of one execution."""
 
@@ -32,6 +40,7 @@ class Describer:
         self._workflow = workflow
         self._snapshots = Snapshots()
         self._seen: OrderedDict[int, _Seen] = OrderedDict()
+        self._plain: dict[FunctionType, _Plain] = {}
 
     def step(
         self,
@@ -42,6 +51,15 @@ class Describer:
         revision: int,
     ) -> tuple[Identity, Frozen]:
         """The step's identity, and its arguments as they are now."""
+        plain = self._plain.get(fn) if type(fn) is FunctionType else None
+        if plain is not None and not kwargs and revision == 1:
+            # The short way for most steps. It gives just what the long way does.
+            texts: list[Any] = list(map(text_of_atom, args))
+            if None not in texts:
+                key = text.arguments_mark(",".join(texts)) + plain.key_ending
+                return Identity(key, texts, plain.names, {}, plain.hints), Frozen([*args], {})
+        if plain is None:
+            self._note_if_plain(fn)
         fn = functions.without_options(fn)
         held: dict[str, str] = {}
         hints = self._function_hints(fn, caller, held)
@@ -66,6 +84,16 @@ class Describer:
         named = {name: self._snapshots.take(value) for name, value in kwargs.items()}
         return self._identity(positional, named, lambda: parameters, False, {}, [], revision)
 
+    def _note_if_plain(self, given: Any) -> None:
+        fn = functions.without_options(given)
+        if type(fn) is FunctionType and functions.is_global(fn) and _has_no_defaults(fn):
+            hints = [Hint(text.CODE, functions.name_mark(fn))]
+            ending = text.write_key("", "", {}, hints, 1).removeprefix(text.arguments_mark(""))
+            if len(self._plain) < _REMEMBERED:
+                self._plain[given] = _Plain(
+                    hints, ending, lambda: _names(parameters_of(fn), text.MARKED_ARGUMENTS)
+                )
+
     def _identity(
         self,
         positional: list[Snapshot],
@@ -87,14 +115,10 @@ class Describer:
             opaque += snapshot.opaque
         for number, value in enumerate(opaque[:MAX_OPAQUE]) if opaque else ():
             hints.append(self._hint(f"{text.ARGUMENT}{number}", value))
-
-        def names() -> list[str]:
-            declared = parameters().positional[: len(positional)]
-            numbered = (f"argument {n + 1}" for n in range(len(declared), len(positional)))
-            return [*declared, *numbered, *named]
-
         key = text.write_key(spelled, bound, held, hints, revision)
-        return Identity(key, texts, names, held, hints)
+        return Identity(
+            key, texts, lambda: [*_names(parameters(), len(positional)), *named], held, hints
+        )
 
     def _is_default(self, given: Snapshot, default: Any) -> bool:
         if given.opaque:
@@ -189,6 +213,12 @@ def _tells_nothing(value: Any) -> bool:
 def _has_no_defaults(fn: Any) -> bool:
     fn = fn.__func__ if type(fn) is MethodType else fn
     return type(fn) is FunctionType and not (fn.__defaults__ or hasattr(fn, "__wrapped__"))
+
+
+def _names(parameters: Parameters, count: int) -> list[str]:
+    """What to call the first `count` positional arguments."""
+    declared = parameters.positional[:count]
+    return [*declared, *(f"argument {n + 1}" for n in range(len(declared), count))]
 
 
 def _joined(positional: list[Snapshot], named: dict[str, Snapshot]) -> str:

@@ -28,7 +28,7 @@ ARGUMENT = "#"
 """Begins the slot of an argument that cannot be stored. A variable's slot is a hash of its name."""
 
 _BLANK = blake2b(digest_size=9)
-_MARKED_ARGUMENTS = 12
+MARKED_ARGUMENTS = 12
 _NARROW = 2
 _WIDE = 7
 
@@ -70,7 +70,7 @@ class Identity:
 
     def marks(self, wide: bool) -> list[str]:
         width = _WIDE if wide else _NARROW
-        return [mark(text, width) for text in self.arguments[:_MARKED_ARGUMENTS]]
+        return [mark(text, width) for text in self.arguments[:MARKED_ARGUMENTS]]
 
     def write(self, wide: bool, known: Container[str]) -> str:
         """The text for the journal.
@@ -89,14 +89,18 @@ class Identity:
 def write_key(
     spelled: str, bound: str, held: dict[str, str], hints: list[Hint], revision: int
 ) -> str:
-    key = mark(spelled, 11)
+    key = arguments_mark(spelled)
     if bound != spelled:
-        key += f"={mark(bound, 11)}"
+        key += f"={arguments_mark(bound)}"
     for name, value in held.items():
         key += f",{held_name(name)}{value}"
     for hint in hints:
         key += f"~{hint.slot}{hint.whole}"
     return f"{key}{write_revision(revision)}."
+
+
+def arguments_mark(text: str) -> str:
+    return mark(text, 11)
 
 
 def held_name(name: str) -> str:

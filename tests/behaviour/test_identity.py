@@ -1,0 +1,420 @@
+"""No call gets another's result, and no run stalls over a change that means nothing."""
+
+import asyncio
+import functools
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+import torpor
+from tests.behaviour.support import Notes, app_of, change, echo, stall
+from torpor import Retry
+
+NAMES = ["ann", "bob", "cy", "di"]
+paid = []
+
+
+@pytest.fixture(autouse=True)
+def nobody_is_paid_yet():
+    paid.clear()
+
+
+async def pay(who, amount=1):
+    paid.append(who)
+    return who
+
+
+class Account:
+    """It cannot be stored. Its steps change it, and its key may be rotated."""
+
+    def __init__(self, who, key="first"):
+        self.who = who
+        self.key = key
+        self.uses = 0
+
+    async def pay(self):
+        self.uses += 1
+        return await pay(self.who)
+
+
+@dataclass
+class Session:
+    account: Account
+    key: str = "first"
+    requests: int = 0
+
+
+async def pay_order(order):
+    return await pay(order["who"])
+
+
+async def pay_account(account):
+    return await account.pay()
+
+
+async def pay_session(session):
+    session.requests += 1
+    return await session.account.pay()
+
+
+def payer(who):
+    return lambda: pay(who)
+
+
+def by_closure(ctx, who):
+    return ctx.run(lambda: pay(who))
+
+
+def by_default(ctx, who):
+    return ctx.run(lambda who=who: pay(who))
+
+
+def by_inner_function(ctx, who):
+    def inner():
+        return pay(who)
+
+    return ctx.run(lambda: inner())
+
+
+def by_mutable_closure(ctx, who):
+    order = {"who": who}
+    return ctx.run(lambda: pay_order(order))
+
+
+SHAPES = {
+    "closure": by_closure,
+    "default": by_default,
+    "inner function": by_inner_function,
+    "mutable closure": by_mutable_closure,
+    "factory": lambda ctx, who: ctx.run(payer(who)),
+    "partial": lambda ctx, who: ctx.run(functools.partial(pay, who)),
+    "method": lambda ctx, who: ctx.run(Account(who).pay),
+    "opaque argument": lambda ctx, who: ctx.run(pay_account, Account(who)),
+    "opaque member": lambda ctx, who: ctx.run(pay_order, {"who": who, "items": Counter(hat=1)}),
+    "opaque field": lambda ctx, who: ctx.run(pay_session, Session(Account(who))),
+    "dict subclass": lambda ctx, who: ctx.run(pay_order, Counter({"who": who})),
+}
+each_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+
+
+def one_by_one(shape, names):
+    async def payroll(ctx):
+        for number, who in enumerate(names):
+            await shape(ctx, who)
+            if number == 1:
+                await ctx.sleep("1d")
+
+    return payroll
+
+
+@each_shape
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (2, 3, 0, 1), (0, 2, 1, 3)], ids=str)
+def test_loop_in_another_order_stalls_and_pays_nobody_twice(simulate, shape, order):
+    reordered = [NAMES[index] for index in order]
+    _, run = change(simulate, one_by_one(shape, NAMES), one_by_one(shape, reordered))
+    assert "set" in stall(run)
+    assert paid == ["ann", "bob"]
+
+
+@each_shape
+def test_fan_out_in_another_order_gives_each_its_own_result(simulate, shape):
+    def together(names):
+        async def payroll(ctx):
+            results = await asyncio.gather(*(shape(ctx, who) for who in names))
+            await ctx.sleep("1d")
+            return dict(zip(names, results, strict=True))
+
+        return payroll
+
+    _, run = change(simulate, together(NAMES), together(NAMES[::-1]))
+    assert run.result() == {who: who for who in NAMES}
+
+
+async def ann_then_bob(ctx):
+    await ctx.run(lambda: pay("ann"))
+    await ctx.sleep("1d")
+    await ctx.sleep("1d")
+    await ctx.run(lambda: pay("bob"))
+
+
+def test_lambda_swapped_with_one_that_the_run_has_not_reached_stalls_at_once(simulate):
+    async def bob_then_ann(ctx):
+        await ctx.run(lambda: pay("bob"))
+        await ctx.sleep("1d")
+        await ctx.sleep("1d")
+        await ctx.run(lambda: pay("ann"))
+
+    sim, run = change(simulate, ann_then_bob, bob_then_ann)
+    sim.advance("1d")
+    assert run.info().status == "stalled"
+    assert "changed places" in stall(run)
+    sim.deploy(app_of(ann_then_bob))
+    assert (run.result(), paid) == (None, ["ann", "bob"])
+
+
+def test_two_opaque_arguments_of_one_call_that_are_swapped_stall(simulate):
+    async def transfer(source, target):
+        return source.who
+
+    def moving(*names):
+        async def flow(ctx):
+            await ctx.run(transfer, *map(Account, names))
+            await ctx.sleep("1d")
+
+        return flow
+
+    _, run = change(simulate, moving("ann", "bob"), moving("bob", "ann"))
+    assert "changed places" in stall(run)
+    run.retry(accept=True)
+    assert run.result() is None
+
+
+def test_swap_is_seen_though_the_objects_have_changed_too(simulate):
+    def using(names, key):
+        return one_by_one(lambda ctx, who: ctx.run(Account(who, key).pay), names)
+
+    _, run = change(simulate, using(["ann", "bob"], "first"), using(["bob", "ann"], "second"))
+    assert "changed places" in stall(run)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ctx, key: ctx.run(Account("ann", key).pay),
+        lambda ctx, key: ctx.run(pay_account, Account("ann", key)),
+        lambda ctx, key: ctx.run(pay_session, Session(Account("ann"), key)),
+        lambda ctx, key: ctx.run(pay_order, {"who": "ann", "client": Account("ann", key)}),
+    ],
+    ids=["method", "argument", "dataclass", "member"],
+)
+def test_rotated_key_stalls_nothing_and_nor_does_its_rollback(simulate, call):
+    def using(key):
+        async def flow(ctx):
+            for _ in range(3):
+                await call(ctx, key)
+                await ctx.sleep("1d")
+
+        return flow
+
+    sim, run = change(simulate, using("first"), using("second"))
+    sim.advance("1d")
+    sim.deploy(app_of(using("first")))
+    assert (run.result(), len(paid)) == (None, 3)
+
+
+def test_state_that_steps_leave_in_their_objects_stalls_nothing(result_of):
+    accounts = [Account(who) for who in NAMES]
+    session = Session(accounts[0])
+
+    async def flow(ctx):
+        results = []
+        for account in accounts:
+            results.append(await asyncio.gather(*(ctx.run(each.pay) for each in accounts)))
+            await ctx.run(account.pay)
+            await ctx.run(pay_session, session)
+            await ctx.sleep("1d")
+        return results
+
+    assert result_of(flow) == [NAMES] * 4
+
+
+def test_edited_lambda_stalls_nothing(simulate):
+    async def old(ctx):
+        who = "ann"
+        result = await ctx.run(lambda: pay(who))
+        await ctx.sleep("1d")
+        return result
+
+    async def new(ctx):
+        who, amount = "ann", 5
+        result = await ctx.run(lambda: pay(who.upper(), amount))
+        await ctx.sleep("1d")
+        return result, await ctx.run(lambda: pay("bob"))
+
+    assert change(simulate, old, new)[1].result() == ("ann", "bob")
+
+
+def test_step_may_count_in_its_closure_and_another_may_read_the_count(result_of):
+    async def flow(ctx):
+        count = 0
+
+        async def count_up():
+            nonlocal count
+            count += 1
+
+        for _ in range(3):
+            await ctx.run(count_up)
+            await ctx.run(lambda: echo(count))
+            await ctx.sleep("1d")
+        return "done"
+
+    assert result_of(flow) == "done"
+
+
+def calling(call):
+    async def flow(ctx):
+        result = await call(ctx)
+        await ctx.sleep("1d")
+        return result
+
+    return flow
+
+
+SPELLINGS = [
+    lambda ctx: ctx.run(pay, "ann"),
+    lambda ctx: ctx.run(pay, who="ann"),
+    lambda ctx: ctx.run(pay, "ann", 1),
+    lambda ctx: ctx.run(functools.partial(pay, amount=1), "ann"),
+]
+
+
+@pytest.mark.parametrize("number", range(len(SPELLINGS)))
+def test_same_arguments_spelled_otherwise_are_the_same_call(simulate, number):
+    _, run = change(simulate, calling(SPELLINGS[number - 1]), calling(SPELLINGS[number]))
+    assert (run.result(), paid) == ("ann", ["ann"])
+
+
+def test_same_spelling_is_the_same_call_under_another_signature(simulate):
+    @torpor.step(name="pay")
+    async def renamed(payee, amount=5, note=""):
+        return "never run"
+
+    old = calling(lambda ctx: ctx.run(pay, "ann", amount=5))
+    new = calling(lambda ctx: ctx.run(renamed, "ann", amount=5))
+    assert change(simulate, old, new)[1].result() == "ann"
+
+
+def test_childs_arguments_may_be_spelled_otherwise_and_are_named_when_they_differ(simulate):
+    async def ship(ctx, item, count=1):
+        return item
+
+    def shipping(*args, **kwargs):
+        app = app_of(calling(lambda ctx: ctx.call("ship", *args, **kwargs)))
+        app.workflow(ship)
+        return app
+
+    sim = simulate(shipping("hat"))
+    run = sim.start("run", "order")
+    sim.advance(0)
+    sim.deploy(shipping("hat", 2))
+    message = stall(run)
+    assert "with other arguments: count " in message
+    assert "ctx.options(revision=2).call(...)" in message
+    sim.deploy(shipping(count=1, item="hat"))
+    assert run.result() == "hat"
+
+
+def monthly(amount, **options):
+    async def flow(ctx):
+        for _ in range(3):
+            await ctx.run(torpor.step(pay, **options), "ann", amount)
+            await ctx.sleep("1d")
+
+    return flow
+
+
+def test_stall_names_the_argument_and_the_line_that_mends_it(simulate):
+    sim, run = change(simulate, monthly(10), monthly(12))
+    message = stall(run)
+    assert "with other arguments: amount " in message
+    assert "\n    @step(revision=2)\n" in message
+    assert "has begun" not in message
+    sim.deploy(app_of(monthly(12, revision=2)))
+    assert (run.result(), len(paid)) == (None, 3)
+
+
+def test_stall_names_the_variable_that_a_lambda_closes_over(simulate):
+    old = calling(lambda ctx: by_closure(ctx, "ann"))
+    message = stall(change(simulate, old, calling(lambda ctx: by_closure(ctx, "bob")))[1])
+    assert "with other arguments: who " in message
+    assert "ctx.options(revision=2).run(...)" in message
+
+
+def test_calls_under_a_revision_are_checked_as_before(simulate):
+    sim, run = change(simulate, monthly(10), monthly(12, revision=2))
+    sim.advance("1d")
+    sim.deploy(app_of(monthly(15, revision=2)))
+    message = stall(run)
+    assert "call 3 was" in message
+    assert "@step(revision=3)" in message
+
+
+def test_begun_call_is_not_covered_by_a_revision_and_accept_says_that_it_is_resent(
+    simulate, caplog
+):
+    sent = Notes()
+
+    async def flaky(amount):
+        sent.append((amount, torpor.current_step().key))
+        if len(sent) == 1:
+            raise ConnectionError
+
+    def sending(amount, revision):
+        options = {"revision": revision, "retry": Retry(delay="1h")}
+        return calling(lambda ctx: ctx.options(**options).run(flaky, amount))
+
+    _, run = change(simulate, sending(10, 1), sending(12, 2))
+    assert "accept would send it again, under the same key" in stall(run)
+    assert len(sent) == 1
+    run.retry(accept=True)
+    run.result()
+    assert sent == [(10, sent[0][1]), (12, sent[0][1])]
+    assert "sent again" in caplog.text
+
+
+def test_stall_warns_of_a_later_call_that_accept_would_resend(simulate):
+    async def down(amount):
+        raise ConnectionError
+
+    def sending(amount):
+        async def flow(ctx):
+            await ctx.run(pay, "ann", amount)
+            await ctx.options(retry=Retry(delay="1h")).run(down, amount)
+
+        return flow
+
+    assert "step down has begun" in stall(change(simulate, sending(10), sending(12))[1])
+
+
+def fan_out(orders, **options):
+    async def flow(ctx):
+        run = ctx.options(**options).run
+        results = await asyncio.gather(*(run(pay, *order) for order in orders))
+        await ctx.sleep("1d")
+        return results
+
+    return flow
+
+
+@pytest.mark.parametrize("options", [{"revision": 2}, {"match_args": False}], ids=str)
+def test_changed_calls_of_one_turn_are_paired_by_what_they_have_kept(simulate, options):
+    old = fan_out([("ann", 10), ("bob", 20), ("cy", 30)])
+    new = fan_out([("cy", 40), ("ann", 20), ("bob", 30)], **options)
+    assert change(simulate, old, new)[1].result() == ["cy", "ann", "bob"]
+
+
+def test_changed_calls_of_one_turn_that_have_kept_nothing_stall_despite_a_revision(simulate):
+    old = fan_out([("ann", 10), ("bob", 10)])
+    new = fan_out([("BOB", 10), ("ANN", 10)], revision=2)
+    assert "which is which" in stall(change(simulate, old, new)[1])
+
+
+@pytest.mark.parametrize("match_args", [True, False])
+def test_step_gets_a_growing_history_as_it_was_at_each_call(result_of, match_args):
+    async def reply(history):
+        if torpor.current_step().attempt == 1 and len(history) % 10 == 0:
+            raise ConnectionError
+        return sum(message["n"] for message in history)
+
+    async def flow(ctx):
+        history = []
+        right = []
+        for number in range(24):
+            history.append({"n": 1})
+            history[number // 2]["n"] += number % 7 == 0
+            total = await ctx.options(match_args=match_args).run(reply, history)
+            right.append(total == sum(message["n"] for message in history))
+        return right
+
+    assert result_of(flow) == [True] * 24
