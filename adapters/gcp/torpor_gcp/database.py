@@ -120,9 +120,7 @@ class Database:
         with self._needing(index):
             return await self._read("run_query", request, "document", 1)
 
-    async def between(
-        self, start: str, stop: str, limit: int, enough: float = math.inf, **clauses: Any
-    ) -> list[Document]:
+    async def between(self, start: str, stop: str, limit: int, enough: int) -> list[Document]:
         """Up to `limit` documents from path `start` until `stop`, or fewer with `enough` bytes."""
         message = self._query(
             start.rpartition("/")[0],
@@ -132,7 +130,6 @@ class Database:
             ),
             order_by=order("ASCENDING", "__name__"),
             limit={"value": limit},
-            **clauses,
         )
         request = types.RunQueryRequest.wrap(message)
         return await self._read("run_query", request, "document", limit, enough)

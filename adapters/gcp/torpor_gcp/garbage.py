@@ -9,9 +9,11 @@ import time
 
 from torpor.model.errors import StoreError
 from torpor_gcp import documents
-from torpor_gcp.database import Database, Document, select
+from torpor_gcp.database import Database, Document
 
 _BATCH = 400
+_BATCH_BYTES = 8 * 1024 * 1024
+"""A commit holds 10 MiB, and each document that it deletes counts in full."""
 _ABANDONED = 600
 """After this many seconds, whoever left a note is taken for dead."""
 
@@ -40,8 +42,10 @@ async def clear(database: Database, note: Document) -> None:
     start = note.fields["litter_from"]
     stop = note.fields["litter_to"]
     while True:
-        found = await database.between(start, stop, _BATCH, select=select("__name__"))
-        is_last = len(found) < _BATCH
+        found = await database.between(start, stop, _BATCH, _BATCH_BYTES)
+        # Names and other fields take far less than half, so a batch this small was not cut short.
+        size = sum(len(each.fields.get("text", "")) for each in found)
+        is_last = len(found) < _BATCH and size < _BATCH_BYTES / 2
         removed = [*found, note] if is_last else found
         await database.commit([database.remove(each.path) for each in removed])
         if is_last:

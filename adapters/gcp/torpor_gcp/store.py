@@ -265,7 +265,9 @@ class FirestoreStore:
             head = (await self._database.get([path])).get(path)
             # The refused write may be a repeat of one that was made, and published these pieces.
             if head is None or head.fields["writer"] != record.writer:
-                await self._database.commit([*map(self._database.remove, staged)])
+                for at in range(0, len(staged), _PIECES_AT_ONCE):
+                    paths = staged[at : at + _PIECES_AT_ONCE]
+                    await self._database.commit([*map(self._database.remove, paths)])
 
     # Last, because from here on its name hides the built-in type.
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:

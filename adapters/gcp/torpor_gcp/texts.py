@@ -24,7 +24,7 @@ async def read_texts(
     for number in range(start, stop):
         path = path_of(number)
         if path not in found:
-            limit = _DOCUMENTS_AT_ONCE
+            limit = min(stop - number, _DOCUMENTS_AT_ONCE)
             read = await database.between(path, path_of(stop), limit, MAX_READ - size)
             found = {document.path: document for document in read}
         text = await _join(database, path, found)

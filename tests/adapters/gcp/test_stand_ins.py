@@ -66,6 +66,12 @@ def test_sizes_and_ids_are_limited(db):
         batch.set(db.document(f"things/{number}"), {"text": "x" * 1_000_000})
     with pytest.raises(api.InvalidArgument, match="payload size"):
         batch.commit()
+    batch = db.batch()
+    for number in range(11):
+        db.document(f"things/{number}").set({"text": "x" * 1_000_000})
+        batch.delete(db.document(f"things/{number}"))
+    with pytest.raises(api.InvalidArgument, match="too big"):
+        batch.commit()
     for id in ("__x__", "..", "x" * 1501):
         with pytest.raises(api.InvalidArgument, match="is invalid"):
             db.collection("things").document(id).set({})

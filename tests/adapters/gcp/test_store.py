@@ -120,7 +120,7 @@ async def test_a_refused_large_page_leaves_nothing_behind(gcp, store):
     stale = await created(store)
     record = await committed(store, stale, "winner")
     names = gcp.firestore.names()
-    assert not await store.commit(stale, successor(stale, "x"), text(11 * MIB), check_inbox=False)
+    assert not await store.commit(stale, successor(stale, "x"), text(21 * MIB), check_inbox=False)
     assert gcp.firestore.names() == names
     assert await store.read_journal(record, 0, 1) == ["winner"]
 
@@ -135,6 +135,11 @@ async def test_delete_removes_every_document_however_many(gcp, store, monkeypatc
     assert await store.delete(record)
     assert gcp.firestore.names() == names
     assert await store.read_journal(kept, 0, 1) == ["k"]
+
+
+async def test_delete_removes_more_bytes_than_one_commit_may(gcp, store):
+    assert await store.delete(await created(store, "x" * 21 * MIB))
+    assert gcp.firestore.names() == []
 
 
 async def test_a_restart_drops_the_old_journal_and_the_messages_that_were_read(gcp, store):

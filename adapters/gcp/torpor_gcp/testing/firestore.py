@@ -71,6 +71,9 @@ class Firestore(Service):
             _check_precondition(write.current_document, name, old)
             new = changed[name] = None if write.delete else _updated(write, old, now)
             reply.write_results.add(update_time=None if new is None else new.update_time)
+        deleted = [self._find(write.delete) for write in request.writes if write.delete]
+        size = request.ByteSize() + sum(_size_of_fields(each.fields) for each in deleted if each)
+        require(size <= _MAX_REQUEST, "Transaction too big. Decrease transaction size.")
         for name, document in changed.items():
             collection = self._collections.setdefault(name.rpartition("/")[0], {})
             if document is None:
@@ -85,10 +88,8 @@ class Firestore(Service):
         # Google promises no order, so this is not the one that was asked for.
         names = [_checked(name, request.database) for name in dict.fromkeys(request.documents)]
         self.billed["reads"] += len(names)
-        return [
-            reply(missing=name) if (found := self._find(name)) is None else reply(found=found)
-            for name in reversed(names)
-        ]
+        found = {name: self._find(name) for name in reversed(names)}
+        return [reply(found=each) if each else reply(missing=name) for name, each in found.items()]
 
     def _query(self, request: Any) -> list[Any]:
         reply = types.RunQueryResponse.pb()

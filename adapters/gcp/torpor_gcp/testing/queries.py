@@ -63,7 +63,8 @@ class Query:
         )
 
     def run(self, documents: Iterable[Any]) -> list[Any]:
-        message, tests = self._message, [_test(*each) for each in self._filters]
+        message = self._message
+        tests = [_test(*each) for each in self._filters]
         matches = (each for each in documents if all(test(each) for test in tests))
         rows = [([_key_of(each, field) for field, _ in self._orders], each) for each in matches]
         rows = [row for row in rows if None not in row[0]]  # An index has no entry for those.
