@@ -13,8 +13,8 @@ from rich.text import Text
 
 from torpor.client.client import is_over
 from torpor.control.control import Control
-from torpor.engine.check import find_mismatch
 from torpor.engine.observer import Observer
+from torpor.engine.rollout import newer_version_needed
 from torpor.engine.worker import Worker
 from torpor.model.backend import Backend, Start
 from torpor.model.errors import (
@@ -198,12 +198,11 @@ class Foreground(Observer):
         return run
 
     async def _work(self, backend: Control, stop: Stop) -> None:
-        run = await backend.info(self._id)
-        # A worker would take this for a rollout, and leave the run to a newer one for a while.
-        if (run.version or 0) > self._app.latest(run.workflow).version:
-            misfit = await find_mismatch(backend.table, self._app, self._id)
-            raise RunStalled(f'Run "{self._id}" cannot go on with this file: {misfit}')
-        if run.status == "stalled":
+        run = await backend.table.run(self._id)
+        # A worker would wait for that newer build, and here none is coming.
+        if missing := newer_version_needed(self._app, run):
+            raise RunStalled(f'Run "{self._id}" cannot go on with this file: {missing}')
+        if run.record.status == "stalled":
             with contextlib.suppress(WrongStatus):
                 await backend.retry(self._id)
         store, observers = backend.table.store, [self._progress, self]

@@ -4,16 +4,17 @@ During a rollout an old instance may get a run that a new one has taken further.
 to stall the run. The old instance hands it back, again and again, until a new one takes it.
 """
 
-from torpor.control.table import Commit
+from torpor.control.table import Commit, StoredRun
 from torpor.engine.conclusion import stall
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease
-from torpor.engine.live import WorkflowMissing
+from torpor.engine.live import WorkflowMissing, definition_for
 from torpor.model import formats
 from torpor.model.names import deployment_id
 from torpor.model.state import Deployment, read_state
 from torpor.model.times import later
 from torpor.replay.matching import ReplayMismatch
+from torpor.workflow.app import App
 
 ROLLOUT = 300
 """For how many seconds an instance leaves alone what seems to be another build's."""
@@ -26,6 +27,15 @@ async def is_superseded(host: Host) -> bool:
     if record is None:
         return False
     return not formats.is_readable(record) or read_state(record, Deployment).build != host.build
+
+
+def newer_version_needed(app: App, run: StoredRun) -> WorkflowMissing | None:
+    """Why an engine with this app would leave the run for a newer build, whatever is deployed."""
+    try:
+        definition_for(app, run)
+    except WorkflowMissing as missing:
+        return missing if missing.newer else None
+    return None
 
 
 async def leave_or_stall(host: Host, lease: Lease, mismatch: ReplayMismatch) -> None:

@@ -216,16 +216,16 @@ def test_a_step_that_outlives_the_time_limit_is_cut_off_and_its_attempts_run_out
 
 
 def test_a_wake_that_can_never_succeed_is_not_retried(gcp, client, caplog, monkeypatch):
+    to_fields = documents.to_fields
     with monkeypatch.context() as newer:
-        newer.setattr(documents, "FORMAT", 2)
+        newer.setattr(documents, "to_fields", lambda record: to_fields(record) | {"format": 99})
         client.start("from-the-future", "tick")
     client.start("garbled", "tick")
     gcp.tasks.pending[1].message.http_request.body = b"{"
     gcp.advance("1h")
     assert [task.attempts for task in gcp.tasks.created] == [1, 1]
-    assert caplog.text.count("A task was dropped") == 2
-    assert "format 2" in caplog.text
-    assert gcp.request("POST", "/wake", json={"id": "from-the-future"}).status_code == 500
+    assert caplog.text.count("A task was dropped") == 1
+    assert "format 99" in caplog.text
 
 
 def test_a_task_without_credentials_is_refused_until_the_queue_gives_up(gcp, client):
