@@ -10,6 +10,7 @@ import asyncio
 import functools
 import os
 import random
+import sys
 import threading
 import time
 import uuid
@@ -21,6 +22,8 @@ from torpor import App, Fatal, Retry, current_step
 
 WRITING = False
 """Set by the writer. Code that reads it stands for a deploy between then and now."""
+STEP_HAS_BEGUN = False
+"""Whether the step that the writer cuts off is running."""
 
 app = App("archive")
 
@@ -69,8 +72,10 @@ def charge():
 
 
 async def copy_rows():
+    global STEP_HAS_BEGUN
     step = current_step()
     if WRITING:
+        STEP_HAS_BEGUN = True
         step.heartbeat(step.key)
         await asyncio.sleep(3600)
     return step.attempt, step.progress == step.key
@@ -227,7 +232,8 @@ async def take_liberties(ctx):
     """Format 1 allowed all this, so the runs that it started may go on doing it."""
     ctx.log.debug("%s", [time.time(), datetime.now(), uuid.uuid4(), random.random()])
     ctx.log.debug("%s", [os.environ.get("REGION"), os.getenv("REGION")])
-    time.sleep(0)
+    if sys.platform != "emscripten":  # There it has never worked.
+        time.sleep(0)
     [ctx.run(stamp, name) for name in ("never", "awaited")]
     return await ctx.run(stamp, "approved") if ctx.run(stamp, "tested for truth") else None
 

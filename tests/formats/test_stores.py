@@ -1,9 +1,8 @@
 """What each store and timer held under each format, loaded raw, finishes under today's code."""
 
 import base64
-import contextlib
 import json
-import sqlite3
+import sys
 from datetime import UTC, datetime
 
 import grpc
@@ -14,8 +13,13 @@ from google.cloud.firestore_v1.types import Document
 from google.cloud.tasks_v2 import CloudTasksClient, Task
 from google.cloud.tasks_v2.services.cloud_tasks.transports import CloudTasksGrpcTransport
 
-from tests.formats import archive, story
+import torpor
+from tests.adapters.cloudflare.conftest import modules  # noqa: F401
+from tests.adapters.kafka.cluster import Kafka, Site
+from tests.adapters.supabase.project import Database
+from tests.formats import archive, hosts, story
 from tests.support.postgres import Postgres, query
+from tests.support.processes import eventually
 from torpor.testing import Simulator
 from torpor_aws.testing.fixtures import local_aws  # noqa: F401
 from torpor_gcp.testing.fixtures import gcp  # noqa: F401
@@ -25,6 +29,13 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:coroutine .* was never awaited"),
 ]
 
+CONSUMER = """
+from tests.formats.archive import app
+from torpor_kafka import Consumer
+
+Consumer(app).run()
+"""
+
 
 def finish_on(url):
     with Simulator(archive.app, start=datetime.now(UTC), store=url) as sim:
@@ -32,8 +43,7 @@ def finish_on(url):
 
 
 def test_sqlite(folder, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "runs.db")) as database:
-        database.executescript(story.load(folder, "sqlite"))
+    hosts.load_sqlite(tmp_path / "runs.db", story.load(folder, "sqlite"))
     finish_on(f"sqlite:///{tmp_path}/runs.db")
 
 
@@ -94,3 +104,50 @@ def test_firestore_with_cloud_tasks(folder, gcp):  # noqa: F811
 
     bodies = [task.message.http_request.body for task in gcp.tasks.pending]
     assert "far" in [json.loads(body)["id"] for body in bodies]
+
+
+def test_durable_objects_with_their_alarms(folder, modules, tmp_path):  # noqa: F811
+    for name, script in story.load(folder, "cloudflare").items():
+        hosts.load_sqlite(tmp_path / name, script)
+    with hosts.worker(tmp_path, modules) as client:
+        story.finish(client)
+
+
+def test_indexeddb(folder, tmp_path):
+    with hosts.browser_page(tmp_path) as page:
+        hosts.copy_indexeddb(page, story.load(folder, "browser"))
+        story.finish(hosts.PageClient(page))
+
+
+def test_supabase_with_its_queued_requests(folder, tmp_path):
+    stored = story.load(folder, "supabase")
+    built = hosts.edge_function(tmp_path)
+    migrations = tmp_path / "old" / "migrations"
+    migrations.mkdir(parents=True)
+    for name, sql in stored["migrations"].items():
+        (migrations / name).write_text(sql)
+    with Database(migrations.parent, cron=False) as database:
+        query(database.as_owner, stored["data"])
+        # As `supabase db push` does.
+        for path in sorted(built.glob("migrations/*")):
+            if path.name not in stored["migrations"]:
+                query(database.as_owner, path.read_text())
+        with hosts.edge_instance(built, database) as (client, deliver):
+            deliver()
+            eventually(lambda: client.get("timing out").info().status != "waiting")
+            with hosts.pg_cron(database, deliver):
+                story.finish(client)
+
+
+def test_kafka_with_its_unread_records(folder, tmp_path):
+    stored = story.load(folder, "kafka")
+    cluster = Kafka()
+    script = stored["sqlite"].replace(stored["servers"], cluster.servers)
+    hosts.load_sqlite(tmp_path / "runs.db", script)
+    with Site(cluster, "archive", tmp_path) as site, torpor.connect_sync(site.store) as client:
+        for key, value in stored["wakes"]:
+            site.send("wakes", key, value.encode())
+        site.spawn(sys.executable, "-c", CONSUMER)
+        assert site.result("pending")["result"] == story.RUNG["pending"]
+        site.scheduler()
+        story.finish(client)
