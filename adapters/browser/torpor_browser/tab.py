@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torpor import App, Client
-from torpor.engine import Dispatcher, Engine, Observer
+from torpor.engine import Dispatcher, Engine, Observer, StandIns
 from torpor.model.logs import log
 from torpor_browser import calls
 from torpor_browser.store import IndexedDBStore
@@ -40,8 +40,10 @@ class Tab:
         name = self._app.name
         store = IndexedDBStore(self._database, lambda app: on_change() if app == name else None)
         await store.due(name, 0, 1)  # A store that cannot be used fails the boot, where it shows.
-        engine = Engine(self._app, store, linger=0, observers=self._observers)
-        engine.mocks.update(self._steps)
+        middleware = [StandIns(self._steps)]
+        engine = Engine(
+            self._app, store, linger=0, observers=self._observers, middleware=middleware
+        )
         self.client = Client(engine.control, name)
 
         def lead(lock: object) -> asyncio.Task[None]:
