@@ -153,6 +153,38 @@ def test_lambda_swapped_with_one_that_the_run_has_not_reached_stalls_at_once(sim
     assert (run.result(), paid) == (None, ["ann", "bob"])
 
 
+class Gateway:
+    def __init__(self, name, key="first"):
+        self.name = name
+        self.key = key
+
+    @torpor.step(retry=Retry(delay="1h"))
+    async def charge(self):
+        if torpor.current_step().attempt == 1:
+            raise ConnectionError
+        return self.name, self.key
+
+
+def charging(*gateways):
+    async def flow(ctx):
+        return [await ctx.run(gateway.charge) for gateway in gateways]
+
+    return flow
+
+
+def test_step_between_attempts_takes_a_rotated_key(simulate):
+    _, run = change(simulate, charging(Gateway("eu")), charging(Gateway("eu", "second")))
+    assert run.result() == [("eu", "second")]
+
+
+def test_step_that_was_tried_again_as_another_stays_stalled_after_a_rollback(simulate):
+    eu, us = Gateway("eu"), Gateway("us")
+    sim, run = change(simulate, charging(eu, us), charging(us, eu))
+    assert "changed places" in stall(run)
+    sim.deploy(app_of(charging(eu, us)))
+    assert "changed places" in stall(run)
+
+
 def test_two_opaque_arguments_of_one_call_that_are_swapped_stall(simulate):
     async def transfer(source, target):
         return source.who

@@ -19,7 +19,7 @@ from torpor.model.journal import Called
 from torpor.replay.matching import WAYS_OUT, ReplayMismatch, located, mismatch
 from torpor.workflow.calls import Call
 from torpor.workflow.identity.functions import code_mark, code_within
-from torpor.workflow.identity.text import ARGUMENT, CODE, Description, Hint, read_traits
+from torpor.workflow.identity.text import AGAIN, ARGUMENT, CODE, Description, Hint, read_traits
 
 _KEPT = 8
 """How many hints are kept for one trait. One that many share, such as a zero, says little."""
@@ -65,23 +65,8 @@ class MixUps:
 
     def compare(self, call: Call, record: Called, traits: Mapping[str, str]) -> None:
         """Take note of a call that gets a record's result. Raises `ReplayMismatch` at a mix-up."""
-        recorded = Description.read(record.digest).hints
-        hint: Hint
-        for hint in call.identity.hints:
-            whole = recorded.get(hint.slot, hint.whole)
-            if whole == hint.whole:
-                continue
-            old = read_traits(whole, traits.get(whole, ""))
-            new = read_traits(hint.whole, hint.traits)
-            differences = _differences(old, new)
-            misfit = _Misfit(record.position, located(call), old, differences)
-            self._lose(call, hint.slot, misfit)
-            gained = {name: new[name] for name in differences}
-            self._look_for_owner(call, hint.slot, gained, new)
-            for name, value in gained.items():
-                self._gained[_trait(call, hint.slot, name, value)].append(_Stray(misfit.call, new))
-            if hint.slot == CODE and _is_in_code(whole, call):
-                self._unused_code.setdefault(whole, misfit)
+        for text in record.digest.split(AGAIN):
+            self._compare(call, record.position, Description.read(text).hints, traits)
 
     def check_new(self, call: Call) -> None:
         """Raises `ReplayMismatch` if a new call is one whose result another has had."""
@@ -96,6 +81,26 @@ class MixUps:
             if whole not in self.used_code:
                 raise _mixed_up(misfit, "a function that is now used elsewhere in the workflow")
 
+    def _compare(
+        self, call: Call, position: int, recorded: dict[str, str], traits: Mapping[str, str]
+    ) -> None:
+        hint: Hint
+        for hint in call.identity.hints:
+            whole = recorded.get(hint.slot, hint.whole)
+            if whole == hint.whole:
+                continue
+            old = read_traits(whole, traits.get(whole, ""))
+            new = read_traits(hint.whole, hint.traits)
+            differences = _differences(old, new)
+            misfit = _Misfit(position, located(call), old, differences)
+            self._lose(call, hint.slot, misfit)
+            gained = {name: new[name] for name in differences}
+            self._look_for_owner(call, hint.slot, gained, new)
+            for name, value in gained.items():
+                self._gained[_trait(call, hint.slot, name, value)].append(_Stray(misfit.call, new))
+            if hint.slot == CODE and _is_in_code(whole, call):
+                self._unused_code.setdefault(whole, misfit)
+
     def _lose(self, call: Call, slot: str, misfit: _Misfit) -> None:
         for name in misfit.differences:
             trait = _trait(call, slot, name, misfit.recorded[name])
@@ -109,6 +114,12 @@ class MixUps:
             for misfit in self._lost.get(_trait(call, slot, name, value), ()):
                 if misfit.is_explained_by(traits):
                     raise _mixed_up(misfit, located(call))
+
+
+def has_other_hints(call: Call, record: Called) -> bool:
+    """Whether the record has never been tried with the call's hints."""
+    hints = Description.read(call.digest).hints
+    return all(Description.read(text).hints != hints for text in record.digest.split(AGAIN))
 
 
 def _differences(recorded: Traits, traits: Traits) -> set[str]:

@@ -6,6 +6,9 @@ turn get their recorded positions. The others get new ones, which only the last 
 Three things let a call with other arguments take a record's place. `match_args=False` always does.
 A retry with `accept` does once, and the journal notes the new arguments. A higher `revision` does
 unless the call has begun and has no outcome, which is known only at the end of the replay.
+
+A step with no outcome will run as today's code has it. So the journal notes its new arguments or
+hints, and a later replay knows whose result the position holds.
 """
 
 from collections import Counter
@@ -27,12 +30,15 @@ from torpor.replay.matching import (
     name_of,
     unmatched,
 )
-from torpor.replay.mixups import MixUps
+from torpor.replay.mixups import MixUps, has_other_hints
 from torpor.replay.turns import RecordedTurn
 from torpor.workflow.calls import Call
-from torpor.workflow.identity.text import revision_of, stored_traits
+from torpor.workflow.identity.text import AGAIN, revision_of, stored_traits
 
 T = TypeVar("T", Call, j.Called)
+
+_MAX_AGAIN = 3
+"""How many other hints a record keeps. A session's state may differ at every attempt."""
 
 
 class Positions:
@@ -49,7 +55,7 @@ class Positions:
         """Those that the journal has, by hint."""
         self._mixups = MixUps()
         self._changed: list[Pair] = []
-        """Calls that took a record with other arguments, and may have no outcome."""
+        """Calls that took a record with other arguments or hints, and may have no outcome."""
         self._recorded: RecordedTurn
         self._last = True
         self._accept = False
@@ -164,31 +170,46 @@ class Positions:
             self._notes.append(j.Accepted(call.position, self._text_of(call, crowded, once=False)))
         if call.loose or call.kind not in j.ACTING:
             return
-        rules = format_1 if self._is_format_1 else pairing
-        if is_open and not rules.has_same_arguments(call, record):
+        if is_open and (has_other_hints(*pair) or not self._has_same_arguments(pair)):
             self._changed.append(pair)
         is_revised = revision_of(call.digest) > revision_of(record.digest) and not is_open
         if call.identity and not (self._accept or is_revised):
             self._mixups.compare(call, record, self._traits)
 
+    def _has_same_arguments(self, pair: Pair) -> bool:
+        return (format_1 if self._is_format_1 else pairing).has_same_arguments(*pair)
+
     def _check_changed(self) -> None:
-        """Deal with the calls that have new arguments and will yet go out with them."""
+        """Deal with the calls that have changed and will yet go out."""
         ledger = self._recorded.ledger
-        while self._changed and ledger is not None:
-            call, record = self._changed.pop(0)
-            if has_begun(ledger, call.position):
-                if not self._accept:
-                    raise ArgumentsDiffer(call, record)
-                log.warning(
-                    "Run %r accepted other arguments for %s, which had begun. It is sent again "
-                    "with them, under the same key.",
-                    self._run_id,
-                    located(call),
-                    extra={"run_id": self._run_id},
-                )
-            elif call.position in ledger.open and not self._accept:
-                text = self._text_of(call, "*" in record.digest, once=False)
-                self._notes.append(j.Accepted(call.position, text))
+        if ledger is None or not self._changed:
+            return
+        for pair in self._changed:
+            position = pair.record.position
+            if has_begun(ledger, position):
+                self._send_again(pair)
+            elif position in ledger.open and position not in ledger.outcomes and not self._accept:
+                text = self._text_of(pair.call, "*" in pair.record.digest, once=False)
+                self._notes.append(j.Accepted(position, text))
+        self._changed = []
+
+    def _send_again(self, pair: Pair) -> None:
+        """A call that has begun may go out under other hints. Other arguments take `accept`."""
+        call, record = pair
+        if self._has_same_arguments(pair):
+            if not self._accept and record.digest.count(AGAIN) < _MAX_AGAIN:
+                text = self._text_of(call, crowded=False, once=False)
+                self._notes.append(j.Accepted(record.position, record.digest + AGAIN + text))
+        elif self._accept:
+            log.warning(
+                "Run %r accepted other arguments for %s, which had begun. It is sent again with "
+                "them, under the same key.",
+                self._run_id,
+                located(call),
+                extra={"run_id": self._run_id},
+            )
+        else:
+            raise ArgumentsDiffer(call, record)
 
     def _add(self, call: Call, crowded: bool) -> None:
         if not self._last:
@@ -218,7 +239,7 @@ def _is_unchanged(call: Call, record: j.Called) -> bool:
     if call.name != record.name or call.kind != record.kind:
         return False
     if call.identity:
-        return record.digest.startswith(call.digest)
+        return record.digest.startswith(call.digest) and AGAIN not in record.digest
     was_not_digested = call.kind == "step" and not call.digest
     return was_not_digested or call.digest == record.digest
 

@@ -13,6 +13,8 @@
 
 All that is before the dot is the **key**: two calls with the same key are the same call, and most
 of a replay looks no further. An object's traits are stored only with the first call that has it.
+
+A step that had begun may be tried again under other hints. Its text for those follows an "&".
 """
 
 from binascii import b2a_base64
@@ -26,6 +28,7 @@ OBJECT = "!o"
 """The slot of a method's object."""
 ARGUMENT = "#"
 """Begins the slot of an argument that cannot be stored. A variable's slot is a hash of its name."""
+AGAIN = "&"
 
 _BLANK = blake2b(digest_size=9)
 MARKED_ARGUMENTS = 12
@@ -112,7 +115,7 @@ def write_revision(revision: int) -> str:
 
 
 def revision_of(text: str) -> int:
-    return int(text.partition("@")[2].partition(".")[0] or 1)
+    return int(text.partition(".")[0].partition("@")[2] or 1)
 
 
 def key_of(text: str) -> str:
@@ -136,7 +139,7 @@ class Description(NamedTuple):
         head, *hints = key.partition("@")[0].split("~")
         arguments, *held = head.split(",")
         spelled, _, bound = arguments.partition("=")
-        marks = rest.partition("|")[0]
+        marks = rest.partition(AGAIN)[0].partition("|")[0]
         wide = marks.startswith("*")
         return cls(
             spelled,
@@ -156,9 +159,10 @@ class Description(NamedTuple):
 
 def stored_traits(text: str) -> Iterator[tuple[str, str]]:
     """The whole and the traits of each hint that is stored in full."""
-    hints = Description.read(text).hints
-    for part in text.split("|")[1:]:
-        yield hints[part[:2]], part[2:]
+    for attempt in text.split(AGAIN):
+        hints = Description.read(attempt).hints
+        for part in attempt.split("|")[1:]:
+            yield hints[part[:2]], part[2:]
 
 
 def write_traits(attributes: dict[str, str]) -> str:
