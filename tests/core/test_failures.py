@@ -1,15 +1,20 @@
 """Exceptions, stored and rebuilt."""
 
 import asyncio
+import functools
 import json
 import subprocess
 import sys
+from collections import OrderedDict
 from decimal import Decimal
+from http import HTTPStatus
+from ipaddress import IPv4Address
 
 import httpx
 import pytest
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, HttpUrl, SecretStr, ValidationError, field_validator
 
+from torpor import Unserializable
 from torpor.model.duration import to_seconds
 from torpor.model.failures import decode_error, describe_error, encode_error, error_traceback
 from torpor.model.values import MAX_BYTES, size_of
@@ -101,11 +106,160 @@ def test_only_exceptions_are_built():
     assert type(decode_error(data | {"name": "KeyError"})) is KeyError
 
 
-def test_what_cannot_be_stored_becomes_text():
-    back = again(CardDeclined(range(3), "x" * 3_000_000))
-    assert back.code == "range(0, 3)"
-    assert back.amount.startswith("xxx")
-    assert str(again(ValueError(range(3)))) == "range(0, 3)"
+class Connection:
+    def __repr__(self):
+        return "Connection(dsn='hunter2')"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda it: it.name, lambda it: getattr(it, "name", None), bool, list, lambda it: it == 1],
+)
+def test_what_cannot_be_stored_says_so_when_it_is_used(use):
+    back = again(again(CardDeclined(51, Connection())))
+    assert str(back.amount) == "<Connection that was not stored>"
+    with pytest.raises(Unserializable, match=r"Connection in CardDeclined\.amount was not stored"):
+        use(back.amount)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        ValueError,
+        lambda it: KeyError("failed", [it]),
+        lambda it: CardDeclined(it, 1),
+        lambda it: ExceptionGroup("some", [ValueError({"on": it})]),
+        lambda it: RuntimeError(ValueError(it)),
+    ],
+)
+def test_repr_of_an_object_is_stored_nowhere(make):
+    data = encode_error(caught(throw, make(Connection())))
+    assert "hunter2" not in json.dumps(data)
+    assert str(decode_error(data)) == data["message"]
+
+
+def test_argument_that_has_a_text_of_its_own_is_still_the_message():
+    back = again(again(ValueError(IPv4Address("10.0.0.1"))))
+    assert (type(back), str(back)) == (ValueError, "10.0.0.1")
+
+
+def test_dict_keeps_the_parts_that_can_be_stored():
+    class Link(BaseModel):
+        url: HttpUrl
+
+    details = {"n": 1, "on": Connection(), "in": OrderedDict(a=[2, Connection()])}
+    details |= {"self": details, "huge": [0] * 1_000_000, "status": HTTPStatus.GONE}
+    back = again(CardDeclined(details, Link(url="https://example.com")))
+    assert (back.code["n"], back.code["in"]["a"][0], back.code["status"]) == (1, 2, HTTPStatus.GONE)
+    assert back.amount == {"url": "https://example.com/"}
+    for name in ("on", "self", "huge"):
+        with pytest.raises(Unserializable):
+            len(back.code[name])
+
+
+def test_long_text_keeps_its_start_and_says_that_it_was_cut():
+    back = again(CardDeclined(1, "x" * 3_000_000))
+    assert back.amount == "x" * 128_000 + "\n[2,872,000 more characters were not stored]"
+
+
+def test_cause_and_nested_exceptions_come_back_as_exceptions():
+    root = CardDeclined(51, 2)
+    exc = RuntimeError(KeyError("k"))
+    exc.__cause__ = OSError(5, "io")
+    exc.__cause__.__cause__ = root
+    exc.errors = {"card": [root]}
+    root.__cause__ = exc
+    back = again(again(exc))
+    assert back.__cause__.errno == 5
+    assert back.__cause__.__cause__.code == back.errors["card"][0].code == 51
+    assert type(back.args[0]) is KeyError
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cannot reach postgresql://shop:hunter22@db/shop",
+        "GET /v1/charges?page=2&api_key=hunter22 failed",
+        "sent {'Authorization': 'Digest user=\"a\", response=\"hunter22\"'}",
+        'sent {"x-api-key":"hunter22"}',
+        "sent [(b'cookie', b'a=1; session=hunter22')]",
+        "GET / HTTP/1.1\r\nAuthorization: Basic hunter22\r\nHost: a",
+        "Set-Cookie: session=hunter22; Path=/",
+        "x-amz-security-token:hunter22",
+        "Client(api_key='hunter22')",
+        "refused Bearer hunter22",
+        "Invalid header value b'hunter22\\n'",
+    ],
+)
+def test_text_loses_what_looks_like_a_credential(text):
+    exc = ValueError(text)
+    exc.add_note(text)
+    exc.__context__ = KeyError(text.encode())
+    exc.details = {"log": [text]}
+    assert "hunter22" not in json.dumps(encode_error(caught(throw, exc)))
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        {"headers": {"X-Shop-Signature": "hunter22"}},
+        {"sent": [("Authorization", "hunter22")]},
+        {"kwargs": {"cookies": {"session": "hunter22"}}},
+        {"auth": ("shop", "hunter22")},
+        {"_api_key": "hunter22"},
+        {"setting": SecretStr("hunter22")},
+    ],
+)
+def test_attribute_that_is_named_as_a_credential_is_not_stored(held):
+    exc = ValueError(f"failed with {held}")
+    vars(exc).update(held)
+    assert "hunter22" not in json.dumps(encode_error(exc))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Card authorization: declined by the issuer. Bearer authentication is needed.",
+        "See https://example.com/docs?page=2&code=SAVE10, or mail a@example.com",
+        {"password": ["too short"], "missing": ["api_key", "name"], "token": "tok_visa"},
+        {"authorization": {"id": 7}, "client_secret": "pi_123456", "sort-key": "abcdefgh"},
+        {"headers": {"Idempotency-Key": "abcdefgh", "x-ratelimit-remaining-tokens": "100000"}},
+    ],
+)
+def test_data_that_only_sounds_secret_is_kept(value):
+    assert again(CardDeclined(1, value)).amount == value
+
+
+def test_exception_that_format_1_stored_is_delivered_as_it_was_then():
+    data = {
+        "name": "CardDeclined",
+        "classes": [f"{__name__}:CardDeclined", "builtins:Exception", "builtins:BaseException"],
+        "message": "declined with range(0, 3)",
+        "args": ["declined with range(0, 3)"],
+        "attributes": {"code": "range(0, 3)", "amount": "https://me:pw@example.com/?key=abcdefg"},
+    }
+    back = decode_error(data)
+    assert (type(back), back.__cause__) == (CardDeclined, None)
+    assert vars(back) == data["attributes"]
+
+    data = {
+        "name": "HTTPStatusError",
+        "classes": ["httpx:HTTPStatusError", "httpx:HTTPError", "builtins:Exception"],
+        "message": "slow down",
+        "args": ["slow down"],
+        "attributes": {"response": "<Response [429 Too Many Requests]>"},
+        "httpx": {
+            "method": "GET",
+            "url": "https://example.com/a",
+            "status": 429,
+            "headers": {"retry-after": "3"},
+            "body": {"$": "bytes", "v": "e30="},
+        },
+    }
+    back = decode_error(data)
+    assert (back.response.status_code, back.response.json()) == (429, {})
+    assert back.request.headers == {"host": "example.com"}
+    assert back.response.history == []
 
 
 def test_text_survives_the_loss_of_what_it_was_made_from():
@@ -122,6 +276,8 @@ def test_text_survives_the_loss_of_what_it_was_made_from():
     [
         lambda: ValueError(*["\0" * 30_000] * 200),
         lambda: caught((b"a" * 3_000_000 + b"\xff").decode),
+        lambda: CardDeclined(1, functools.reduce(lambda inner, _: [inner] * 1000, range(10), 0)),
+        lambda: functools.reduce(lambda inner, _: CardDeclined(1, [inner] * 3), range(12), None),
         lambda: ExceptionGroup("many", [ValueError("x" * 20_000)] * 3000 + [KeyError(1)]),
     ],
 )
@@ -208,7 +364,7 @@ def test_httpx_error_keeps_its_response_and_no_credentials():
     request = httpx.Request("GET", "https://me:hunter2@example.com/a?key=hunter2")
     data = encode_error(httpx.ConnectError("refused", request=request))
     assert "hunter2" not in json.dumps(data)
-    assert decode_error(data).request.url == "https://example.com/a"
+    assert decode_error(data).request.url == "https://REDACTED@example.com/a?key=REDACTED"
 
 
 class Wandering(Exception):

@@ -7,9 +7,6 @@ from typing import Any, NamedTuple
 
 from torpor.model.errors import BadInput
 from torpor.model.times import to_datetime
-from torpor.workflow.cron import check_cron
-
-__all__ = ["Schedule", "check_cron", "check_zone"]
 
 
 class Schedule(NamedTuple):

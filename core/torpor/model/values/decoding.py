@@ -32,12 +32,12 @@ def decode(data: Json, hint: Hint | None = None) -> Any:
 
 def decode_or_plain(data: Json, hint: Hint | None = None) -> Any:
     """Like `decode`, but a record of an unknown class is a dict, and such an enum its value."""
-    return data if type(data) in _ATOMS else _Lenient(hint).run(data)
+    return data if type(data) in _ATOMS else LenientDecoder(hint).run(data)
 
 
 def decode_foreign(data: Json, hint: Hint) -> Any:
     """For input that is still to be checked: the sender's own Order is not taken for ours."""
-    return data if type(data) in _ATOMS else _Lenient(hint, exact=True).run(data)
+    return data if type(data) in _ATOMS else LenientDecoder(hint, exact=True).run(data)
 
 
 def to_plain(data: Json) -> Json:
@@ -216,7 +216,7 @@ class _Decoder:
         return cls
 
 
-class _Lenient(_Decoder):
+class LenientDecoder(_Decoder):
     __slots__ = ()
 
     def scalar(self, tag: str, text: str) -> Any:
@@ -269,7 +269,7 @@ class _Lenient(_Decoder):
         return state.fields["root"] if tag == "rootmodel" else state.fields | state.extra
 
 
-class _Plain(_Lenient):
+class _Plain(LenientDecoder):
     __slots__ = ()
 
     def scalar(self, tag: str, text: str) -> Any:
@@ -313,7 +313,7 @@ class _Checker(_Plain):
         return super().run(data)
 
     def scalar(self, tag: str, text: str) -> Any:
-        _Lenient.scalar(self, tag, text)
+        LenientDecoder.scalar(self, tag, text)
         return SCALARS[tag].show(text)
 
     def mapping(self, pairs: list[tuple[Any, Any]], written: Json) -> Any:

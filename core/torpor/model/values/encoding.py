@@ -220,17 +220,20 @@ class Encoder:
         fields = data["v"] = {}
         for name, item in state.fields.items():
             self.weight += len(name)
-            try:
-                fields[name] = self.walk(item, inner)
-            except Unwritable as error:
-                if (text := dump_field(cls, name, item)) is None:
-                    error.args += (f".{name}",)
-                    raise
-                fields[name] = {"$": "field", "v": self.walk(text, inner)}
+            fields[name] = self._field(cls, name, item, inner)
         for key, part in (("x", state.extra), ("p", state.private), ("u", state.unset)):
             if part:
                 data[key] = self.walk(part, depth)
         return data
+
+    def _field(self, cls: type, name: str, item: Any, depth: int) -> Json:
+        try:
+            return self.walk(item, depth)
+        except Unwritable as error:
+            if (text := dump_field(cls, name, item)) is None:
+                error.args += (f".{name}",)
+                raise
+            return {"$": "field", "v": self.walk(text, depth)}
 
 
 def _is_unicode(text: str) -> bool:
