@@ -16,6 +16,7 @@ from psycopg.rows import scalar_row
 
 from torpor.model.errors import BadInput, StoreError
 from torpor_sql.postgres.driver import explain
+from torpor_sql.postgres.url import tidy_url, unreadable
 
 _Connection = psycopg.AsyncConnection[Any]
 
@@ -130,19 +131,12 @@ def _explain(error: psycopg.Error | UnicodeEncodeError) -> Exception:
 def _read_url(url: str) -> dict[str, Any]:
     # libpq's complaints quote the URL. It also reads what follows a bare @ or / in a password as
     # the host, port or database, which later messages would name.
-    unreadable = BadInput(
-        "The Postgres URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with only libpq's options after a ?, and with any @ / % or space in the password as "
-        "%40 %2F %25 or %20."
-    )
-    match = re.fullmatch(r"(?is)postgres(?:ql)?://((?:[^@/]*@)?[^@?]*(?:\?.*)?)", url.strip())
-    if not match:
-        raise unreadable
+    known_options = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     try:
-        given = conninfo_to_dict(f"postgresql://{match[1]}")
+        given = conninfo_to_dict(tidy_url(url, known_options | {"requiressl"}))
     except (psycopg.Error, UnicodeError):
-        raise unreadable from None
+        raise unreadable() from None
     if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
-        raise unreadable
+        raise unreadable()
     timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "5")}
     return {**_DEFAULTS, **timeout, **given, "client_encoding": "UTF8"}

@@ -4,7 +4,6 @@ import os
 import random
 import re
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -44,10 +43,6 @@ _REFUSAL = """BEGIN SELECT raise(
     ABORT, 'a newer Torpor has upgraded this store. Stop this process, and upgrade Torpor'
 ); END"""
 
-# Closing any descriptor of a file drops all the locks that the process has on it, so no thread may
-# connect while another is still creating the file.
-_creating = threading.Lock()
-
 
 def path_of(url: str) -> Path:
     """The rest of the URL is a path as it is: `%` and `#` mean nothing special."""
@@ -58,11 +53,26 @@ def path_of(url: str) -> Path:
         raise BadInput(f"Runs in {url!r} would be lost. {_FORMS} In tests, use the Simulator.")
     if re.search(r"\?\w+=", match[1]):
         raise BadInput(f"{url!r} has options, and the SQLite store takes none. {_FORMS}")
-    return Path(os.path.expanduser(match[1])).absolute()  # noqa: PTH111 (Path's raises on "~a.db")
+    path = os.path.expanduser(match[1])  # noqa: PTH111 (Path's raises on "~a.db")
+    if not path.startswith(".") and _may_mean_absolute(Path(path)):
+        raise BadInput(
+            f"{url.strip()} would make a new folder under {Path.cwd()}, since three slashes start "
+            f"a relative path. For /{path}, write sqlite:////{path}. For {Path(path).absolute()}, "
+            f"write sqlite:///./{path}."
+        )
+    return Path(path).absolute()
+
+
+def _may_mean_absolute(path: Path) -> bool:
+    """Whether one of the path's folders is missing here, and exists at the root."""
+    is_folder = os.path.isdir  # Path's raises where it may not look.
+    return any(not is_folder(folder) and is_folder("/" / folder) for folder in path.parents)
 
 
 def is_locked(error: BaseException) -> bool:
-    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+    """Whether it comes from a lock of SQLite's, or of the guard's, that another holds."""
+    busy = _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+    return busy or isinstance(error, BlockingIOError)
 
 
 def explain(error: Exception, path: Path) -> Exception:
@@ -88,7 +98,7 @@ def when_unlocked(action: Callable[[], T]) -> T:
     while True:
         try:
             return action()
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, BlockingIOError) as error:
             waited = time.monotonic() - start
             if not is_locked(error) or waited > LOCK_PATIENCE:
                 raise
@@ -106,17 +116,22 @@ def connect_reader(path: Path) -> sqlite3.Connection:
     return _connect(path, "ro")
 
 
-def connect_writer(path: Path) -> sqlite3.Connection:
-    """Connect to a file that has Torpor's tables, creating or migrating them if need be."""
+def create(path: Path) -> None:
+    """Make the file and its folders, unless they are there."""
     if path.is_dir():
         raise StoreError(f"{path} is a folder. Name a file, such as {path / 'runs.db'}.")
     with suppress(FileExistsError):
         path.parent.mkdir(parents=True)
-    with _creating, suppress(FileExistsError):
+    with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
     # SQLite would take a file of one byte for an empty one, and overwrite it.
     if not path.is_file() or path.stat().st_size == 1:
         raise StoreError(f"{path} {_NOT_OURS}")
+
+
+def connect_writer(path: Path) -> sqlite3.Connection:
+    """Connect to a file that has Torpor's tables, creating or migrating them if need be."""
+    create(path)
     if Path(f"{path}-wal").exists():
         # Closing a writer would fold that log into the file, even one that is then refused.
         with closing(connect_reader(path)) as reader:
@@ -132,11 +147,14 @@ def _set_up(path: Path) -> sqlite3.Connection:
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the cache.
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA journal_size_limit = 67108864")
+        connection.execute("PRAGMA secure_delete = ON")  # Overwrite what a deleted run held.
         if not ready:
             connection.execute("BEGIN IMMEDIATE")
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             _migrate(tables_of(connection))
             connection.execute("COMMIT")
+        # If the file was not in WAL mode, it is this read that makes the log and its index.
+        connection.execute("PRAGMA schema_version").fetchall()
     except BaseException:
         connection.close()
         raise
@@ -153,12 +171,17 @@ def _migrate(tables: Tables) -> None:
 
 def _is_ready(connection: sqlite3.Connection, path: Path) -> bool:
     """False for a database that is empty or needs migrating. One that is not ours is refused."""
+    return check_is_ours(connection, path) and tables_of(connection).stored_format() >= FORMAT
+
+
+def check_is_ours(connection: sqlite3.Connection, path: Path) -> bool:
+    """True for a Torpor database and False for an empty one. Any other raises `StoreError`."""
     owner, version, objects = connection.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
         FROM pragma_application_id, pragma_user_version"""
     ).fetchone()
     if owner == APPLICATION_ID:
-        return tables_of(connection).stored_format() >= FORMAT
+        return True
     if owner or version or objects:
         raise StoreError(f"{path} {_NOT_OURS}")
     return False

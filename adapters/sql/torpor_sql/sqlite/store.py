@@ -6,6 +6,7 @@ Only a count or a search may pass over the whole file, so those get a thread too
 """
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Hashable
@@ -14,9 +15,12 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from torpor.model.errors import StoreError
+from torpor.model.logs import log
 from torpor.model.store import Appended, Count, Due, Listing, Query, Record
 from torpor_sql.notifier import WorkNotifier, brings_work
 from torpor_sql.sqlite import file, garbage
+from torpor_sql.sqlite.connections import ReadConnection
+from torpor_sql.sqlite.guard import FileLost, identity_of
 from torpor_sql.sqlite.tables import Tables
 from torpor_sql.sqlite.writer import Writer
 
@@ -38,10 +42,10 @@ class SqliteStore:
     def __init__(self, path: Path, writer: Writer) -> None:
         self.path = path
         self._writer = writer
-        self._reader = file.connect_reader(path)
-        self._tables = file.tables_of(self._reader)
+        self._reader = ReadConnection(path, writer.connection.guard)
         self._notifier = WorkNotifier()
         self._version_at_due: dict[str, int] = {}
+        self._opened_by = os.getpid()
         self._key = _key_of(path)
         self._peers = _sharing.setdefault(self._key, [])
         self._peers.append(self)
@@ -49,8 +53,9 @@ class SqliteStore:
     @classmethod
     async def open(cls, path: Path) -> Self:
         with suppress(OSError):
-            if peers := _sharing.get(_key_of(path)):
-                return cls(path, peers[0]._writer)
+            for peer in _sharing.get(_key_of(path), ()):
+                if peer._reader.guard.lost is None:
+                    return cls(path, peer._writer)
         writer = Writer(path)
         try:
             await writer.opened
@@ -66,7 +71,7 @@ class SqliteStore:
         return created
 
     async def load(self, id: str) -> Record | None:
-        return await self._read(lambda: self._tables.load(id))
+        return await self._read(lambda tables: tables.load(id))
 
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
@@ -77,7 +82,7 @@ class SqliteStore:
         return done
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._read_together(lambda: self._tables.read_journal(record, start, stop))
+        return await self._read(lambda t: t.read_journal(record, start, stop), many_statements=True)
 
     async def append(
         self,
@@ -97,15 +102,15 @@ class SqliteStore:
         return outcome
 
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._read_together(lambda: self._tables.read_inbox(record, start, stop))
+        return await self._read(lambda t: t.read_inbox(record, start, stop), many_statements=True)
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
         self._notifier.clear(app)
-        self._version_at_due[app] = await self._read(self._version)
-        return await self._read(lambda: self._tables.due(app, until, limit))
+        self._version_at_due[app] = await self._read(_version)
+        return await self._read(lambda tables: tables.due(app, until, limit))
 
     async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
-        return await self._read_together(lambda: self._tables.backlog(app, until, limit))
+        return await self._read(lambda t: t.backlog(app, until, limit), many_statements=True)
 
     async def count(self, query: Query, cursor: str | None) -> Count:
         return await self._scan(lambda tables: tables.count(query, cursor))
@@ -113,21 +118,22 @@ class SqliteStore:
     async def list(self, query: Query, cursor: str | None, limit: int) -> Listing:
         if query.search or query.label is not None:
             return await self._scan(lambda tables: tables.list(query, cursor, limit))
-        return await self._read(lambda: self._tables.list(query, cursor, limit))
+        return await self._read(lambda tables: tables.list(query, cursor, limit))
 
     async def delete(self, record: Record) -> bool:
         deleted = await self._write(lambda tables: garbage.delete(tables, record))
-        # The record is gone whatever happens now, and the next delete collects what is left.
-        with suppress(StoreError):
-            while await self._read(lambda: garbage.remains(self._tables)):
-                await self._write(garbage.collect)
+        try:
+            while await self._read(garbage.remains):
+                await self._write(garbage.collect, then_checkpoint=True)
+        except StoreError as error:
+            log.warning("Some deleted data stays in the file until the next delete. %s", error)
         return deleted
 
     async def wait_for_work(self, app: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         # Waiting before the first look keeps a stream of other writes from making this a busy loop.
         while not await self._notifier.wait(app, min(_WATCH_INTERVAL, deadline - time.monotonic())):
-            changed = await self._read(self._version) != self._version_at_due.get(app)
+            changed = await self._read(_version) != self._version_at_due.get(app)
             if changed or time.monotonic() >= deadline:
                 return
 
@@ -139,56 +145,54 @@ class SqliteStore:
         self._peers.remove(self)
         if not self._peers:
             del _sharing[self._key]
-        if all(peer._writer is not self._writer for peer in self._peers):
+        is_last = all(peer._writer is not self._writer for peer in self._peers)
+        if is_last and self._opened_by == os.getpid():  # A forked child has no writer's thread.
             await self._writer.close()
 
-    def _write(self, apply: Callable[[Tables], T]) -> asyncio.Future[T]:
-        self._check_open()
-        return self._writer.submit(apply)
-
-    def _check_open(self) -> None:
-        if self not in self._peers:
-            raise StoreError(f"The store {self.path} is closed.")
-
-    async def _scan(self, read: Callable[[Tables], T]) -> T:
-        def on_a_connection_of_its_own() -> T:
-            with closing(file.connect_reader(self.path)) as connection:
-                return file.when_unlocked(lambda: read(file.tables_of(connection)))
-
-        self._check_open()
-        try:
-            return await asyncio.to_thread(on_a_connection_of_its_own)
-        except (sqlite3.Error, UnicodeEncodeError) as error:
-            raise file.explain(error, self.path) from error
+    def _write(
+        self, apply: Callable[[Tables], T], *, then_checkpoint: bool = False
+    ) -> asyncio.Future[T]:
+        self._reader.check_open()
+        return self._writer.submit(apply, then_checkpoint=then_checkpoint)
 
     def _notify(self, app: str) -> None:
         for peer in self._peers:
             peer._notifier.notify(app)
 
-    def _version(self) -> int:
-        """A number that changes whenever any process commits."""
-        return int(self._reader.execute("PRAGMA data_version").fetchall()[0][0])
-
-    async def _read_together(self, read: Callable[[], T]) -> T:
-        def in_one_snapshot() -> T:
-            with self._reader:
-                self._reader.execute("BEGIN")
-                return read()
-
-        return await self._read(in_one_snapshot)
-
-    async def _read(self, read: Callable[[], T]) -> T:
+    async def _read(self, read: Callable[[Tables], T], *, many_statements: bool = False) -> T:
         start = time.monotonic()
         while True:
             try:
-                return read()
-            except (sqlite3.Error, UnicodeEncodeError) as error:
+                return self._reader.read(read, many_statements=many_statements)
+            except FileLost:
+                # Let go at once, or the old log would be in the way of whatever is there now.
+                self._reader.close()
+                await self._writer.close()
+                raise
+            except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
                 # A reader is locked out only while another process recovers the log after a crash.
                 if not file.is_locked(error) or time.monotonic() - start > file.LOCK_PATIENCE:
                     raise file.explain(error, self.path) from error
             await asyncio.sleep(0.005)
 
+    async def _scan(self, read: Callable[[Tables], T]) -> T:
+        def on_a_connection_of_its_own() -> T:
+            self._reader.guard.check(at_once=True)
+            with closing(ReadConnection(self.path, self._reader.guard)) as connection:
+                return file.when_unlocked(lambda: connection.read(read))
+
+        self._reader.check_open()
+        try:
+            return await asyncio.to_thread(on_a_connection_of_its_own)
+        except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
+            raise file.explain(error, self.path) from error
+
+
+def _version(tables: Tables) -> int:
+    """A number that changes whenever any process commits."""
+    [(version,)] = tables.execute("PRAGMA data_version", ())
+    return int(version)
+
 
 def _key_of(path: Path) -> Hashable:
-    found = path.stat()
-    return asyncio.get_running_loop(), found.st_dev, found.st_ino
+    return os.getpid(), asyncio.get_running_loop(), identity_of(path)

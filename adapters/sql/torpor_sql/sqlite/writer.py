@@ -1,7 +1,6 @@
 """The thread that writes. Whatever has queued up shares one transaction, and so one fsync."""
 
 import asyncio
-import sqlite3
 import threading
 import time
 from collections import deque
@@ -12,7 +11,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from torpor_sql.sqlite.file import connect_writer, explain, is_locked, tables_of, when_unlocked
+from torpor_sql.sqlite.connections import WriteConnection
+from torpor_sql.sqlite.file import explain, is_locked
 from torpor_sql.sqlite.tables import Tables
 
 T = TypeVar("T")
@@ -24,10 +24,13 @@ _LONGEST_GROUP = 0.1
 class _Write(NamedTuple):
     apply: Callable[[Tables], Any]
     reply: asyncio.Future[Any]
+    then_checkpoint: bool
 
 
 class Writer:
     """Belongs to the event loop that made it. `opened` is done once the file is fit for use."""
+
+    connection: WriteConnection
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -38,18 +41,20 @@ class Writer:
         self.opened = self._loop.create_future()
         threading.Thread(target=self._run, name="torpor-sqlite", daemon=True).start()
 
-    def submit(self, apply: Callable[[Tables], T]) -> asyncio.Future[T]:
+    def submit(
+        self, apply: Callable[[Tables], T], *, then_checkpoint: bool = False
+    ) -> asyncio.Future[T]:
         """The result comes once the write is on disk. Cancelling it does not stop the write."""
         reply = self._loop.create_future()
         if not self._gathered:
             self._loop.call_soon(self._hand_over)
-        self._gathered.append(_Write(apply, reply))
+        self._gathered.append(_Write(apply, reply, then_checkpoint))
         return reply
 
     def _hand_over(self) -> None:
         # Once for each round of the loop. A thread that began sooner would fight it for the GIL.
-        gathered, self._gathered = self._gathered, []
-        self._queue.put(gathered)
+        self._queue.put(self._gathered)
+        self._gathered = []
 
     def close(self) -> asyncio.Future[None]:
         """Finish the writes that are queued, and close the file."""
@@ -59,18 +64,17 @@ class Writer:
 
     def _run(self) -> None:
         try:
-            connection = connect_writer(self._path)
+            self.connection = WriteConnection(self._path)
         except Exception as error:
             self._reply([self.opened], [explain(error, self._path)])
         else:
             self._reply([self.opened], [None])
-            with closing(connection):
-                self._serve(connection)
+            with closing(self.connection):
+                self._serve()
         finally:
             self._reply([self._closed], [None])
 
-    def _serve(self, connection: sqlite3.Connection) -> None:
-        tables = tables_of(connection)
+    def _serve(self) -> None:
         waiting: deque[_Write] = deque()
         ending = False
         while waiting or not ending:
@@ -79,30 +83,32 @@ class Writer:
                 waiting += writes or ()
                 ending = ending or writes is None
                 continue
-            outcomes = self._apply(connection, tables, waiting)
-            self._reply([waiting.popleft().reply for _ in outcomes], outcomes)
+            outcomes = self._apply(waiting)
+            done = [waiting.popleft() for _ in outcomes]
+            if any(write.then_checkpoint for write in done):
+                self.connection.checkpoint()
+            self._reply([write.reply for write in done], outcomes)
 
-    def _apply(
-        self, connection: sqlite3.Connection, tables: Tables, writes: Sequence[_Write]
-    ) -> list[Any]:
+    def _apply(self, writes: Sequence[_Write]) -> list[Any]:
         """The outcomes of as many of the writes as there was time for."""
-        results = []
-        try:
-            when_unlocked(lambda: connection.execute("BEGIN IMMEDIATE"))
+        results: list[Any] = []
+
+        def apply_some(tables: Tables) -> None:
+            results.clear()
             deadline = time.monotonic() + _LONGEST_GROUP
             for write in writes:
                 results.append(write.apply(tables))
                 if time.monotonic() > deadline:
                     break
-            connection.execute("COMMIT")
+
+        try:
+            self.connection.transact(apply_some)
         except Exception as error:
-            with suppress(sqlite3.Error):
-                connection.rollback()
             if len(writes) == 1 or is_locked(error):
                 return [explain(error, self._path) for _ in writes]
             # One write, too large for the space left perhaps, must not fail the others.
             tried = islice(writes, len(results) + 1)
-            return [self._apply(connection, tables, [write])[0] for write in tried]
+            return [self._apply([write])[0] for write in tried]
         return results
 
     def _reply(self, replies: list[asyncio.Future[Any]], outcomes: list[Any]) -> None:
