@@ -45,6 +45,7 @@ COMMANDS = {
     "Deploy": {
         "init": "init:init",
         "check": "check:check",
+        "backup": "backup:backup",
     },
 }
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from torpor.engine import Engine, Observer
 from torpor.engine.dispatcher import report_failure
+from torpor.engine.forking import default_signals_in_children
 from torpor.model.backend import Start
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import BadInput, RunNotFound, StoreError, StoreUnavailable, TorporError
@@ -109,7 +110,8 @@ class Consumer:
             for number in numbers:
                 signal.signal(number, stop)
             failures = [reader.failure for reader in self._readers]
-            await asyncio.wait([stopped, *failures], return_when=asyncio.FIRST_COMPLETED)
+            with default_signals_in_children():
+                await asyncio.wait([stopped, *failures], return_when=asyncio.FIRST_COMPLETED)
 
     async def __aenter__(self) -> Self:
         url = self._url or os.environ.get("TORPOR_KAFKA")

@@ -9,6 +9,7 @@ from typing import Self
 from torpor.control.table import StoredRun
 from torpor.engine.dispatcher import Dispatcher
 from torpor.engine.engine import Engine
+from torpor.engine.forking import default_signals_in_children
 from torpor.engine.observer import Observer
 from torpor.engine.worker_lock import WorkerLock
 from torpor.model.duration import Duration, to_seconds
@@ -53,6 +54,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(default_signals_in_children())
             store = self._store
             if isinstance(store, str):
                 store = await open_store(store)

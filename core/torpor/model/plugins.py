@@ -24,6 +24,8 @@ def find(group: str, url: str) -> tuple[Any, str]:
 
     scheme, separator, rest = url.strip().partition("://")
     scheme = scheme.lower()
+    if scheme.startswith(("postgres+", "postgresql+")):  # SQLAlchemy's URLs name a driver too.
+        scheme = "postgresql"
     for point in entry_points(group=f"torpor.{group}", name=scheme) if separator else ():
         try:
             return point.load(), f"{scheme}://{rest}"

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from torpor.model.errors import BadInput, StoreError
@@ -27,7 +27,8 @@ def back_up(source: Path, copy: Path, *, overwrite: bool = False) -> None:
     try:
         with closing(file.connect_reader(source)) as connection:
             file.when_unlocked(lambda: file.check_is_ours(connection, source))
-            copy.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                copy.parent.mkdir(parents=True)
             with tempfile.TemporaryDirectory(dir=copy.parent, prefix=".torpor-backup-") as folder:
                 draft = Path(folder, "copy").absolute()
                 draft.touch(0o600)
