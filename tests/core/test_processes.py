@@ -217,6 +217,8 @@ async def use(client: Client, blocking: SyncClient) -> None:
     await client.start("id", flow)  # wrong
     blocking.start("id", flow, "1")  # wrong
     blocking.get("id").cancel(froce=True)  # wrong
+    assert_type(blocking.list(status="failed")[0].info().id, str)
+    blocking.list(status="lost")  # wrong
 """
 
 

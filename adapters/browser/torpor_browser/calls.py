@@ -1,57 +1,87 @@
-"""The calls that a page's JavaScript can make, with plain JSON both ways."""
+"""The calls that a page's JavaScript can make, with plain JSON both ways.
 
-import dataclasses
+Each verb of `Backend` is a JavaScript function, named in camel case. It takes the verb's positional
+arguments in order, and then an object of its keyword arguments. Arguments and results are converted
+by the same code as in the HTTP API. `start` and `result` go through the `Client` instead, which
+makes ids and waits.
+"""
+
 import json
-from datetime import datetime
-from types import UnionType
+import re
 from typing import Any
 
 from torpor import BadInput, Client, Run, TorporError
+from torpor.model.backend import VERBS, Start
 from torpor.model.names import check_id
-from torpor.model.values import to_plain
+from torpor.model.values import encode, to_plain
+from torpor.model.verbs import Verb
+from torpor.model.views import to_json
+from torpor_http.calls import plain_result, read_arguments
 
-_PAGING: dict[str, type | UnionType] = {"cursor": str | None, "limit": int}
-_FILTERS = _PAGING | {"status": str | None, "workflow": str | None}
+
+def _camel_case(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 
-async def answer(client: Client, app: str, method: str, args: str) -> str:
+_VERBS = {_camel_case(name): verb for name, verb in VERBS.items()}
+_VERBS["list"] = _VERBS.pop("runs")
+
+NAMES = [*_VERBS, "result"]
+
+
+async def answer(client: Client, app: str, name: str, args: str) -> str:
+    """The JSON of `{"value": ...}` or `{"error": ...}`, for a JSON array of arguments."""
     try:
-        return json.dumps(
-            {"value": await _call(client, app, method, json.loads(args))}, default=_plain
-        )
+        reply = {"value": await _call(client, app, name, json.loads(args))}
     except (TorporError, TimeoutError, ValueError) as error:
-        return json.dumps({"error": {"name": type(error).__name__, "message": str(error)}})
+        reply = {"error": {"name": type(error).__name__, "message": str(error)}}
+    return to_json(reply).decode()
 
 
-async def _call(client: Client, app: str, method: str, args: list[Any]) -> Any:
-    backend = client.backend
-    match method, args:
+async def _call(client: Client, app: str, name: str, args: list[Any]) -> Any:
+    # JSON writes `undefined` as null, so a null at the end is an argument that was left out.
+    while args and args[-1] is None:
+        args.pop()
+    match name, args:
+        case "start", [id, str(workflow)]:
+            return (await client.start(id, workflow)).id
         case "start", [id, str(workflow), dict(arguments)]:
             return (await client.start(id, workflow, **arguments)).id
-        case "list", [dict(filters)] if _fit(filters, _FILTERS):
-            return await backend.runs(app=app, **filters)
-        case "info", [id]:
-            info = await backend.info(check_id(id))
-            return dataclasses.replace(info, progress=to_plain(info.progress))
-        case "history", [id, dict(options)] if _fit(options, _PAGING):
-            return await backend.history(check_id(id), **options)
-        case "result", [id, timeout]:
-            await Run(backend, check_id(id)).result(timeout)
-            return to_plain((await backend.outcome(id)).data)
-        case "signal", [id, name, payload, key]:
-            return await Run(backend, check_id(id)).send_signal(name, payload, key=key)
-        case (("resolve" | "reject"), [str(promise_id), value]):
-            return await getattr(client, method)(promise_id, value)
-        case (("suspend" | "resume" | "cancel" | "retry" | "delete"), [id, *rest]):
-            return await getattr(Run(backend, check_id(id)), method)(*rest)
-    raise BadInput(f"torpor.{method}() cannot take the arguments {json.dumps(args)[:200]}.")
+        case "result", [id, *timeout] if len(timeout) <= 1:
+            await Run(client.backend, check_id(id)).result(*timeout)
+            return to_plain((await client.backend.outcome(id)).data)
+        case (("start" | "result"), _):
+            raise _wrong_arguments(name, args)
+    verb = _VERBS[name]
+    arguments = _read_arguments(verb, name, args)
+    result = await getattr(client.backend, verb.name)(**_within_app(verb, arguments, app))
+    return plain_result(verb, result)
 
 
-def _fit(given: dict[str, Any], known: dict[str, type | UnionType]) -> bool:
-    return all(isinstance(value, known.get(name, ())) for name, value in given.items())
+def _read_arguments(verb: Verb, name: str, args: list[Any]) -> dict[str, Any]:
+    parameters = verb.signature.parameters.values()
+    positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+    sent = dict(zip(positional, args, strict=False))
+    match args[len(positional) :]:
+        case []:
+            pass
+        case [dict(keywords)] if not keywords.keys() & sent.keys():
+            sent |= keywords
+        case _:
+            raise _wrong_arguments(name, args)
+    return read_arguments(parameters, sent, f"The call of torpor.{name}()", encode)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+def _within_app(verb: Verb, arguments: dict[str, Any], app: str) -> dict[str, Any]:
+    """Several apps can share a database, and a page lists and starts only its own app's runs."""
+    scoped = {
+        name: value._replace(app=app) if isinstance(value, Start) else value
+        for name, value in arguments.items()
+    }
+    if "app" in verb.signature.parameters:
+        scoped["app"] = app
+    return scoped
+
+
+def _wrong_arguments(name: str, args: list[Any]) -> BadInput:
+    return BadInput(f"torpor.{name}() cannot take the arguments {json.dumps(args)[:200]}.")

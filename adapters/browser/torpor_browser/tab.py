@@ -53,11 +53,15 @@ class Tab:
             return self._work
 
         # The lock is held until the task ends, and so until the tab is gone.
-        js.navigator.locks.request(f"torpor/{self._database}/{name}", create_once_callable(lead))
+        js.navigator.locks.request(store.lock_name(name), create_once_callable(lead))
 
-    async def answer(self, method: str, args: str) -> str:
+    def call_names(self) -> list[str]:
+        """The functions that js/torpor.js gives to the page."""
+        return calls.NAMES
+
+    async def answer(self, name: str, args: str) -> str:
         """Serve a call from js/torpor.js."""
-        return await calls.answer(self.client, self._app.name, method, args)
+        return await calls.answer(self.client, self._app.name, name, args)
 
     async def _work_runs(self, engine: Engine) -> None:
         while True:

@@ -1,9 +1,14 @@
-"""One request to the API and its reply: reading a bounded body, and users' values in it."""
+"""One request to the API and its reply.
+
+The router finds the request's `Operation`, and gives its handler an `Exchange`. From that, the
+handler reads a body of bounded size and the users' values in it, and gets the platform's backend.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,12 +16,11 @@ from starlette.responses import Response
 from torpor.model.backend import Backend
 from torpor.model.errors import BadInput
 from torpor.model.timer import Ring
-from torpor.model.values import check, decode_or_plain, encode, to_plain
+from torpor.model.values import check, decode_or_plain, encode
 from torpor_http import wire
 from torpor_http.auth import Authenticator, Scope
+from torpor_http.calls import ReadValue
 from torpor_http.models import Problem
-
-T = TypeVar("T")
 
 _HEADERS = {wire.MARK: "1", "cache-control": "no-store", "x-content-type-options": "nosniff"}
 
@@ -31,23 +35,48 @@ class Platform:
     authenticators: Sequence[Authenticator]
 
 
+class Operation(NamedTuple):
+    """One route: what serves it, and what the OpenAPI document says of it."""
+
+    name: str
+    method: str
+    path: str
+    summary: str
+    handler: Callable[["Exchange"], Awaitable[Response]]
+    replies: Mapping[int, type | None]
+    """The model of the body for each status of success."""
+    body: type | None = None
+    """`object` where the body is a user's value."""
+    query: type | None = None
+    takes_key: bool = False
+    refusals: tuple[int, ...] = ()
+    """The statuses of its errors, besides those that any request or any body may get."""
+    public: bool = False
+
+
 class Refusal(Exception):
     """A fault in the request as HTTP, which has a status of its own."""
 
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
-        self.status, self.detail, self.headers = status, detail, headers
+        self.status = status
+        self.detail = detail
+        self.headers = headers
 
 
 def problem(
     status: int, detail: str, error: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
+    """An error reply. `error` names the exception that Torpor's own client raises for it."""
     body = wire.dump(Problem(HTTPStatus(status).phrase, status, detail, error))
     return Response(body, status, {**_HEADERS, **(headers or {})}, wire.PROBLEM)
 
 
 class Exchange:
+    """What a handler is given: the request, the platform, and the way to reply."""
+
     def __init__(self, request: Request, platform: Platform) -> None:
-        self.request, self.platform = request, platform
+        self.request = request
+        self.platform = platform
         self.path: Mapping[str, str] = request.path_params
         sent = request.headers.get("content-type", "").partition(";")[0]
         self.sends_encoded = sent.strip().lower() == wire.ENCODED
@@ -77,37 +106,27 @@ class Exchange:
         except BadInput as error:
             raise Refusal(400, str(error)) from None
 
-    def query(self, model: type[T]) -> T:
+    def query(self) -> dict[str, str]:
         """A parameter that is left blank is not given."""
-        given = {name: value for name, value in self.request.query_params.items() if value}
-        return wire.validate(model, given, "The query")
+        return {name: value for name, value in self.request.query_params.items() if value}
 
-    async def options(self, model: type[T]) -> T:
-        """From the body, or from the query where there is none."""
-        body = await self.json()
-        if body and self.request.query_params:
-            raise BadInput("Give the options in the body or in the query, and not in both.")
-        return wire.validate(model, body, "The body") if body else self.query(model)
+    def idempotency_key(self) -> str | None:
+        header = self.request.headers.get(wire.KEY)
+        if header is None:
+            return None
+        key = header.encode("latin-1").decode(errors="backslashreplace")
+        return unquote(key) if self.sends_encoded else key
 
-    def take(self, sent: Any, what: str) -> Any:
-        """A user's value from the body, encoded."""
+    async def value_reader(self, *, public: bool) -> ReadValue:
+        """How to read users' values. Only a caller with credentials may name a class to build."""
         if not self.sends_encoded:
-            return encode(sent, what)
-        check(sent)
-        return sent
-
-    async def take_from_anyone(self, sent: Any, what: str) -> Any:
-        """Like `take`, but only a caller with credentials may name a class to be built."""
-        data = self.take(sent, what)
-        if self.sends_encoded and not await self.is_trusted():
-            return encode(decode_or_plain(_without_classes(data)), what)
-        return data
-
-    def give(self, data: Any) -> Any:
-        """An encoded value, in the form that the caller asked for."""
-        return data if self.wants_encoded else to_plain(data)
+            return encode
+        if public and not await self.is_trusted():
+            return _read_without_classes
+        return _read_encoded
 
     def reply(self, data: Any, status: int = 200) -> Response:
+        """A reply of success. With None, it has the status 204 and no body."""
         media_type = wire.ENCODED if self.wants_encoded else "application/json"
         if data is None:
             return Response(None, 204, _HEADERS)
@@ -117,6 +136,16 @@ class Exchange:
 def _check_length(length: float) -> None:
     if length > wire.MAX_BODY:
         raise Refusal(413, f"The body is larger than {wire.MAX_BODY:,} bytes (4 MiB).")
+
+
+def _read_encoded(sent: Any, what: str) -> Any:
+    check(sent)
+    return sent
+
+
+def _read_without_classes(sent: Any, what: str) -> Any:
+    check(sent)
+    return encode(decode_or_plain(_without_classes(sent)), what)
 
 
 def _without_classes(data: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The bodies and queries of the HTTP API. pydantic checks them, and makes their schemas."""
+"""The bodies of the HTTP API that are neither a view nor a verb's parameters."""
 
 import os
 from collections.abc import Callable
@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torpor.model.backend import Start
-from torpor.model.views import RunInfo, WorkflowInfo
+from torpor.model.names import check_id
+from torpor.model.views import Encoded, RunInfo
 
 
-class _Closed:
+class Closed:
+    """The base of a model that refuses unknown fields."""
+
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
 
 @dataclass
-class StartRun(_Closed):
+class StartRun(Closed):
     """`args` go by name. Each of `text` is read by its parameter's annotation, as typed text."""
 
     workflow: str
@@ -23,6 +26,18 @@ class StartRun(_Closed):
     positional: list[Any] = field(default_factory=list)
     text: dict[str, str] = field(default_factory=dict)
     app: str | None = None
+
+    @classmethod
+    def of(cls, request: Start) -> "StartRun":
+        """The body that asks for this start, with its values still encoded."""
+        return cls(
+            workflow=request.workflow,
+            id=check_id(request.id),
+            args=request.kwargs,
+            positional=request.args,
+            text=request.text,
+            app=request.app,
+        )
 
     def request(self, take: Callable[[Any, str], Any]) -> Start:
         """`take` makes an encoded value of what was sent, and is told what to call it."""
@@ -38,80 +53,24 @@ class StartRun(_Closed):
 
 
 @dataclass
-class RunQuery(_Closed):
-    status: str | None = None
-    workflow: str | None = None
-    app: str | None = None
-    cursor: str | None = None
-    limit: int = 100
-
-
-@dataclass
-class HistoryQuery(_Closed):
-    cursor: str | None = None
-    limit: int = 100
-
-
-@dataclass
-class JournalQuery(_Closed):
-    incarnation: str
-    start: int
-    stop: int
-
-
-@dataclass
-class Journal:
-    """Fewer pages than were asked for if they are large, and none if the journal has gone."""
-
-    pages: list[str]
-
-
-@dataclass
-class Stored:
-    """A run's record, with the fields that its store keeps."""
-
-    record: dict[str, Any]
-
-
-@dataclass
-class Cancel(_Closed):
-    """With `force`, the run ends at once and none of its code runs."""
-
-    force: bool = False
-
-
-@dataclass
-class Retry(_Closed):
-    """With `accept`, a step's changed arguments are taken as the recorded ones."""
-
-    accept: bool = False
-
-
-@dataclass
-class Rejection:
-    reason: str = ""
-
-
-@dataclass
 class Wake:
+    """A ring for the record `id`. With a `generation`, it is ignored once it is out of date."""
+
     id: str
     generation: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Run(RunInfo):
+class RunWithResult(RunInfo):
     """A run, with its `result` once it has completed."""
 
-    result: Any = None
-
-
-@dataclass
-class Workflows:
-    workflows: list[WorkflowInfo]
+    result: Encoded = None
 
 
 @dataclass
 class Done:
+    """The reply of a verb that has no result."""
+
     ok: bool = True
 
 

@@ -1,28 +1,30 @@
 """The OpenAPI document, made from the operations and their models."""
 
-import functools
 import re
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from torpor_http import models, wire
-from torpor_http.operations import OPERATIONS, Operation, send_signal, start_run
+from torpor_http.exchange import Operation
 
 _TEXT = {"type": "string", "minLength": 1}
 
 
-@functools.cache
-def document() -> dict[str, Any]:
-    used = {model for o in OPERATIONS for model in (o.body, o.reply) if model} | {models.Problem}
+def document(operations: Sequence[Operation]) -> dict[str, Any]:
+    """The OpenAPI 3.1 document of these operations, without its `servers`."""
+    from pydantic import TypeAdapter  # Imported late, as a cold wake needs none of it.
+
+    used: set[type] = {models.Problem}
+    for operation in operations:
+        used.update(model for model in (operation.body, *operation.replies.values()) if model)
     keyed, definitions = TypeAdapter.json_schemas(
         [(model, "validation", wire.adapter(model)) for model in used],
         ref_template="#/components/schemas/{model}",
     )
     schemas = {model: schema for (model, _), schema in keyed.items()}
     paths: dict[str, dict[str, Any]] = {}
-    for operation in OPERATIONS:
+    for operation in operations:
         methods = paths.setdefault(operation.path.replace(":path", ""), {})
         methods[operation.method.lower()] = _describe(operation, schemas)
     return {
@@ -41,16 +43,14 @@ def _describe(operation: Operation, schemas: dict[type, Any]) -> dict[str, Any]:
     def content(model: type, media_type: str = "application/json") -> dict[str, Any]:
         return {"content": {media_type: {"schema": schemas[model]}}}
 
-    responses: dict[int, dict[str, Any]] = {204: {}}
-    if operation.reply:
-        successes = (200, 201) if operation.handler is start_run else (200,)
-        responses = dict.fromkeys(successes, content(operation.reply))
+    replies = operation.replies.items()
+    responses = {status: content(model) if model else {} for status, model in replies}
     refusals = {*operation.refusals, 422, 500, 503}
     refusals |= set() if operation.public else {401}
-    refusals |= {400, 413} if operation.body else set()
+    refusals |= {400, 408, 413} if operation.body else set()
     responses |= dict.fromkeys(sorted(refusals), content(models.Problem, wire.PROBLEM))
     described: dict[str, Any] = {
-        "operationId": operation.handler.__name__,
+        "operationId": operation.name,
         "summary": operation.summary,
         "parameters": _parameters(operation),
         "responses": {
@@ -59,7 +59,7 @@ def _describe(operation: Operation, schemas: dict[type, Any]) -> dict[str, Any]:
         },
     }
     if operation.body:
-        required = operation.body in (models.StartRun, models.Wake)
+        required = "required" in wire.adapter(operation.body).json_schema()
         described["requestBody"] = {"required": required, **content(operation.body)}
     if operation.public:
         described["security"] = []
@@ -78,6 +78,6 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
             given = schema.get("anyOf", [schema])[0]
             required = name in query.get("required", ())
             parameters.append({"name": name, "in": "query", "required": required, "schema": given})
-    if operation.handler is send_signal:
-        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": _TEXT})
+    if operation.takes_key:
+        parameters.append({"name": wire.KEY, "in": "header", "schema": _TEXT})
     return parameters

@@ -1,4 +1,9 @@
-"""One request to a deployed function: credentials go out, and Torpor's exceptions come back."""
+"""One request to a deployed function: credentials go out, and Torpor's exceptions come back.
+
+A reply counts as the function's only if it has the header `wire.MARK`. Its errors are then raised
+as the exceptions that they name. Any other reply came from a proxy, the platform or the wrong
+server, and is explained by its status. Nothing is tried twice here.
+"""
 
 import os
 from collections.abc import Mapping
@@ -23,6 +28,8 @@ class Unauthorized(StoreError):
 
 
 class Remote:
+    """The connections to one function, and the credentials for it."""
+
     def __init__(self, url: str, token: str | None = None, timeout: float | None = 30) -> None:
         """Without a token or TORPOR_TOKEN, the platform that owns the URL signs the requests."""
         self.url = _base_url(url)
@@ -30,7 +37,7 @@ class Remote:
         if not token.isprintable():
             raise BadInput("The token holds a line break or another control character.")
         self._signer = None if token else _signer_for(self.url)
-        self._sent = "the token" if token else "this identity" if self._signer else None
+        self._has_token = bool(token)
         hide_promise_ids("httpx")
         self._http = httpx.AsyncClient(
             headers={b"authorization": f"Bearer {token}".encode()} if token else None,
@@ -63,48 +70,55 @@ class Remote:
         except httpx.HTTPError as error:
             raise StoreUnavailable(f"{self.url} did not answer: {_cause(error)}.") from None
         if wire.MARK not in reply.headers or reply.status_code == 401:
-            raise self._refusal(reply)
+            raise self._error_from_host(reply)
         try:
             data = wire.load(reply.content, f"The reply of {self.url}")
         except BadInput as error:
             raise StoreUnavailable(str(error)) from None
         if reply.is_success:
             return reply.status_code, data
-        raise self._problem(reply.status_code, data if isinstance(data, dict) else {})
+        raise self._error_from_function(reply.status_code, data if isinstance(data, dict) else {})
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    def _problem(self, status: int, problem: dict[str, Any]) -> TorporError:
+    def _error_from_function(self, status: int, problem: dict[str, Any]) -> TorporError:
         detail = str(problem.get("detail"))
-        if cls := _ERRORS.get(str(problem.get("error"))):
-            return cls(detail)
+        named = _ERRORS.get(str(problem.get("error")))
+        if named:
+            return named(detail)
         if status in (400, 413):
             return BadInput(detail)
         if status in (404, 405):
             return StoreError(f"{self.url} is not the base URL of a Torpor function ({status}).")
         return StoreError(f"{self.url} answered {status}: {detail}")
 
-    def _refusal(self, reply: httpx.Response) -> TorporError:
+    def _error_from_host(self, reply: httpx.Response) -> TorporError:
         status = reply.status_code
-        said = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
+        status_line = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
         if status in (401, 403):
-            what = f"refused {self._sent}" if self._sent else "needs credentials"
+            what = "needs credentials"
+            if self._has_token:
+                what = "refused the token"
+            elif self._signer:
+                what = "refused this identity"
             remedy = "Set TORPOR_TOKEN to its token"
-            if status == 403 and self._sent == "the token":
+            if status == 403 and self._has_token:
                 remedy = "If its platform checks who calls, unset TORPOR_TOKEN to use your identity"
-            return Unauthorized(f"{self.url} {what} ({said}). {remedy}.")
+            return Unauthorized(f"{self.url} {what} ({status_line}). {remedy}.")
         if reply.is_redirect:
             return StoreError(
-                f"{self.url} redirects ({said}), and credentials are not sent on. "
+                f"{self.url} redirects ({status_line}), and credentials are not sent on. "
                 "Give the URL that it leads to, which may only need https://."
             )
         if status == 413:
-            return BadInput(f"The request is too large for the host of {self.url} ({said}).")
+            return BadInput(f"The request is too large for the host of {self.url} ({status_line}).")
         if status == 429 or (status >= 500 and status != 501):
             kind = NotSent if status == 429 else StoreUnavailable
-            return kind(f"The host of {self.url} answered {said}, in place of the function.")
-        return StoreError(f"{self.url} is not a Torpor function: something else answered {said}.")
+            return kind(f"The host of {self.url} answered {status_line}, in place of the function.")
+        return StoreError(
+            f"{self.url} is not a Torpor function: something else answered {status_line}."
+        )
 
 
 def _base_url(given: str) -> str:
@@ -134,9 +148,9 @@ def _signer_for(url: str) -> httpx.Auth | None:
 def _cause(error: BaseException) -> str:
     if isinstance(error, httpx.TimeoutException):
         return "it timed out"
-    said = str(error)
+    cause = str(error)
     while deeper := error.__cause__ or error.__context__:
         error = deeper
         if isinstance(error, ConnectionError) and error.errno:
-            said = os.strerror(error.errno)
-    return (said or "the connection was closed").rstrip(".")
+            cause = os.strerror(error.errno)
+    return (cause or "the connection was closed").rstrip(".")

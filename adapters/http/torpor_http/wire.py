@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import json
 import math
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torpor.model import errors
 from torpor.model.names import check_name
 from torpor.model.timer import Ring
 from torpor.model.values import MAX_DEPTH
+from torpor.model.views import to_json
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -22,6 +22,8 @@ ENCODED = "application/vnd.torpor+json"
 PROBLEM = "application/problem+json"
 MARK = "torpor-api"
 """A header of every reply, so that a proxy's or a stranger's 200 is not taken for ours."""
+KEY = "Idempotency-Key"
+"""The header that holds the key by which repeats are dropped."""
 MAX_BODY = 4 * 1024 * 1024
 
 STATUSES: dict[type[errors.TorporError], int] = {
@@ -42,15 +44,7 @@ STATUSES: dict[type[errors.TorporError], int] = {
     errors.StoreError: 500,
 }
 
-
-def dump(data: Any) -> bytes:
-    """Compact JSON, of dataclasses and times too."""
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), default=_jsonable)
-    return text.encode("utf-8", "backslashreplace")
-
-
-def fields(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+dump = to_json
 
 
 def load(body: bytes, what: str = "The body") -> Any:
@@ -66,7 +60,7 @@ def load(body: bytes, what: str = "The body") -> Any:
 
 
 def validate(model: type[T], data: Any, what: str = "The request") -> T:
-    """Raises `BadInput`, naming the fields that do not fit."""
+    """The dataclass that a JSON object stands for. `BadInput` names the fields that do not fit."""
     from pydantic import ValidationError
 
     if not isinstance(data, dict):
@@ -93,18 +87,16 @@ def read_ring(sent: Any) -> Ring:
 
 @functools.cache
 def adapter(model: type[Any]) -> "TypeAdapter[Any]":
+    """pydantic's checker for the model, which also makes its schema."""
     # Imported late: pydantic is most of a cold start under Pyodide, and a wake needs none of it.
     from pydantic import TypeAdapter
 
     return TypeAdapter(model)
 
 
-def _jsonable(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, datetime) else fields(value)
-
-
 def finite(text: str) -> float:
     """For `json.loads`, which takes NaN, and reads 1e999 as infinity."""
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text:.40} is not a finite number")
     return number

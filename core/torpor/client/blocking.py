@@ -1,4 +1,8 @@
-"""The client for `def` code: the same calls, run on an event loop in a thread of its own."""
+"""The client for `def` code: the same calls, run on an event loop in a thread of its own.
+
+No call is written twice. `_blocking` makes a blocking method of an asynchronous one, with the same
+parameters, types and docstring: it hands the call to the `Portal`, and waits.
+"""
 
 import asyncio
 import functools
@@ -7,13 +11,14 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from torpor.client.client import Client, Run, open_backend
+from torpor.client.client import Client, open_backend
+from torpor.client.run import Run, Runs
 from torpor.model.duration import Duration
-from torpor.model.store import Status
 from torpor.workflow.context import Workflow
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Portal:
@@ -25,12 +30,15 @@ class Portal:
         self._thread.start()
 
     def wait(self, awaitable: Awaitable[T]) -> T:
+        """Run it on the loop, and give its result. Raises `RuntimeError` if the loop cannot."""
+
         async def wait() -> T:
             return await awaitable
 
-        if why := self._why_not():
+        obstacle = self._obstacle()
+        if obstacle:
             getattr(awaitable, "close", lambda: None)()
-            raise RuntimeError(f"This blocking client {why}.")
+            raise RuntimeError(f"This blocking client {obstacle}.")
         future = asyncio.run_coroutine_threadsafe(wait(), self._loop)
         try:
             return future.result()
@@ -38,6 +46,8 @@ class Portal:
             future.cancel()  # After Ctrl-C, it must not go on unseen.
 
     def close(self, last: Callable[[], Awaitable[None]] | None = None, wait: bool = True) -> None:
+        """Stop the loop, after it has run `last`. With `wait`, return only once it has stopped."""
+
         async def finish() -> None:
             try:
                 if last is not None:
@@ -49,7 +59,7 @@ class Portal:
         if wait and threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _why_not(self) -> str | None:
+    def _obstacle(self) -> str | None:
         if self._loop.is_closed():
             return "is closed"
         if not self._thread.is_alive():
@@ -63,28 +73,61 @@ class Portal:
             self._loop.run_forever()
 
 
+@overload
+def _blocking(
+    method: Callable[Concatenate[Any, P], Runs],
+) -> Callable[Concatenate[Any, P], list["SyncRun[Any]"]]: ...
+@overload
+def _blocking(
+    method: Callable[Concatenate[Any, P], Awaitable[Run[T]]],
+) -> Callable[Concatenate[Any, P], "SyncRun[T]"]: ...
+@overload
 def _blocking(
     method: Callable[Concatenate[Any, P], Awaitable[T]],
-) -> Callable[Concatenate[Any, P], T]:
+) -> Callable[Concatenate[Any, P], T]: ...
+def _blocking(method: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+    """The blocking form of a method of `Client` or `Run`. A handle that it gives blocks too."""
+
     @functools.wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self._portal.wait(method(self._inner, *args, **kwargs))
-        return result
+    def call(self: "SyncClient | SyncRun[Any]", /, *args: Any, **kwargs: Any) -> Any:
+        client = self._client if isinstance(self, SyncRun) else self
+        awaitable = method(self._inner, *args, **kwargs)
+        result = client._portal.wait(awaitable)
+        if isinstance(awaitable, Runs):
+            return [SyncRun(client, run) for run in result]
+        return SyncRun(client, result) if isinstance(result, Run) else result
 
     return call
 
 
+def _documented_as(original: object) -> Callable[[F], F]:
+    """For a method that `_blocking` cannot make, to share the docstring of its original."""
+
+    def document(method: F) -> F:
+        method.__doc__ = original.__doc__
+        return method
+
+    return document
+
+
 class SyncRun(Generic[T]):
+    """A handle on a run, with the calls, arguments and errors of `Run`, and no `await`.
+
+    Attributes:
+        id: The run's id.
+    """
+
     def __init__(self, client: "SyncClient", inner: Run[T]) -> None:
         self.id = inner.id
-        self._client, self._portal, self._inner = client, client._portal, inner
+        self._client = client
+        self._inner = inner
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
+    @_documented_as(Run.result)
     def result(self, timeout: Duration | None = None) -> T:
-        """The value, or else `RunFailed`, `RunCancelled`, `RunStalled` or `TimeoutError`."""
-        return self._portal.wait(self._client._result(self._inner, timeout))
+        return self._client._portal.wait(self._client._result(self._inner, timeout))
 
     info = _blocking(Run.info)
     history = _blocking(Run.history)
@@ -97,8 +140,17 @@ class SyncRun(Generic[T]):
 
 
 class SyncClient:
+    """A client with the calls, arguments and errors of `Client`, and no `await`.
+
+    `connect_sync` gives one. Any number of threads may share it.
+
+    Raises:
+        RuntimeError: From any call, if the client is closed, or was made before a fork.
+    """
+
     def __init__(self, portal: Portal, inner: Client, close: Callable[[], Awaitable[None]]) -> None:
-        self._portal, self._inner = portal, inner
+        self._portal = portal
+        self._inner = inner
         self._close = close
         self._finalizer = weakref.finalize(self, portal.close, close, False)
 
@@ -109,6 +161,7 @@ class SyncClient:
         self.close()
 
     def close(self) -> None:
+        """Close the connections, and stop the client's thread. A second call does nothing."""
         if self._finalizer.detach():
             self._portal.close(self._close)
 
@@ -120,26 +173,35 @@ class SyncClient:
     def start(
         self, id: str | None, workflow: str, /, *args: Any, **kwargs: Any
     ) -> SyncRun[Any]: ...
+    @_documented_as(Client.start)
     def start(self, id: str | None, workflow: Any, /, *args: Any, **kwargs: Any) -> SyncRun[Any]:
-        """Start a run, or reconnect to the one with this id and this input."""
         return SyncRun(self, self._portal.wait(self._inner.start(id, workflow, *args, **kwargs)))
 
-    def get(self, id: str) -> SyncRun[Any]:
-        return SyncRun(self, self._portal.wait(self._inner.get(id)))
-
-    def list(self, status: Status | None = None, workflow: str | None = None) -> list[SyncRun[Any]]:
-        """All that match, newest first."""
-        return [SyncRun(self, run) for run in self._portal.wait(self._inner.list(status, workflow))]
-
+    get = _blocking(Client.get)
+    list = _blocking(Client.list)
     resolve = _blocking(Client.resolve)
     reject = _blocking(Client.reject)
 
     async def _result(self, run: Run[T], timeout: Duration | None) -> T:
+        """How `SyncRun.result` waits. A client on a virtual clock moves its clock here."""
         return await run.result(timeout)
 
 
 def connect_sync(target: str | None = None, app: str | None = None, **options: Any) -> SyncClient:
-    """`connect`, for `def` code. Use it in a `with`, or keep it for the life of the process."""
+    """Open a client for `def` code. Use it in a `with`, or keep it for the life of the process.
+
+    Args:
+        target: The URL of a store or of a deployed function, as for `connect`.
+        app: If given, workflows are looked for in this app, and only its runs are listed.
+        **options: For a function's URL, `token=`. Its default is TORPOR_TOKEN.
+
+    Returns:
+        The client.
+
+    Raises:
+        BadInput: The target cannot be read, or an option was given for a store.
+        StoreError: The store cannot be opened.
+    """
     portal = Portal()
     try:
         backend = portal.wait(open_backend(target, **options))

@@ -1,10 +1,16 @@
-"""`Control`: the `Backend` that works on a store."""
+"""`Control`: the `Backend` that works on a store, and so holds the rule of every verb.
+
+Each verb is documented where it is declared, in `torpor.model.backend`. Its method here checks the
+arguments, reads the run, and hands over to the module that has the job: `starting`, `messaging`,
+`lifecycle` or `paging`. If the run changes in between, it is read again and the verb starts over.
+No workflow's code runs here. A verb writes to the store and rings the timer, and a wake follows.
+"""
 
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, get_args
 
-from torpor.control import history, starting
+from torpor.control import history, paging, starting
 from torpor.control.directory import Directory
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
@@ -16,7 +22,7 @@ from torpor.model.names import check_id, check_name, message_key
 from torpor.model.state import Link
 from torpor.model.store import FINAL, Query, Status
 from torpor.model.timer import Timer
-from torpor.model.views import HistoryPage, Outcome, RunInfo, RunPage, WorkflowInfo
+from torpor.model.views import HistoryPage, JournalPart, Outcome, RunInfo, RunPage, WorkflowInfo
 from torpor.workflow.app import App
 
 T = TypeVar("T")
@@ -25,10 +31,12 @@ MAX_PAGE = 1000
 
 
 class Control:
+    """Carries out the verbs of `Backend` on the store of `table`."""
+
     def __init__(self, table: Table) -> None:
         self.table = table
         self.apps: dict[str, App] = {}
-        """The code that is at hand. Other apps are known by their deployments."""
+        """The apps whose code this process has. Other apps are known by their deployments."""
         self._timers: dict[str, Timer | None] = {}
         self.directory = Directory(table, self._timers)
         self.messaging = Messaging(table, self.directory)
@@ -40,12 +48,13 @@ class Control:
         self._timers[app.name] = timer
 
     def owner_of(self, workflow: str) -> App | None:
-        """The app at hand that has this workflow, if exactly one does."""
+        """The hosted app that has this workflow, if exactly one does."""
         owners = [app for app in self.apps.values() if workflow in app.workflows]
         return owners[0] if len(owners) == 1 else None
 
     async def start(self, request: Start, code: App | None = None) -> bool:
-        return (await self.start_run(request, code))[1]
+        _, is_new = await self.start_run(request, code)
+        return is_new
 
     async def start_run(
         self,
@@ -54,6 +63,14 @@ class Control:
         parent: str | None = None,
         link: Link | None = None,
     ) -> tuple[StoredRun, bool]:
+        """The run, and whether it is new.
+
+        Args:
+            request: What to start.
+            code: The workflow's app, for checking the arguments if no hosted app has it.
+            parent: The id of the run that starts this one.
+            link: The parent's call that waits for the result.
+        """
         if request.app is not None:
             code = self.apps.get(request.app, code)
         else:
@@ -64,7 +81,7 @@ class Control:
         async def read(run: StoredRun) -> RunInfo:
             return history.describe(run, await history.read_progress(self.table, run))
 
-        return await self._on(id, read)
+        return await self._with_run(id, read)
 
     async def outcome(self, id: str) -> Outcome:
         async def read(run: StoredRun) -> Outcome:
@@ -72,13 +89,13 @@ class Control:
             data = (await self.lifecycle.ended(record)).value if record.status in FINAL else None
             return Outcome(record.status, data, state.error)
 
-        return await self._on(id, read)
+        return await self._with_run(id, read)
 
     async def runs(
         self,
         *,
         app: str | None = None,
-        status: Status | None = None,
+        status: str | None = None,
         workflow: str | None = None,
         cursor: str | None = None,
         limit: int = 100,
@@ -89,50 +106,66 @@ class Control:
             None if status is None else _check_status(status),
             None if workflow is None else check_id(workflow, "A workflow's name"),
         )
-        listing = await self.table.retry_unavailable(
-            self.table.store.list, query, cursor, _check(limit)
-        )
-        return RunPage([history.describe(StoredRun.of(r)) for r in listing.records], listing.cursor)
+        return await paging.read_runs(self.table, query, cursor, _check_limit(limit))
 
     async def history(self, id: str, *, cursor: str | None = None, limit: int = 100) -> HistoryPage:
-        _check(limit)
-        return await self._on(id, lambda run: history.read_history(self.table, run, cursor, limit))
+        async def read(run: StoredRun) -> HistoryPage:
+            return await paging.read_history(self.table, run.record, cursor, limit)
+
+        _check_limit(limit)
+        return await self._with_run(id, read)
+
+    async def record(self, id: str) -> dict[str, Any]:
+        run = await self.table.run(id)
+        return run.record._asdict()
+
+    async def journal(
+        self, id: str, *, incarnation: str, start: int, stop: int, offset: int = 0
+    ) -> JournalPart:
+        async def read(run: StoredRun) -> JournalPart:
+            if run.record.incarnation != incarnation:
+                return JournalPart([])
+            return await paging.read_journal(self.table, run.record, start, stop, offset)
+
+        return await self._with_run(id, read)
 
     async def workflows(self) -> list[WorkflowInfo]:
         return await self.directory.workflows()
 
-    async def signal(self, id: str, name: str, payload: Any, key: str | None = None) -> None:
+    async def signal(self, id: str, name: str, payload: Any = None, key: str | None = None) -> None:
         if key is not None:
             key = message_key("signal", name, check_name(key, "A signal's key", 1024))
         await self.messaging.signal(id, name, payload, key)
 
-    async def resolve(self, promise_id: str, value: Any) -> None:
-        await self.messaging.settle(promise_id, "ok", value)
+    async def resolve(self, id: str, value: Any = None) -> None:
+        await self.messaging.settle(id, "ok", value)
 
-    async def reject(self, promise_id: str, reason: str) -> None:
-        await self.messaging.settle(promise_id, "error", encode_error(PromiseRejected(reason)))
+    async def reject(self, id: str, reason: str = "") -> None:
+        await self.messaging.settle(id, "error", encode_error(PromiseRejected(reason)))
 
     async def suspend(self, id: str) -> None:
-        await self._on(id, functools.partial(self.lifecycle.pause, kind="suspend"))
+        await self._with_run(id, functools.partial(self.lifecycle.pause, kind="suspend"))
 
     async def resume(self, id: str) -> None:
-        await self._on(id, functools.partial(self.lifecycle.pause, kind="resume"))
+        await self._with_run(id, functools.partial(self.lifecycle.pause, kind="resume"))
 
     async def cancel(self, id: str, force: bool = False) -> None:
-        await self._on(id, functools.partial(self.lifecycle.cancel, force=force))
+        await self._with_run(id, functools.partial(self.lifecycle.cancel, force=force))
 
     async def retry(self, id: str, accept: bool = False) -> None:
-        await self._on(id, functools.partial(self.lifecycle.retry, accept=accept))
+        await self._with_run(id, functools.partial(self.lifecycle.retry, accept=accept))
 
     async def delete(self, id: str) -> None:
-        await self._on(id, self.lifecycle.delete)
+        await self._with_run(id, self.lifecycle.delete)
 
     async def close(self) -> None:
         """Close the store, and the timers of other apps."""
         await self.directory.close()
         await self.table.store.close()
 
-    async def _on(self, id: str, operation: Callable[[StoredRun], Awaitable[T]]) -> T:
+    async def _with_run(self, id: str, operation: Callable[[StoredRun], Awaitable[T]]) -> T:
+        """Apply the operation to the run as it is now, and again after each write conflict."""
+
         async def once() -> T:
             return await operation(await self.table.run(id))
 
@@ -152,7 +185,7 @@ def _check_status(given: str) -> Status:
     raise BadInput(f"There is no status {given!r}. The statuses are: {', '.join(statuses)}.")
 
 
-def _check(limit: int) -> int:
+def _check_limit(limit: int) -> int:
     if not 1 <= limit <= MAX_PAGE:
         raise BadInput(f"A page's limit must be from 1 to {MAX_PAGE}, and is {limit}.")
     return limit

@@ -6,12 +6,11 @@ from typing import Any
 from torpor.control.table import StoredRun, Table
 from torpor.model import formats
 from torpor.model import journal as j
-from torpor.model.errors import BadInput
 from torpor.model.failures import describe_error, error_traceback
 from torpor.model.store import FINAL, Record
 from torpor.model.times import to_datetime
 from torpor.model.values import to_plain
-from torpor.model.views import Event, EventType, HistoryPage, RunInfo
+from torpor.model.views import Event, EventType, RunInfo
 from torpor.workflow.inputs import plain_input
 
 _MESSAGES: dict[str, EventType] = {"suspend": "suspended", "resume": "resumed"}
@@ -61,34 +60,17 @@ async def read_progress(table: Table, run: StoredRun) -> Any:
     return next(entry.value for entry in reversed(entries) if isinstance(entry, j.Reported))
 
 
-async def read_history(table: Table, run: StoredRun, cursor: str | None, limit: int) -> HistoryPage:
-    """A cursor is `aN` for the pages from N on, or `bN` for those before N."""
-    pages = run.record.pages
-    cursor = {None: "a0", "last": f"b{pages}"}.get(cursor, cursor) or ""
-    if not (cursor[:1] in ("a", "b") and cursor[1:].isdecimal() and len(cursor) < 16):
-        raise BadInput(f"{cursor[:40]!r} is not a cursor into a run's history.")
-    mark = min(int(cursor[1:]), pages)
-    start, stop = (mark, mark + limit) if cursor[0] == "a" else (mark - limit, mark)
-    start, stop = max(start, 0), min(stop, pages)
-    texts = await table.pages(run.record, start, stop)
-    return HistoryPage(
-        [event for text in texts for event in events(*j.read_page(text))],
-        f"b{start}" if start else None,
-        f"a{stop}" if stop < pages else None,
-        f"a{stop}",
-        run.record.incarnation,
-    )
-
-
 def events(at: float, entries: Sequence[j.Entry]) -> Iterator[Event]:
+    """The events of one journal page, which was written at `at`."""
     for entry in entries:
-        at_or_own = entry.message.at if isinstance(entry, j.Received) else getattr(entry, "at", at)
-        if described := _describe(entry):
+        entry_at = entry.message.at if isinstance(entry, j.Received) else getattr(entry, "at", at)
+        described = _describe(entry)
+        if described:
             type, fields = described
             if fields.get("until") is not None:
                 fields["until"] = to_datetime(fields["until"])
             fields["name"] = fields.get("name") or None
-            yield Event(type, to_datetime(at_or_own), **fields)
+            yield Event(type, to_datetime(entry_at), **fields)
         if isinstance(entry, j.Rewound):
             return  # The rest of its page repeats earlier entries.
 

@@ -1,16 +1,43 @@
-"""The `Backend` protocol: what a `Client` needs, from a store or from a deployed function.
+"""The `Backend` protocol: the table of every verb that a client can ask for.
 
-Users' values cross it already encoded (`torpor.model.values.encode`), so they keep their types
-over any transport. It raises the exceptions of `torpor.model.errors`.
+A `Client` turns its user's call into one of these verbs. `Control` carries a verb out on a store,
+and `HttpBackend` sends it to a deployed function, which hands it to a `Control` of its own.
+
+A verb is declared here once. Its route, its part of the OpenAPI document, its method of
+`HttpBackend` and its JavaScript function all follow, by the rules in `torpor.model.verbs`.
 """
 
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from torpor.model.store import Status
-from torpor.model.views import HistoryPage, Outcome, RunInfo, RunPage, WorkflowInfo
+from torpor.model.errors import (
+    InboxFull,
+    PromiseNotFound,
+    PromiseSettled,
+    RunConflict,
+    RunFinished,
+    RunNotFound,
+    WorkflowNotFound,
+    WrongStatus,
+)
+from torpor.model.verbs import verb, verbs_of
+from torpor.model.views import (
+    Encoded,
+    HistoryPage,
+    JournalPart,
+    Outcome,
+    RunInfo,
+    RunPage,
+    WorkflowInfo,
+)
+
+_NO_RUN = (RunNotFound,)
+_NO_LIVE_RUN = (RunNotFound, RunFinished)
+_NO_OPEN_PROMISE = (PromiseNotFound, PromiseSettled, RunFinished, InboxFull)
 
 
 class Start(NamedTuple):
+    """A request to start the run `id` of `workflow`."""
+
     id: str
     workflow: str
     args: list[Any]
@@ -19,49 +46,146 @@ class Start(NamedTuple):
     text: dict[str, str]
     """Arguments as typed at a command line, to be read by each parameter's annotation."""
     app: str | None = None
+    """Needed only if several apps have the workflow, or none has been deployed yet."""
 
 
 class Backend(Protocol):
+    """What a `Client` needs, from a store or from a deployed function.
+
+    Users' values cross it already encoded, so they keep their types over any transport. `id` is
+    a run's id, or under /promises a promise's.
+
+    Raises:
+        BadInput: From any verb, if an argument does not fit.
+        StoreError: From any verb, if the store or the function fails.
+        WrongCall: The subclasses that a verb lists in `raises`.
+    """
+
+    @verb("POST /runs", body="request", repeatable=True, raises=(WorkflowNotFound, RunConflict))
     async def start(self, request: Start) -> bool:
-        """True if the run is new, False if it exists with the same input."""
+        """Start a run, or reconnect to the one with this id.
 
-    async def info(self, id: str) -> RunInfo:
-        """`progress` is encoded."""
+        Returns:
+            True if the run is new, and False if it exists with the same input.
+        """
 
-    async def outcome(self, id: str) -> Outcome: ...
-
+    @verb("GET /runs")
     async def runs(
         self,
         *,
         app: str | None = None,
-        status: Status | None = None,
+        status: str | None = None,
         workflow: str | None = None,
         cursor: str | None = None,
         limit: int = 100,
     ) -> RunPage:
-        """Newest first. A page may be short and still have a cursor."""
+        """List runs, newest first.
 
-    async def history(
-        self, id: str, *, cursor: str | Literal["last"] | None = None, limit: int = 100
-    ) -> HistoryPage:
-        """The events of `limit` commits: the first, the "last", or those at a cursor."""
+        Args:
+            app: Only the runs of this app.
+            status: Only the runs with this status, in any case.
+            workflow: Only the runs of this workflow.
+            cursor: The `cursor` of the page before.
+            limit: The most runs to give, up to 1,000. A shorter page may still have a cursor.
+        """
 
-    async def workflows(self) -> list[WorkflowInfo]: ...
+    @verb("GET /runs/{id}", raises=_NO_RUN)
+    async def info(self, id: str) -> RunInfo:
+        """Show a run."""
 
-    async def signal(self, id: str, name: str, payload: Any, key: str | None = None) -> None: ...
+    @verb("DELETE /runs/{id}", raises=(RunNotFound, WrongStatus))
+    async def delete(self, id: str) -> None:
+        """Delete a finished run."""
 
-    async def resolve(self, promise_id: str, value: Any) -> None: ...
+    @verb("GET /runs/{id}/outcome", raises=_NO_RUN)
+    async def outcome(self, id: str) -> Outcome:
+        """Show a run's status, result and error."""
 
-    async def reject(self, promise_id: str, reason: str) -> None: ...
+    @verb("GET /runs/{id}/history", raises=_NO_RUN)
+    async def history(self, id: str, *, cursor: str | None = None, limit: int = 100) -> HistoryPage:
+        """Show what has happened in a run.
 
-    async def suspend(self, id: str) -> None: ...
+        Args:
+            cursor: None for the first events, "last" for the last, or a cursor of another page.
+            limit: The most commits whose events to give, up to 1,000. Fewer are given if large.
+        """
 
-    async def resume(self, id: str) -> None: ...
+    @verb("GET /runs/{id}/record", raises=_NO_RUN)
+    async def record(self, id: str) -> dict[str, Any]:
+        """Give the fields of a run's stored record, for `torpor check`."""
 
-    async def cancel(self, id: str, force: bool = False) -> None: ...
+    @verb("GET /runs/{id}/journal", raises=_NO_RUN)
+    async def journal(
+        self, id: str, *, incarnation: str, start: int, stop: int, offset: int = 0
+    ) -> JournalPart:
+        """Give a run's stored journal, for `torpor check`.
 
-    async def retry(self, id: str, accept: bool = False) -> None: ...
+        Args:
+            incarnation: That of the run's record. If the run has restarted, nothing is given.
+            start: The number of the first page, from 0.
+            stop: The number of the page after the last. Fewer are given if they are large.
+            offset: How many characters of the first page to leave out.
+        """
 
-    async def delete(self, id: str) -> None: ...
+    @verb(
+        "POST /runs/{id}/signals/{name:path}",
+        body="payload",
+        key="key",
+        raises=(*_NO_LIVE_RUN, InboxFull),
+    )
+    async def signal(
+        self, id: str, name: str, payload: Encoded = None, key: str | None = None
+    ) -> None:
+        """Send a signal to a run.
 
-    async def close(self) -> None: ...
+        Args:
+            name: The name that the workflow waits for.
+            payload: The value that it gets.
+            key: A signal with the name and key of an earlier one is dropped.
+        """
+
+    @verb("POST /runs/{id}/suspend", raises=_NO_LIVE_RUN)
+    async def suspend(self, id: str) -> None:
+        """Suspend a run."""
+
+    @verb("POST /runs/{id}/resume", raises=_NO_LIVE_RUN)
+    async def resume(self, id: str) -> None:
+        """Resume a run."""
+
+    @verb("POST /runs/{id}/cancel", raises=(*_NO_LIVE_RUN, WrongStatus))
+    async def cancel(self, id: str, force: bool = False) -> None:
+        """Cancel a run.
+
+        Args:
+            force: End the run at once, and run none of its code.
+        """
+
+    @verb("POST /runs/{id}/retry", raises=(RunNotFound, WrongStatus))
+    async def retry(self, id: str, accept: bool = False) -> None:
+        """Retry a failed or stalled run.
+
+        Args:
+            accept: Take a step's changed arguments as the recorded ones.
+        """
+
+    @verb("POST /promises/{id}/resolve", body="value", public=True, raises=_NO_OPEN_PROMISE)
+    async def resolve(self, id: str, value: Encoded = None) -> None:
+        """Give a promise its value."""
+
+    @verb("POST /promises/{id}/reject", public=True, raises=_NO_OPEN_PROMISE)
+    async def reject(self, id: str, reason: str = "") -> None:
+        """Reject a promise.
+
+        Args:
+            reason: The message of the `PromiseRejected` that the workflow gets.
+        """
+
+    @verb("GET /workflows")
+    async def workflows(self) -> list[WorkflowInfo]:
+        """List the store's workflows."""
+
+    async def close(self) -> None:
+        """Release the connections. This is not a verb: it asks nothing of the other end."""
+
+
+VERBS = verbs_of(Backend)

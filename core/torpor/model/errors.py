@@ -1,4 +1,7 @@
-"""Every exception that Torpor raises, grouped by who can put it right."""
+"""Every exception that Torpor raises, grouped by who can put it right.
+
+Each takes one argument, its message, which says what happened and what to do about it.
+"""
 
 
 class TorporError(Exception):
@@ -13,42 +16,42 @@ class Fatal(TorporError):
 
 
 class Unserializable(Fatal):
-    """A value cannot be stored: its type, its size or its depth."""
+    """A value cannot be stored, because of its type, its size (past 2 MiB) or its depth."""
 
 
 class NotDurable(Fatal):
-    """Real I/O in a workflow's body, or a durable call outside it."""
+    """A workflow's body did real I/O, or a call on `ctx` was made outside the body."""
 
 
 class StepInterrupted(TorporError):
-    """The process died during a step that may not be tried again."""
+    """The process died during a step that has no attempt left. It may have had its effect."""
 
 
 class PromiseRejected(TorporError):
-    """A promise was rejected from outside. The argument is the reason."""
+    """Awaiting a promise raises this after `Client.reject`. The message is the reason."""
 
 
 # The caller asked for something that cannot be.
 
 
 class WrongCall(TorporError):
-    """The request was refused, and nothing was changed."""
+    """The base of the errors for a request that was refused. Nothing was changed."""
 
 
 class BadInput(WrongCall, ValueError):
-    """An id, a target or an argument does not fit."""
+    """An id, a target or an argument does not fit. The message names it."""
 
 
 class WorkflowNotFound(WrongCall, LookupError):
-    """No app has that workflow, or more than one has."""
+    """No app has that workflow, or more than one has and no app was named."""
 
 
 class RunNotFound(WrongCall, LookupError):
-    """No run has that id."""
+    """No run has that id: it was never started, was deleted, or has expired."""
 
 
 class RunConflict(WrongCall):
-    """The id belongs to a run with other input."""
+    """A start gave the id of a run that has another workflow, or other input."""
 
 
 class RunFinished(WrongCall):
@@ -56,19 +59,19 @@ class RunFinished(WrongCall):
 
 
 class WrongStatus(WrongCall):
-    """The run is not in a state that allows the request."""
+    """The run's status does not allow the request, such as deleting a run that has not ended."""
 
 
 class InboxFull(WrongCall):
-    """The run has too many unread signals."""
+    """The run has too many unread signals. Send this one again when it has read some."""
 
 
 class PromiseNotFound(WrongCall, LookupError):
-    """No promise has that id."""
+    """No promise has that id: it is mistyped, or its run has restarted or been deleted."""
 
 
 class PromiseSettled(WrongCall):
-    """The promise already has its value."""
+    """The promise has been resolved or rejected already. The first outcome stands."""
 
 
 # A run did not produce a result.
@@ -83,11 +86,11 @@ class RunFailed(NoResult):
 
 
 class RunCancelled(NoResult):
-    """The run was cancelled."""
+    """The run was cancelled, so it has no result."""
 
 
 class RunStalled(NoResult):
-    """The run cannot go on under today's code. It has lost nothing."""
+    """The run cannot go on under today's code. It has lost nothing, and goes on after a fix."""
 
 
 class UnknownClass(TorporError):
@@ -102,7 +105,7 @@ class StoreError(TorporError):
 
 
 class StoreUnavailable(StoreError):
-    """A passing fault. A write that raised this may or may not have been applied."""
+    """A fault that may end by itself. A write that raised this may or may not have been applied."""
 
 
 class NewerFormat(StoreError):

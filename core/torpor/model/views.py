@@ -1,10 +1,17 @@
-"""What Torpor tells the outside about runs and deployments. Times are aware, in UTC."""
+"""Views: what Torpor tells the outside about runs and deployments.
 
-from dataclasses import dataclass, field
+A view is a frozen dataclass, and crosses HTTP as its fields. Times are aware, in UTC.
+"""
+
+import json
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from torpor.model.store import Status
+
+Encoded = Annotated[Any, "encoded"]
+"""A user's value in the form that `torpor.model.values.encode` gives, which keeps its type."""
 
 CallKind = Literal["step", "sleep", "signal", "promise", "result", "call", "spawn", "send"]
 """A "signal" call waits for one, a "send" sends one, and a "result" waits for a promise."""
@@ -35,6 +42,8 @@ EventType = Literal[
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
+    """How a run stood when it was read. `Run.info` gives it."""
+
     id: str
     app: str
     workflow: str
@@ -49,9 +58,10 @@ class RunInfo:
     """The earliest sleep, timeout or retry that it waits for."""
     waiting_on: list[str] = field(default_factory=list)
     """Its first 20 open calls, such as "sleep", "signal approval" or "step charge"."""
-    progress: Any = None
-    """The last `ctx.report`. Listings leave it out."""
+    progress: Encoded = None
+    """The last `ctx.report`, which `Run.info` decodes. Listings leave it out."""
     parent: str | None = None
+    """The id of the run that started this one, if any did."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +74,15 @@ class Event:
     """The position, from 1, of the call that this is about."""
     kind: CallKind | None = None
     name: str | None = None
+    """Of the step, the signal, the child's workflow or the patch."""
     attempt: int | None = None
+    """The number of a step's attempt, from 1."""
     until: datetime | None = None
+    """When a sleep ends, a wait times out, or the next attempt begins."""
     value: Any = None
+    """What it holds depends on `type`: see `EventType`."""
     error: str | None = None
+    """One line, such as "CardDeclined: no funds"."""
     traceback: str | None = None
     unused: bool = False
     """The call succeeded after the workflow had cancelled it, or timed it out."""
@@ -75,8 +90,11 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class RunPage:
+    """A part of a listing, newest first."""
+
     runs: list[RunInfo]
     cursor: str | None
+    """Leads to the next page. None if this is the last."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,12 +111,22 @@ class HistoryPage:
 
 
 @dataclass(frozen=True, slots=True)
+class JournalPart:
+    """As much of a run's stored journal as fits in one reply. Empty if the journal has gone."""
+
+    pages: list[str]
+    fragment: str = ""
+    """In place of `pages`, a piece of a page that is too long. Ask for the rest with `offset`."""
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """How a run stands, with its encoded result if it completed or its exception if it failed."""
 
     status: Status
-    data: Any = None
+    data: Encoded = None
     error: str | None = None
+    """Why it failed or is stalled, as text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +142,25 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class WorkflowInfo:
+    """A workflow that has been deployed on the store."""
+
     app: str
     name: str
     versions: list[int]
     parameters: list[Parameter]
     """Of the highest version."""
+
+
+def to_json(data: Any) -> bytes:
+    """Compact JSON in UTF-8. A dataclass is written as its fields, and a time in ISO 8601."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), default=_as_json)
+    return text.encode("utf-8", "backslashreplace")
+
+
+def fields_of(view: Any) -> dict[str, Any]:
+    """A dataclass's fields by name. Unlike `dataclasses.asdict`, it copies no value."""
+    return {each.name: getattr(view, each.name) for each in fields(view)}
+
+
+def _as_json(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else fields_of(value)

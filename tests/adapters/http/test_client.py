@@ -12,6 +12,7 @@ from tests.adapters.http import office
 from tests.adapters.http.hosting import TOKEN, hosted, info_when
 from tests.adapters.http.office import Declined, Invoice
 from torpor.control.table import Table
+from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor_http import asgi_app
 
@@ -93,7 +94,7 @@ async def test_wrong_calls_raise_their_own_exceptions(client):
         (torpor.BadInput, "missing the argument", lambda: client.start(None, "double")),
         (torpor.BadInput, "cannot hold", lambda: client.get("a/b")),
         (torpor.BadInput, "no status 'lost'", lambda: client.list(status="lost")),
-        (torpor.BadInput, "A signal's name", lambda: waiting.send_signal("")),
+        (torpor.BadInput, "signal's name", lambda: waiting.send_signal("")),
         (torpor.RunFinished, "finished", lambda: done.send_signal("item")),
         (torpor.WrongStatus, "Cancel it", waiting.delete),
         (torpor.WrongStatus, "Only a failed", waiting.retry),
@@ -176,3 +177,31 @@ async def test_history_and_journal_larger_than_one_reply_come_whole(client):
 async def test_workflows_are_listed_with_their_parameters(client):
     (found,) = [info for info in await client.backend.workflows() if info.name == "postcode"]
     assert [(p.name, p.type, p.required) for p in found.parameters] == [("zip", "str", True)]
+
+
+async def test_one_page_that_is_past_lambdas_limit_crosses_in_small_replies(store_url):
+    api = asgi_app(office.app, store_url, token=TOKEN, worker=False)
+    sizes = []
+
+    async def measured(scope, receive, send):
+        async def note(message):
+            sizes.append(len(message.get("body", b"")))
+            await send(message)
+
+        await api(scope, receive, note)
+
+    values = [f'{number}"é' * 300_000 for number in range(5)]
+    page = j.write_page(1.0, [j.Reported(value) for value in values])
+    assert len(page.encode()) > 6_000_000
+    async with hosted(measured) as url, torpor.connect(url, token=TOKEN) as client:
+        run = await client.start("wide", office.echo)
+        async with torpor.connect(store_url) as direct:
+            store = direct.backend.table.store
+            before = await store.load("wide")
+            after = before._replace(revision=before.revision + 1, pages=before.pages + 1)
+            assert await store.commit(before, after, page, check_inbox=False)
+        remote = Table(client.backend)
+        assert await remote.load("wide") == after
+        assert (await remote.pages(after, 0, after.pages))[-1] == page
+        assert [event.value for event in await run.history()][1:] == values
+    assert max(sizes) < 2.1 * 1024 * 1024

@@ -24,6 +24,8 @@ class Torpor extends EventTarget {
     super();
     this.pyodide = pyodide;
     this.#tab = tab;
+    // Python names the calls: one for each verb of the API.
+    for (const name of tab.call_names()) this[name] = (...args) => this.#call(name, args);
   }
 
   /** Whether this is the tab that runs the steps. */
@@ -31,22 +33,8 @@ class Torpor extends EventTarget {
     return this.#tab.working;
   }
 
-  start = (id, workflow, args = {}) => this.#call("start", id, workflow, args);
-  list = (filters = {}) => this.#call("list", filters);
-  info = (id) => this.#call("info", id);
-  history = (id, options = {}) => this.#call("history", id, options);
-  result = (id, timeout = null) => this.#call("result", id, timeout);
-  signal = (id, name, payload = null, key = null) => this.#call("signal", id, name, payload, key);
-  resolve = (promiseId, value = null) => this.#call("resolve", promiseId, value);
-  reject = (promiseId, reason) => this.#call("reject", promiseId, reason);
-  suspend = (id) => this.#call("suspend", id);
-  resume = (id) => this.#call("resume", id);
-  cancel = (id, force = false) => this.#call("cancel", id, force);
-  retry = (id, accept = false) => this.#call("retry", id, accept);
-  delete = (id) => this.#call("delete", id);
-
-  async #call(method, ...args) {
-    const { value, error } = JSON.parse(await this.#tab.answer(method, JSON.stringify(args)));
+  async #call(name, args) {
+    const { value, error } = JSON.parse(await this.#tab.answer(name, JSON.stringify(args)));
     if (error) throw Object.assign(new Error(error.message), { name: error.name });
     return value;
   }

@@ -1,0 +1,212 @@
+"""`Run`, the handle on one run, and `Runs`, a listing of handles.
+
+Each call encodes its user's values, asks the `Backend` for one verb, and decodes the answer. Only
+`result`, `history` and a listing ask more than once.
+"""
+
+import asyncio
+import dataclasses
+import math
+import time
+from collections.abc import AsyncIterator, Generator
+from typing import Any, Generic, TypeVar, cast
+
+from torpor.control.control import MAX_PAGE, Control
+from torpor.model.backend import Backend
+from torpor.model.duration import Duration, to_seconds
+from torpor.model.errors import RunCancelled, RunFailed, RunStalled
+from torpor.model.failures import decode_error
+from torpor.model.values import Hint, decode_or_plain, encode, return_hint
+from torpor.model.views import Event, Outcome, RunInfo
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE = 0.5
+"""Seconds between two looks at a run whose result is awaited."""
+
+
+class Run(Generic[T]):
+    """A handle on a run, from `Client.start`, `Client.get` or `Client.list`.
+
+    It holds nothing but the id, so every call asks the store or the function again.
+
+    Attributes:
+        id: The run's id.
+
+    Raises:
+        RunNotFound: From any call, if the run has been deleted.
+        StoreError: From any call, if the store or the function fails.
+    """
+
+    def __init__(self, backend: Backend, id: str, hint: Hint | None = None) -> None:
+        self.id = id
+        self._backend = backend
+        self._hint = hint
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def info(self) -> RunInfo:
+        """Read how the run stands now.
+
+        Returns:
+            Its status, what it waits for, and its last `ctx.report`.
+        """
+        info = await self._backend.info(self.id)
+        return dataclasses.replace(info, progress=decode_or_plain(info.progress))
+
+    async def history(self) -> list[Event]:
+        """Read everything that has happened since the run started, or last restarted.
+
+        Returns:
+            The events, oldest first. Their values are plain JSON, for display.
+        """
+        page = await self._backend.history(self.id, limit=MAX_PAGE)
+        events = page.events
+        while page.later:
+            page = await self._backend.history(self.id, cursor=page.later, limit=MAX_PAGE)
+            events += page.events
+        return events
+
+    async def result(self, timeout: Duration | None = None) -> T:
+        """Wait for the run to end.
+
+        Args:
+            timeout: How long to wait, such as 30 or "5m". The default is for ever.
+
+        Returns:
+            What the workflow returned.
+
+        Raises:
+            RunFailed: The workflow raised an exception, which is this one's `__cause__`.
+            RunCancelled: The run was cancelled.
+            RunStalled: The run cannot go on under today's code.
+            TimeoutError: The timeout passed. The run goes on.
+        """
+        outcome = await self._wait(math.inf if timeout is None else to_seconds(timeout))
+        if outcome.status == "completed":
+            return cast(T, decode_or_plain(outcome.data, self._hint))
+        if outcome.status == "failed":
+            cause = decode_error(outcome.data, self._hint)
+            raise RunFailed(f'Run "{self.id}" failed: {outcome.error}') from cause
+        if outcome.status == "stalled":
+            raise RunStalled(outcome.error)
+        raise RunCancelled(f'Run "{self.id}" was cancelled.')
+
+    async def send_signal(self, name: str, payload: Any = None, *, key: str | None = None) -> None:
+        """Send a signal, which is kept until the workflow takes it with `ctx.wait_for_signal`.
+
+        Args:
+            name: The name that the workflow waits for.
+            payload: Any storable value.
+            key: A signal with the name and key of an earlier one is dropped.
+
+        Raises:
+            BadInput: The name or the key is empty, too long, or holds a control character.
+            Unserializable: The payload cannot be stored.
+            RunFinished: The run has ended.
+            InboxFull: The run has too many unread signals.
+        """
+        encoded = encode(payload, f"The payload of signal {name}")
+        await self._backend.signal(self.id, name, encoded, key)
+
+    async def suspend(self) -> None:
+        """Let the run start no new step until it is resumed. Its signals are kept.
+
+        Raises:
+            RunFinished: The run has ended.
+        """
+        await self._backend.suspend(self.id)
+
+    async def resume(self) -> None:
+        """Let a suspended run go on. Timers that passed meanwhile fire now.
+
+        Raises:
+            RunFinished: The run has ended.
+        """
+        await self._backend.resume(self.id)
+
+    async def cancel(self, force: bool = False) -> None:
+        """Raise `CancelledError` in the workflow at its next wake, so that it can clean up.
+
+        Args:
+            force: End the run at once instead, and run none of its code.
+
+        Raises:
+            RunFinished: The run has completed or failed. To cancel it twice is no error.
+            WrongStatus: The run is stalled, so it needs `force`.
+        """
+        await self._backend.cancel(self.id, force)
+
+    async def retry(self, accept: bool = False) -> None:
+        """Try a stalled run now, or take a failed one on from just before its failure.
+
+        Args:
+            accept: Take a step's changed arguments as the recorded ones.
+
+        Raises:
+            WrongStatus: The run is neither stalled nor failed, or its failure cannot be taken
+                back: steps ran after it, or its parent has seen it.
+        """
+        await self._backend.retry(self.id, accept)
+
+    async def delete(self) -> None:
+        """Remove a finished run and its journal. Its id can then be used again.
+
+        Raises:
+            WrongStatus: The run has not ended, or `on_trouble` is not done with it.
+        """
+        await self._backend.delete(self.id)
+
+    async def _wait(self, seconds: float) -> Outcome:
+        began = time.monotonic()
+        while True:
+            outcome = await self._backend.outcome(self.id)
+            if is_over(outcome):
+                return outcome
+            waited = time.monotonic() - began
+            if waited >= seconds:
+                raise TimeoutError(f'Run "{self.id}" is still {outcome.status}.')
+            await asyncio.sleep(min(0.005 + waited / 5, _LONGEST_PAUSE, seconds - waited))
+
+
+class Runs:
+    """What `Client.list` gives: `await` it for a list, or go through it with `async for`.
+
+    Nothing is read until then, and `async for` holds only one page at a time.
+
+    Raises:
+        BadInput: A filter is not a status, or cannot be a name.
+        StoreError: The store or the function failed.
+    """
+
+    def __init__(self, backend: Backend, **query: Any) -> None:
+        self._backend = backend
+        self._query = query
+
+    async def __aiter__(self) -> AsyncIterator[Run[Any]]:
+        cursor = None
+        while True:
+            page = await self._backend.runs(**self._query, cursor=cursor, limit=500)
+            for info in page.runs:
+                yield Run(self._backend, info.id, result_hint(self._backend, info.workflow))
+            cursor = page.cursor
+            if cursor is None:
+                return
+
+    def __await__(self) -> Generator[Any, None, list[Run[Any]]]:
+        async def gather() -> list[Run[Any]]:
+            return [run async for run in self]
+
+        return gather().__await__()
+
+
+def result_hint(backend: Backend, workflow: str) -> Hint | None:
+    """Where to find the result's classes, if the backend has the code, as a Simulator's does."""
+    owner = backend.owner_of(workflow) if isinstance(backend, Control) else None
+    return return_hint(owner.latest(workflow).fn) if owner else None
+
+
+def is_over(outcome: Outcome) -> bool:
+    """Whether there is no point in waiting: the run has ended, or is stalled."""
+    return outcome.status in ("completed", "failed", "cancelled", "stalled")
