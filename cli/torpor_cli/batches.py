@@ -12,26 +12,28 @@ from torpor.model.views import RunInfo
 from torpor_cli.output import err
 from torpor_cli.target import every_run
 
-UNFINISHED: tuple[Status, ...] = ("pending", "running", "waiting", "suspended", "stalled")
+ACTIVE: tuple[Status, ...] = ("pending", "running", "waiting")
+"""The statuses between which a run moves by itself."""
+UNFINISHED: tuple[Status, ...] = (*ACTIVE, "suspended", "stalled")
 _AT_ONCE = 16
 
 
-async def find(backend: Backend, statuses: Sequence[Status], **query: Any) -> list[RunInfo]:
+async def find_runs(backend: Backend, statuses: Sequence[Status], **query: Any) -> list[RunInfo]:
     """By status, so that finished runs cost nothing when unfinished ones are wanted."""
     found: dict[str, RunInfo] = {}
-    # A run that changes status between two listings is in neither, so busy ones are listed twice.
-    busy = [status for status in statuses if status in UNFINISHED[:3]]
-    for status in [*statuses, *(busy if len(busy) > 1 else ())]:
+    # A run that changes status between two listings is in neither, so list these twice.
+    active = [status for status in statuses if status in ACTIVE]
+    for status in [*statuses, *(active if len(active) > 1 else ())]:
         async for run in every_run(backend, status=status, **query):
             found[run.id] = run
     return sorted(found.values(), key=lambda run: run.created_at, reverse=True)
 
 
-async def for_each(ids: Collection[str], doing: str, act: Callable[[str], Awaitable[None]]) -> None:
+async def for_each(ids: Collection[str], label: str, act: Callable[[str], Awaitable[None]]) -> None:
     """The first exception stops it."""
     remaining = iter(ids)
     bar = Progress(
-        doing,
+        label,
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
@@ -40,7 +42,7 @@ async def for_each(ids: Collection[str], doing: str, act: Callable[[str], Awaita
         redirect_stdout=False,
         disable=not err.is_interactive or len(ids) < 2,
     )
-    task = bar.add_task(doing, total=len(ids))
+    task = bar.add_task(label, total=len(ids))
 
     async def work() -> None:
         for id in remaining:

@@ -14,7 +14,7 @@ from torpor.model.errors import BadInput, WorkflowNotFound
 from torpor.workflow.app import App, no_such_workflow
 from torpor_cli.output import quote, without_passwords
 
-_OURS = (str(Path(torpor.__file__).parent / "_")[:-1], __file__, "<frozen importlib")
+_TORPOR_FILES = (str(Path(torpor.__file__).parent / "_")[:-1], __file__, "<frozen importlib")
 
 
 def split(spec: str) -> tuple[str, str | None]:
@@ -90,7 +90,7 @@ def _load(given: Path) -> ModuleType:
         exec(loader.source_to_code(source, str(path)), vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[name]
-        raise BadInput(f"{given} could not be loaded.\n{_their_traceback(error)}") from None
+        raise BadInput(f"{given} could not be loaded.\n{_traceback_of_users_code(error)}") from None
     return module
 
 
@@ -103,10 +103,12 @@ def _add_to_path(folder: str) -> None:
         )
 
 
-def _their_traceback(error: BaseException) -> str:
+def _traceback_of_users_code(error: BaseException) -> str:
     summary = traceback.TracebackException.from_exception(error)
     part: traceback.TracebackException | None = summary
     while part is not None:
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
+        part.stack[:] = [
+            frame for frame in part.stack if not frame.filename.startswith(_TORPOR_FILES)
+        ]
         part = part.__cause__ or part.__context__
     return "".join(summary.format())

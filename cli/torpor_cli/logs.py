@@ -23,13 +23,14 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            text, theirs = self.format(record), record.name == "torpor.workflow"
-            first, *rest = safe_lines(text if theirs else without_promise_ids(text))
+            text = self.format(record)
+            is_from_workflow = record.name == "torpor.workflow"
+            first, *rest = safe_lines(text if is_from_workflow else without_promise_ids(text))
             warns = record.levelno >= logging.WARNING
             style = "red" if record.levelno >= logging.ERROR else "yellow" if warns else ""
             level = f"{record.levelname.lower()}: " if warns else ""
             # Torpor's own messages name their run.
-            run_id = getattr(record, "run_id", None) if theirs else None
+            run_id = getattr(record, "run_id", None) if is_from_workflow else None
             line = Text.assemble(("· ", "dim"), (level, style), first)
             head = stamped(line, None if run_id == self._own_run else run_id)
             write(err, [head, *(Text(" " * 12 + line) for line in rest)])
@@ -42,11 +43,13 @@ def logging_to_stderr(
     own_run: str | None = None, keep: Callable[[logging.LogRecord], bool] = lambda _: True
 ) -> Iterator[None]:
     """Enter it after the user's file is loaded, so that the levels which that sets are kept."""
-    logger, handler = logging.getLogger("torpor"), _Handler(own_run)
+    logger = logging.getLogger("torpor")
+    handler = _Handler(own_run)
     handler.addFilter(keep)
-    level, propagate = logger.level, logger.propagate
+    level = logger.level
+    propagate = logger.propagate
     logger.setLevel(level or min(logger.getEffectiveLevel(), logging.INFO))
-    if any(getattr(theirs, "stream", None) is sys.stderr for theirs in logging.root.handlers):
+    if any(getattr(other, "stream", None) is sys.stderr for other in logging.root.handlers):
         logger.propagate = False
     logger.addHandler(handler)
     try:

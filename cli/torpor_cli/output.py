@@ -125,9 +125,9 @@ def now() -> datetime:
 
 def relative(at: datetime) -> str:
     seconds = round((at - now()).total_seconds())
-    return (
-        "now" if not seconds else f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
-    )
+    if not seconds:
+        return "now"
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
 
 
 def clock(at: datetime) -> str:

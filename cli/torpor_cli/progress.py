@@ -1,4 +1,9 @@
-"""What `torpor run` shows while it works: a line for each call, and below them what is open."""
+"""What `torpor run` shows while it works: a line for each call, and below them what is open.
+
+Events come from the engine as it records them, and from the history for what another process did.
+So an event can arrive twice, and the second is dropped. On a terminal, the open calls are redrawn
+in a footer. Elsewhere each wait is printed once, when it begins.
+"""
 
 import math
 import threading
@@ -20,9 +25,9 @@ from torpor_cli.target import Target
 from torpor_cli.timeline import Row, Timeline, headline, value_text
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MOST_OPEN = 8
-_BAR = 24
-_UNDER = " " * 12
+_MAX_OPEN_SHOWN = 8
+_BAR_WIDTH = 24
+_INDENT = " " * 12
 
 
 class Progress(Observer):
@@ -30,7 +35,8 @@ class Progress(Observer):
 
     def __init__(self, id: str, target: Target | None, taps: Sequence[Tap]) -> None:
         """`target` is None where no other process could reach the run."""
-        self._id, self._target = id, target
+        self._id = id
+        self._target = target
         self._taps = [tap for tap in taps if tap.isatty()]
         self._lock = threading.RLock()
         self._timelines: defaultdict[str, Timeline] = defaultdict(Timeline)
@@ -59,10 +65,11 @@ class Progress(Observer):
             tap.sink = lambda text: err.print(Segments([Segment(text)]), end="")
 
     def close(self) -> None:
-        live, self._live = self._live, None
+        live = self._live
+        self._live = None
         if live is not None:
             for tap in self._taps:
-                tap.release()
+                tap.flush_partial_line()
                 tap.sink = None
             live.stop()
 
@@ -72,18 +79,19 @@ class Progress(Observer):
     def reconnect(self, run: RunInfo, events: list[Event]) -> None:
         """Take in what happened before, and show only what is still open."""
         with self._lock:
-            self.run, timeline = run, self._timelines[self._id]
-            for event in filter(self._is_news, events):
+            self.run = run
+            timeline = self._timelines[self._id]
+            for event in filter(self._is_new, events):
                 timeline.add(event)
-            for row in [*timeline.open.values()][:_MOST_OPEN]:
+            for row in [*timeline.open.values()][:_MAX_OPEN_SHOWN]:
                 if not err.is_interactive:
                     self._print(run, row)
-                self._hint(run, row)
+                self._show_how_to_answer(run, row)
 
     def catch_up(self, run: RunInfo, events: list[Event]) -> None:
         """Show the calls that another process has worked on."""
-        fresh = max((i for i, e in enumerate(events) if e.type == "retried"), default=0)
-        self.recorded(run, [e for e in events[fresh:] if e.call and e.type != "rejected"])
+        last_retry = max((i for i, e in enumerate(events) if e.type == "retried"), default=0)
+        self.recorded(run, [e for e in events[last_retry:] if e.call and e.type != "rejected"])
 
     def recorded(self, run: RunInfo, events: list[Event]) -> None:
         with self._lock:
@@ -92,31 +100,31 @@ class Progress(Observer):
                 self._children[run.id] = run.workflow
             elif self.run is None or run.updated_at >= self.run.updated_at:
                 self.run = run
-            for event in filter(self._is_news, events) if own else events:
+            for event in filter(self._is_new, events) if own else events:
                 self._show(run, event, self._timelines[run.id].add(event))
             if not own and run.status == "stalled":
-                write(err, prose(run.error or "", "yellow", len(_UNDER)))
+                write(err, prose(run.error or "", "yellow", len(_INDENT)))
             if not own and run.status in FINAL:
                 self._timelines.pop(run.id, None)
                 del self._children[run.id]
         if own and (run.status in FINAL or run.status == "stalled"):
             self.on_change()
 
-    def _is_news(self, event: Event) -> bool:
+    def _is_new(self, event: Event) -> bool:
         if event.type in ("started", "retried"):
             self._seen.clear()
         if event.call is None or event.type in ("heartbeat", "rejected"):
             return True
         key = event.type, event.call, event.attempt
-        news = key not in self._seen
+        is_new = key not in self._seen
         self._seen.add(key)
-        return news
+        return is_new
 
     def _show(self, run: RunInfo, event: Event, row: Row) -> None:
         if event.type == "called":
             if not self._live and event.kind in ("sleep", "signal", "result", "call"):
                 self._print(run, row)
-            self._hint(run, row)
+            self._show_how_to_answer(run, row)
             if event.kind == "spawn":
                 self.spawned.append(event.value)
         elif event.type == "returned" and event.kind == "sleep":
@@ -127,22 +135,22 @@ class Progress(Observer):
 
     def _print(self, run: RunInfo, row: Row) -> None:
         for tap in self._taps:
-            tap.release()
-        line = stamped(self._whose(run.id) + headline(row))
+            tap.flush_partial_line()
+        line = stamped(self._child_label(run.id) + headline(row))
         if err.is_terminal:
             line.truncate(err.width, overflow="ellipsis")
         lines = [line]
         if row.last.error is not None:
             style = "red" if row.last.type == "raised" else "yellow"
-            lines += prose(row.last.error, style, len(_UNDER))
+            lines += prose(row.last.error, style, len(_INDENT))
         write(err, lines)
 
-    def _hint(self, run: RunInfo, row: Row) -> None:
+    def _show_how_to_answer(self, run: RunInfo, row: Row) -> None:
         if row.first.kind == "signal" and self._target:
             command = self._target.command("signal", run.id, row.first.name or "", "JSON")
             self.note(f"to answer: {command}")
 
-    def _whose(self, id: str) -> Text:
+    def _child_label(self, id: str) -> Text:
         workflow = self._children.get(id)
         return Text() if workflow is None else Text.assemble((f"  {safe(workflow)} ", "cyan"))
 
@@ -154,9 +162,9 @@ class Progress(Observer):
             for id, timeline in [*self._timelines.items()]
             for row in [*timeline.open.values()]
         ]
-        lines = [self._whose(id) + _open_line(row) for id, row in rows[:_MOST_OPEN]]
-        if len(rows) > _MOST_OPEN:
-            lines.append(Text(f"  and {count(len(rows) - _MOST_OPEN, 'more call')}", "dim"))
+        lines = [self._child_label(id) + _open_line(row) for id, row in rows[:_MAX_OPEN_SHOWN]]
+        if len(rows) > _MAX_OPEN_SHOWN:
+            lines.append(Text(f"  and {count(len(rows) - _MAX_OPEN_SHOWN, 'more call')}", "dim"))
         if run and (run.status == "suspended" or not rows):
             waits = f": {', '.join(run.waiting_on)}" if run.waiting_on and not rows else ""
             lines.append(Text(f"{_spinner()} {run.status}{safe(waits)}", "dim"))
@@ -171,7 +179,8 @@ def _spinner() -> str:
 
 
 def _open_line(row: Row) -> Text:
-    line, last = Text.assemble((_spinner(), "cyan"), " ", row.label), row.last
+    line = Text.assemble((_spinner(), "cyan"), " ", row.label)
+    last = row.last
     elapsed = (now() - last.at).total_seconds()
     if last.type == "retrying" or row.attempt > 1:
         line.append(f"  attempt {row.attempt + (last.type == 'retrying')}", "yellow")
@@ -181,8 +190,8 @@ def _open_line(row: Row) -> Text:
     if last.kind in ("signal", "result"):
         return line.append(f"  times out {relative(last.until)}", "dim")
     total = max((last.until - last.at).total_seconds(), 0.001)
-    done = round(_BAR * min(max(elapsed / total, 0), 1))
-    line.append(f"  {'━' * done}", "blue").append("─" * (_BAR - done), "dim")
+    done = round(_BAR_WIDTH * min(max(elapsed / total, 0), 1))
+    line.append(f"  {'━' * done}", "blue").append("─" * (_BAR_WIDTH - done), "dim")
     left = total - elapsed
     line.append(f"  {span(math.ceil(left))} left" if left > 0 else "  due")
     return line.append(f", until {moment(last.until)}" if total >= 60 else "", "dim")

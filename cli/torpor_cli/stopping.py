@@ -1,4 +1,8 @@
-"""SIGTERM and Ctrl-C: the first asks for a clean stop, and the second for one at once."""
+"""SIGTERM and Ctrl-C: the first asks for a clean stop, and the second for one at once.
+
+A command enters `Stop`, and waits on it beside its work. Each signal also starts a timer in another
+thread, which ends the process by force if the command has not finished in time.
+"""
 
 import asyncio
 import contextlib
@@ -12,23 +16,25 @@ from torpor.engine.worker import Worker
 
 T = TypeVar("T")
 
-_TO_RELEASE = 2.0
+_RELEASE_SECONDS = 2.0
 """How many seconds a hurried process gets to release its runs."""
-_PAST_GRACE = 10.0
+_SECONDS_PAST_GRACE = 10.0
 
 
 class Stop:
     """It ends the process even where a step blocks the event loop."""
 
     def __init__(self, grace: float, *, hurry_on_interrupt: bool = False) -> None:
-        self._grace, self._hurry_on_interrupt = grace, hurry_on_interrupt
+        self._grace = grace
+        self._hurry_on_interrupt = hurry_on_interrupt
         self._loop = asyncio.get_running_loop()
-        self._asked = asyncio.Event()
+        self._stop_requested = asyncio.Event()
         self.status: int | None = None
         """The exit status that stands for the last signal, once one has come."""
         self.hurried = False
+        """Whether to stop at once, with no grace for steps."""
         self._on_hurry: Callable[[], None] = lambda: None
-        self.last_words: Callable[[], None] = lambda: None
+        self.before_forced_exit: Callable[[], None] = lambda: None
         """Called, from another thread, if the process has to be ended by force."""
 
     def __enter__(self) -> Self:
@@ -42,7 +48,7 @@ class Stop:
                 signal.signal(number, handler)
 
     async def wait(self) -> None:
-        await self._asked.wait()
+        await self._stop_requested.wait()
 
     @contextlib.asynccontextmanager
     async def hurrying(self, worker: Worker) -> AsyncIterator[None]:
@@ -55,13 +61,14 @@ class Stop:
 
     async def unless_asked(self, work: Awaitable[T]) -> T | None:
         """The result of `work`, or None where a signal came first and it was cancelled."""
-        task, asked = asyncio.ensure_future(work), asyncio.ensure_future(self.wait())
+        task = asyncio.ensure_future(work)
+        stopped = asyncio.ensure_future(self.wait())
         try:
-            await asyncio.wait([task, asked], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
         finally:
             task.cancel()
-            asked.cancel()
-            await asyncio.wait([task, asked])
+            stopped.cancel()
+            await asyncio.wait([task, stopped])
         return None if task.cancelled() else task.result()
 
     def _handle(self, number: int, frame: object) -> None:
@@ -69,20 +76,21 @@ class Stop:
         self.hurried = interrupted or self.status is not None
         self.status = 128 + number
         timer = threading.Timer(
-            _TO_RELEASE if self.hurried else self._grace + _PAST_GRACE, self._end
+            _RELEASE_SECONDS if self.hurried else self._grace + _SECONDS_PAST_GRACE,
+            self._force_exit,
         )
         timer.daemon = True
         timer.start()
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._tell)
+            self._loop.call_soon_threadsafe(self._notify_loop)
 
-    def _tell(self) -> None:
-        self._asked.set()
+    def _notify_loop(self) -> None:
+        self._stop_requested.set()
         if self.hurried:
             self._on_hurry()
 
-    def _end(self) -> None:
+    def _force_exit(self) -> None:
         try:
-            self.last_words()
+            self.before_forced_exit()
         finally:
             os._exit(self.status or 1)

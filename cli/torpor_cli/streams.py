@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from torpor_cli.output import err
 
 
-def _children_work() -> int:
+def _child_page_faults() -> int:
     """Grows whenever a child process ends."""
     if sys.platform == "win32":
         return 0
@@ -25,9 +25,9 @@ class Tap(io.RawIOBase):
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._lock = threading.RLock()
-        self._held = b""
+        self._partial_line = b""
         self._mid_line = False
-        self._children = _children_work()
+        self._child_faults_at_start = _child_page_faults()
         self.sink: Callable[[str], None] | None = None
         """While this is set, it gets whole lines in place of the stream."""
 
@@ -44,7 +44,7 @@ class Tap(io.RawIOBase):
         data = bytes(data)
         with self._lock:
             if self.sink is not None:
-                lines, newline, self._held = (self._held + data).rpartition(b"\n")
+                lines, newline, self._partial_line = (self._partial_line + data).rpartition(b"\n")
                 if newline:
                     self.sink((lines + newline).decode(self._stream.encoding, "replace"))
             elif data:
@@ -53,15 +53,17 @@ class Tap(io.RawIOBase):
                 self._mid_line = not data.endswith(b"\n")
         return len(data)
 
-    def release(self) -> None:
+    def flush_partial_line(self) -> None:
         """Hand the sink a line that was begun and not ended."""
-        if self._held:
+        if self._partial_line:
             self.write(b"\n")
 
     def end_line(self) -> None:
         # What a step's child process wrote did not pass through here.
-        unseen = _children_work() != self._children and not self.isatty()
-        if self._mid_line or unseen:
+        child_may_have_written = (
+            _child_page_faults() != self._child_faults_at_start and not self.isatty()
+        )
+        if self._mid_line or child_may_have_written:
             self.write(b"\n")
 
 

@@ -22,7 +22,8 @@ class Target:
         # An unset variable in `--store "$STORE"` must not lead to another store's runs.
         if store is not None and not store.strip():
             raise BadInput(f"--store is empty. Give a URL such as {DEFAULT_STORE}.")
-        self._given, self._token = store, token
+        self._given = store
+        self._token = token
         self.url = (store or os.environ.get("TORPOR_STORE") or DEFAULT_STORE).strip()
         self._scheme = self.url.partition("://")[0].lower()
 
@@ -42,7 +43,7 @@ class Target:
         return path_of(self.url)
 
     @property
-    def absence(self) -> str | None:
+    def missing_file_message(self) -> str | None:
         """What to say if this is a SQLite file that nothing has made yet."""
         file = self.file
         return f"There is no database at {file}." if file and not file.exists() else None
@@ -59,8 +60,8 @@ class Target:
     @contextlib.asynccontextmanager
     async def open(self, create: bool = False) -> AsyncIterator[Backend]:
         """Without `create`, a SQLite file that does not exist reads as empty, and is not made."""
-        absence = None if create else self.absence
-        if absence:
+        missing = None if create else self.missing_file_message
+        if missing:
             backend: Backend = Control(Table(MemoryStore()))
         else:
             options = {"token": self._token} if self.is_function else {}
@@ -68,7 +69,7 @@ class Target:
         try:
             yield backend
         except RunNotFound as error:
-            raise RunNotFound(f"{error} {absence or ''}".strip()) from None
+            raise RunNotFound(f"{error} {missing or ''}".strip()) from None
         finally:
             await backend.close()
 
@@ -89,7 +90,8 @@ async def full_page(backend: Backend, limit: int, cursor: str | None, **query: A
     while len(runs) < limit:
         page = await backend.runs(**query, cursor=cursor, limit=min(limit - len(runs), MAX_PAGE))
         runs += page.runs
-        if (cursor := page.cursor) is None:
+        cursor = page.cursor
+        if cursor is None:
             break
     return RunPage(runs, cursor)
 
@@ -100,7 +102,8 @@ async def every_run(backend: Backend, **query: Any) -> AsyncIterator[RunInfo]:
         page = await backend.runs(**query, cursor=cursor, limit=MAX_PAGE)
         for run in page.runs:
             yield run
-        if (cursor := page.cursor) is None:
+        cursor = page.cursor
+        if cursor is None:
             return
 
 

@@ -30,7 +30,7 @@ _MARKS = {
     "attempted": ("…", "cyan"),
 }
 _WORDS = {"signalled": "got signal", "reported": "progress", "cancelling": "asked to cancel"}
-_SHOWN_FAULTS = 4
+_SHOWN_ATTEMPTS = 4
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Row:
     """The latest event that is not a heartbeat."""
     attempt: int = 1
     progress: Any = None
-    faults: list[Event] = field(default_factory=list)
+    failed_attempts: list[Event] = field(default_factory=list)
 
     @property
     def call(self) -> int | None:
@@ -90,7 +90,7 @@ class Timeline:
         else:
             row.last = event
         if event.type == "retrying":
-            row.faults.append(event)
+            row.failed_attempts.append(event)
         if event.type in _ENDINGS:
             del self.open[event.call]
         return row
@@ -103,12 +103,15 @@ def value_text(value: Any, longest: int | None = 200) -> str:
 
 def headline(row: Row, *, full: bool = False, if_open: str | None = None) -> Text:
     """`if_open` is what to say of an open call, where the events do not reach the present."""
-    first, last, longest = row.first, row.last, None if full else 200
+    first = row.first
+    last = row.last
+    longest = None if full else 200
     mark = ("!", "yellow") if last.unused else _MARKS.get(last.type, ("·", "dim"))
     line = Text.assemble(mark, " ", row.label)
     if first.type == "called" and first.value is not None:
         line.append(f" {'to' if first.kind == 'send' else 'as'} {safe(str(first.value))}", "cyan")
-    if remarks := ", ".join(_remarks(row, if_open)):
+    remarks = ", ".join(_remarks(row, if_open))
+    if remarks:
         line.append(f"  {remarks}", "dim")
     if last.type == "started":
         arguments = (f"{safe(k)}={value_text(v, longest)}" for k, v in last.value.items())
@@ -133,10 +136,12 @@ def _remarks(row: Row, if_open: str | None) -> Iterator[str]:
         yield f"attempt {row.attempt} began {relative(last.at)}".replace(" now", " just now")
     elif last.type in _ENDINGS:
         took = (last.at - row.began).total_seconds() if row.began else None
-        if ending := {"expired": "timed out", "dropped": "cancelled"}.get(last.type):
+        ending = {"expired": "timed out", "dropped": "cancelled"}.get(last.type)
+        if ending:
             yield ending if took is None else f"{ending} after {span(took)}"
         elif last.kind == "sleep" and row.first.until:
-            if (late := (last.at - row.first.until).total_seconds()) >= 1:
+            late = (last.at - row.first.until).total_seconds()
+            if late >= 1:
                 yield f"woke {span(late)} late"
         elif took is not None and last.kind != "promise":
             yield span(took)
@@ -146,22 +151,22 @@ def _remarks(row: Row, if_open: str | None) -> Iterator[str]:
             yield f"{row.attempt} attempts"
 
 
-def details(row: Row, full: bool, fatal: str) -> Iterator[tuple[str, str]]:
+def details(row: Row, full: bool, run_traceback: str) -> Iterator[tuple[str, str]]:
     """Lines and their styles: each attempt's error, and the traceback of the last.
 
-    `fatal` is the traceback with which the run failed. It begins with that of the step to blame.
+    `run_traceback` is that of the run's failure. It begins with that of the step to blame.
     """
-    errors = [*row.faults]
+    errors = [*row.failed_attempts]
     if row.last.error is not None and row.last.type != "retrying":
         errors.append(row.last)
-    if not full and len(errors) > _SHOWN_FAULTS + 1:
-        yield f"({len(errors) - _SHOWN_FAULTS} earlier attempts failed too)", "dim"
-        errors = errors[-_SHOWN_FAULTS:]
+    if not full and len(errors) > _SHOWN_ATTEMPTS + 1:
+        yield f"({len(errors) - _SHOWN_ATTEMPTS} earlier attempts failed too)", "dim"
+        errors = errors[-_SHOWN_ATTEMPTS:]
     for event in errors:
-        attempt = f"attempt {event.attempt or row.attempt}: " if row.faults else ""
+        attempt = f"attempt {event.attempt or row.attempt}: " if row.failed_attempts else ""
         style = "yellow" if event.type in ("retrying", "rejected") else "red"
         yield f"{attempt}{event.error}", style
-        repeated = event.type == "raised" and fatal.startswith(event.traceback or "")
+        repeated = event.type == "raised" and run_traceback.startswith(event.traceback or "")
         if event.traceback and (full or (event is errors[-1] and not repeated)):
             trace = event.traceback if full else frames(event.traceback, event.error)
             yield textwrap.indent(trace, "  "), "dim"

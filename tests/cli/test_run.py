@@ -210,7 +210,7 @@ def test_it_shows_the_steps_that_another_worker_does(spawn, torpor, flow):
 
 
 def test_start_prints_the_id_and_reconnects_or_conflicts(torpor, flow, park, monkeypatch):
-    monkeypatch.setattr(start, "_PATIENCE", 0)
+    monkeypatch.setattr(start, "_WAIT_FOR_DEPLOYMENT", 0)
     assert "No app is deployed" in torpor("start", "echo").refusal
     assert not Path(".torpor").exists()
     park(flow(ECHO))
@@ -226,7 +226,7 @@ def test_start_prints_the_id_and_reconnects_or_conflicts(torpor, flow, park, mon
 
 
 def test_start_waits_for_a_worker_that_is_starting_on_a_new_store(spawn, torpor, flow, monkeypatch):
-    monkeypatch.setattr(start, "_PATIENCE", 60)
+    monkeypatch.setattr(start, "_WAIT_FOR_DEPLOYMENT", 60)
     spawn("worker", flow(ECHO))
     assert torpor("start", "echo", "--id", "a").out == "a\n"
 

@@ -8,7 +8,7 @@ from torpor.model.backend import Start
 from torpor.model.errors import BadInput
 from torpor.model.values import encode
 from torpor_http import wire
-from torpor_http.models import StartRun
+from torpor_http.models import Closed, StartRun
 from torpor_kafka.reader import Record
 
 _VALUE = "The record's value"
@@ -22,9 +22,7 @@ class Signal(NamedTuple):
 
 
 @dataclass
-class _SendSignal:
-    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
-
+class _SendSignal(Closed):
     id: str
     name: str
     payload: Any = None
@@ -40,7 +38,8 @@ def read_command(record: Record) -> Start | Signal:
     kind = str(sent.pop("type", "")).strip().lower() if isinstance(sent, dict) else None
     if kind not in ("start", "signal"):
         raise BadInput(f'{_VALUE} must be a JSON object whose "type" is "start" or "signal".')
-    if (id := _run_id(record, sent.get("id"))) is None and kind == "signal":
+    id = _run_id(record, sent.get("id"))
+    if id is None and kind == "signal":
         raise BadInput("A signal needs its run's id as the record's key.")
     # An id made at random would differ on the next delivery, and start a second run.
     sent["id"] = record.place if id is None else id

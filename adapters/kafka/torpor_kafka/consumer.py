@@ -1,4 +1,11 @@
-"""`Consumer`: one member of the group that works an app's runs from its topics."""
+"""`Consumer`: one member of the group that works an app's runs from its topics.
+
+It has a `Reader` for each topic. A record of PREFIX.wakes is a ring, which the engine turns into a
+wake. A record of PREFIX.commands, or of a topic given to `start_each`, is a start or a signal.
+An offset is committed only once its record has been handled, so a record may come twice, and each
+is safe to repeat. While the store is down, a record waits. One that can never be handled is copied
+to PREFIX.dead-letters, with the reason.
+"""
 
 import asyncio
 import contextlib
@@ -28,14 +35,30 @@ from torpor_kafka.writer import TooLarge
 _Read = Callable[[Record], Start | Signal]
 
 _COMMANDS_AT_ONCE = 256
-_EARLY_SIGNAL = 5
+_WAIT_FOR_START = 5
 """For how many seconds a signal waits for its run, whose start may be on another topic."""
-_PAUSE, _LONGEST_PAUSE = 0.25, _EARLY_SIGNAL - 1
-"""Between tries. After an outage, a start is tried again before its signals give up on it."""
+_PAUSE = 0.25
+"""Seconds before a second try."""
+_LONGEST_PAUSE = _WAIT_FOR_START - 1
+"""After an outage, a start is tried again before its signals give up on it."""
 
 
 class Consumer:
-    """Call `run()` as a process's main work, or use `async with` to work in the background."""
+    """Call `run()` as a process's main work, or use `async with` to work in the background.
+
+    Args:
+        app: The workflows to work.
+        url: kafka://HOST:PORT/PREFIX. The default is TORPOR_KAFKA.
+        store: A store that every consumer reaches, or its URL. The default is TORPOR_STORE.
+        config: Settings for librdkafka.
+        concurrency: How many runs may be awake at once.
+        lease: How long after a consumer dies its runs can be taken over.
+        grace: How long steps get to finish when the consumer stops.
+        observers: Each is told what happens to the runs.
+
+    Raises:
+        BadInput: On entering, if the URL or the store is missing or wrong.
+    """
 
     engine: Engine
 
@@ -51,16 +74,17 @@ class Consumer:
         grace: Duration = 20,
         observers: Sequence[Observer] = (),
     ) -> None:
-        """`url` defaults to TORPOR_KAFKA, and `store` to TORPOR_STORE. `config` is librdkafka's.
-
-        Up to `concurrency` runs are awake at once. On leaving, steps get `grace` to finish.
-        """
         if not isinstance(app, App):
             raise TypeError(f"Consumer takes an App, and got {app!r}.")
         if concurrency < 1:
             raise ValueError(f"concurrency={concurrency!r}: it must be 1 or more.")
-        self._app, self._url, self._store, self._config = app, url, store, config
-        self._concurrency, self._lease, self._grace = concurrency, lease, to_seconds(grace)
+        self._app = app
+        self._url = url
+        self._store = store
+        self._config = config
+        self._concurrency = concurrency
+        self._lease = lease
+        self._grace = to_seconds(grace)
         self._observers = observers
         self._sources: dict[tuple[str, str], _Read] = {}
         self._readers: list[Reader] = []
@@ -75,7 +99,15 @@ class Consumer:
     ) -> None:
         """Start a run for each record of `topic`, with its JSON value as the one argument.
 
-        `id` names the run, the same way on every delivery. `value` reads another format.
+        Args:
+            topic: One of your own topics.
+            workflow: The workflow's function, or its name.
+            id: Names a record's run, the same way on every delivery.
+            value: Reads a record whose value is not JSON.
+
+        Raises:
+            RuntimeError: The consumer is running already.
+            ValueError: The topic starts this workflow already.
         """
         if self._readers:
             raise RuntimeError("Call start_each() before the consumer runs.")
@@ -138,13 +170,14 @@ class Consumer:
             # Forced, since a fix for a stalled run may be in a file that the build does not cover.
             await self.engine.deploy(force=True)
             stack.push_async_callback(self._close_readers)
-            wakes, commands = cluster.topic("wakes"), cluster.topic("commands")
+            wakes = cluster.topic("wakes")
+            commands = cluster.topic("commands")
             self._readers.append(
                 Reader(cluster, wakes, wakes, self._wake, limit=self._concurrency, in_order=False)
             )
-            self._follow(commands, commands, read_command)
+            self._read_commands(commands, commands, read_command)
             for (topic, name), read in self._sources.items():
-                self._follow(topic, cluster.topic(f"{name}.from.{topic}"), read)
+                self._read_commands(topic, cluster.topic(f"{name}.from.{topic}"), read)
             self._stack = stack.pop_all()
         return self
 
@@ -154,14 +187,15 @@ class Consumer:
         if failures:
             raise failures[0].result()
 
-    def _follow(self, topic: str, group: str, read: _Read) -> None:
-        handle = functools.partial(self._obey, read)
+    def _read_commands(self, topic: str, group: str, read: _Read) -> None:
+        handle = functools.partial(self._run_command, read)
         self._readers.append(
             Reader(self._cluster, topic, group, handle, limit=_COMMANDS_AT_ONCE, in_order=True)
         )
 
     async def _close_readers(self) -> None:
-        readers, self._readers = self._readers, []
+        readers = self._readers
+        self._readers = []
         self.engine.stop(self._grace)
         # The first reads wakes, whose steps get the grace. The others' records can come again.
         waits = [self._grace + 5] + [1.0] * len(readers)
@@ -171,61 +205,64 @@ class Consumer:
         try:
             ring = wire.read_ring(read_json(record))
         except BadInput as error:
-            await self._set_aside(record, error)
+            await self._dead_letter(record, error)
             return
         try:
-            await _persist(record, lambda: self.engine.wake(ring), StoreUnavailable)
+            await _retry_through_outage(record, lambda: self.engine.wake(ring), StoreUnavailable)
         except Exception as error:
             # The run is still due, so the scheduler produces another wake.
             report_failure(ring.id, error)
 
-    async def _obey(self, read: _Read, record: Record) -> None:
+    async def _run_command(self, read: _Read, record: Record) -> None:
         try:
             command = read(record)
             if isinstance(command, Start):
-                await _persist(record, lambda: self.engine.control.start(command))
+                await _retry_through_outage(record, lambda: self.engine.control.start(command))
             else:
                 await self._signal(record, command)
         except Exception as error:
-            await self._set_aside(record, error)
+            await self._dead_letter(record, error)
 
     async def _signal(self, record: Record, command: Signal) -> None:
         # Time spent behind other records counts, or many signals to one missing run would each
         # wait in turn and fill the reader. Time spent waiting for the store does not.
-        patience = _EARLY_SIGNAL - (time.monotonic() - record.read_at)
+        wait_left = _WAIT_FOR_START - (time.monotonic() - record.read_at)
         while True:
             try:
-                return await _persist(record, lambda: self.engine.control.signal(*command))
+                return await _retry_through_outage(
+                    record, lambda: self.engine.control.signal(*command)
+                )
             except RunNotFound:
-                if patience <= 0:
+                if wait_left <= 0:
                     raise
             await asyncio.sleep(_PAUSE)
-            patience -= _PAUSE
+            wait_left -= _PAUSE
 
-    async def _set_aside(self, record: Record, error: Exception) -> None:
-        topic, write = self._cluster.topic("dead-letters"), self._timer.writer.write
+    async def _dead_letter(self, record: Record, error: Exception) -> None:
+        topic = self._cluster.topic("dead-letters")
+        write = self._timer.writer.write
         reason = str(error)[:2000]
         log.warning("Record %s goes to %s: %r", record.place, topic, reason)
-        why = [
+        reason_headers = [
             ("torpor-error", type(error).__name__),
             ("torpor-reason", reason.encode(errors="backslashreplace")),
             ("torpor-topic", record.topic),
             ("torpor-partition", str(record.partition)),
             ("torpor-offset", str(record.offset)),
         ]
-        own = [header for header in record.headers if header[0] not in dict(why)]
+        own_headers = [header for header in record.headers if header[0] not in dict(reason_headers)]
 
         async def send() -> None:
             try:
-                await write(topic, record.key, record.value, [*own, *why])
+                await write(topic, record.key, record.value, [*own_headers, *reason_headers])
             except TooLarge:
-                await write(topic, None, None, [*why, ("torpor-too-large", "true")])
+                await write(topic, None, None, [*reason_headers, ("torpor-too-large", "true")])
 
-        await _persist(record, send)
+        await _retry_through_outage(record, send)
 
 
-async def _persist(
-    record: Record, action: Callable[[], Awaitable[object]], passing: type[Exception] = StoreError
+async def _retry_through_outage(
+    record: Record, action: Callable[[], Awaitable[object]], outage: type[Exception] = StoreError
 ) -> None:
     """An outage is not the record's fault, so the record waits, and its offset with it."""
     pause = _PAUSE
@@ -233,7 +270,7 @@ async def _persist(
         try:
             await action()
             return
-        except passing as error:
+        except outage as error:
             log.error("Record %s waits, and will be tried again: %s", record.place, error)
         await asyncio.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)

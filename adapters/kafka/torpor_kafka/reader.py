@@ -1,6 +1,8 @@
 """Reading one topic in a group, and committing only the offsets of records that were handled.
 
-A thread of its own polls, so that no step, however long, costs the consumer its group.
+A thread of its own polls, so that no step, however long, costs the consumer its group. It hands
+each record to the event loop, and pauses its partitions while too many records are unfinished.
+Records finish in any order, so a partition's committed offset is that of its oldest unfinished one.
 """
 
 import asyncio
@@ -16,7 +18,7 @@ from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 from torpor.model.errors import StoreError
 from torpor_kafka.cluster import Cluster, log
 
-_TICK = 0.1
+_POLL_SECONDS = 0.1
 _PAUSE_AFTER = 1.0
 """Pausing throws away what was fetched, so a reader that is full first waits this long."""
 _DEFAULTS = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000}
@@ -44,15 +46,17 @@ class Record:
 
 
 @dataclass
-class _Progress:
+class _PartitionProgress:
     """How far one partition has got, for as long as it stays assigned."""
 
-    open: set[int] = field(default_factory=set)
+    unfinished: set[int] = field(default_factory=set)
     next: int = 0
     stored: int | None = None
 
 
 class Reader:
+    """Hands each record of `topic` to `handle`, as a member of `group`."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -64,26 +68,30 @@ class Reader:
         in_order: bool,
     ) -> None:
         """Up to `limit` records are handled at once; with `in_order`, one for each key."""
-        self._topic, self._handle, self._limit, self._in_order = topic, handle, limit, in_order
+        self._topic = topic
+        self._handle = handle
+        self._limit = limit
+        self._in_order = in_order
         own = {"allow.auto.create.topics": topic.startswith(f"{cluster.prefix}.")}
         fixed = {"group.id": group, "enable.auto.commit": True, "enable.auto.offset.store": False}
         self._consumer = cluster.client(Consumer, _DEFAULTS | own, fixed)
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._lanes: dict[Hashable, asyncio.Task[None]] = {}
-        self._room = threading.Condition()
+        self._last_task_of: dict[Hashable, asyncio.Task[None]] = {}
+        self._lock = threading.Condition()
         """Guards what both threads touch: the next two."""
-        self._busy = 0
-        self._partitions: dict[int, _Progress] = {}
-        self._taking, self._closing = True, False
+        self._unfinished_count = 0
+        self._partitions: dict[int, _PartitionProgress] = {}
+        self._accepting = True
+        self._closing = False
         self.failure: asyncio.Future[Exception] = self._loop.create_future()
         """Set if the reader cannot go on."""
         self._thread = threading.Thread(target=self._run, name="torpor-kafka", daemon=True)
         self._thread.start()
 
     async def close(self, timeout: float) -> None:
-        """Wait for the records in hand, commit those that were handled, and leave the group."""
-        self._taking = False
+        """Wait for the unfinished records, commit those that were handled, and leave the group."""
+        self._accepting = False
         try:
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=timeout)
@@ -96,34 +104,35 @@ class Reader:
 
     # On the event loop.
 
-    def _begin(self, record: Record, progress: _Progress) -> None:
-        if not self._taking:
+    def _begin(self, record: Record, progress: _PartitionProgress) -> None:
+        if not self._accepting:
             return
-        lane = (record.partition, record.key if self._in_order else record.offset)
-        task = self._lanes[lane] = asyncio.create_task(
-            self._work(record, progress, self._lanes.get(lane))
-        )
+        queue_key = (record.partition, record.key if self._in_order else record.offset)
+        earlier = self._last_task_of.get(queue_key)
+        task = asyncio.create_task(self._work(record, progress, earlier))
+        self._last_task_of[queue_key] = task
         self._tasks.add(task)
 
         def ended(_: object) -> None:
             self._tasks.discard(task)
-            if self._lanes.get(lane) is task:
-                del self._lanes[lane]
-            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            if self._last_task_of.get(queue_key) is task:
+                del self._last_task_of[queue_key]
+            error = None if task.cancelled() else task.exception()
+            if isinstance(error, Exception):
                 self._fail(error)
 
         task.add_done_callback(ended)
 
     async def _work(
-        self, record: Record, progress: _Progress, earlier: asyncio.Task[None] | None
+        self, record: Record, progress: _PartitionProgress, earlier: asyncio.Task[None] | None
     ) -> None:
         if earlier:
             await earlier
         await self._handle(record)
-        with self._room:
-            progress.open.discard(record.offset)
-            self._busy -= 1
-            self._room.notify()
+        with self._lock:
+            progress.unfinished.discard(record.offset)
+            self._unfinished_count -= 1
+            self._lock.notify()
 
     def _fail(self, error: Exception) -> None:
         if not self.failure.done():
@@ -141,26 +150,32 @@ class Reader:
             self._loop.call_soon_threadsafe(self._fail, error)
 
     def _poll(self) -> None:
-        consumer, paused, store_at = self._consumer, False, 0.0
+        consumer = self._consumer
+        paused = False
+        store_at = 0.0
         while not self._closing:
-            with self._room:
-                patience = _PAUSE_AFTER if self._taking and not paused else 0
-                room = self._room.wait_for(lambda: self._busy < self._limit, patience)
-            if not (room and self._taking):
+            with self._lock:
+                longest_wait = _PAUSE_AFTER if self._accepting and not paused else 0
+                has_room = self._lock.wait_for(
+                    lambda: self._unfinished_count < self._limit, longest_wait
+                )
+            if not (has_room and self._accepting):
                 # Again each time, since a rebalance may have brought partitions.
                 consumer.pause(consumer.assignment())
                 paused = True
             elif paused:
                 consumer.resume(consumer.assignment())
                 paused = False
-            if (message := consumer.poll(_TICK)) is not None:
-                self._take(message)
+            message = consumer.poll(_POLL_SECONDS)
+            if message is not None:
+                self._accept(message)
             if time.monotonic() >= store_at:
                 self._store_offsets()
-                store_at = time.monotonic() + _TICK
+                store_at = time.monotonic() + _POLL_SECONDS
 
-    def _take(self, message: Message) -> None:
-        if error := message.error():
+    def _accept(self, message: Message) -> None:
+        error = message.error()
+        if error:
             if error.fatal():
                 raise StoreError(f"Kafka's consumer of {self._topic} has failed: {error.str()}")
             log.warning("Reading %s: %s", self._topic, error.str())
@@ -175,18 +190,18 @@ class Reader:
             got.value(),
             _headers(message),
         )
-        with self._room:
-            progress = self._partitions.setdefault(record.partition, _Progress())
-            progress.open.add(record.offset)
+        with self._lock:
+            progress = self._partitions.setdefault(record.partition, _PartitionProgress())
+            progress.unfinished.add(record.offset)
             progress.next = record.offset + 1
-            self._busy += 1
+            self._unfinished_count += 1
         self._loop.call_soon_threadsafe(self._begin, record, progress)
 
     def _store_offsets(self) -> None:
         """librdkafka commits what is stored: every second, before a rebalance, and on closing."""
         for number, progress in self._partitions.items():
-            with self._room:
-                offset = min(progress.open, default=progress.next)
+            with self._lock:
+                offset = min(progress.unfinished, default=progress.next)
             if offset != progress.stored:
                 with contextlib.suppress(KafkaException):  # The partition has just been lost.
                     self._consumer.store_offsets(
@@ -195,7 +210,7 @@ class Reader:
                     progress.stored = offset
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        """Records in hand go on. The next owner gets them too, which is harmless."""
+        """Unfinished records go on. The next owner gets them too, which is harmless."""
         self._store_offsets()
         # A pause outlasts the assignment, and would still hold if the partition came back.
         consumer.resume(partitions)

@@ -27,8 +27,9 @@ class KafkaTimer:
             await self.writer.write(topic, ring.id.encode(), wire.dump(ring._asdict()))
 
     async def announce(self, run: RunInfo, outcome: Outcome) -> None:
-        topic, key = self._cluster.topic("results"), run.id.encode()
-        told = {
+        topic = self._cluster.topic("results")
+        key = run.id.encode()
+        summary = {
             "id": run.id,
             "workflow": run.workflow,
             "status": outcome.status,
@@ -38,9 +39,9 @@ class KafkaTimer:
         }
         result = to_plain(outcome.data) if outcome.status == "completed" else None
         try:
-            await self.writer.write(topic, key, wire.dump(told | {"result": result}))
+            await self.writer.write(topic, key, wire.dump(summary | {"result": result}))
         except TooLarge:
-            await self.writer.write(topic, key, wire.dump(told | {"result_too_large": True}))
+            await self.writer.write(topic, key, wire.dump(summary | {"result_too_large": True}))
 
     async def close(self) -> None:
         await self.writer.close()

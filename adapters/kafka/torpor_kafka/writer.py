@@ -1,4 +1,4 @@
-"""Producing a record, and awaiting the brokers' word that they have it."""
+"""Producing a record, and awaiting the brokers' acknowledgement."""
 
 import asyncio
 import threading
@@ -29,7 +29,9 @@ class Writer:
         self._servers = cluster.servers
         self._producer = cluster.client(Producer, _DEFAULTS, {"acks": "all"})
         self._closing = False
-        self._thread = threading.Thread(target=self._report, name="torpor-kafka", daemon=True)
+        self._thread = threading.Thread(
+            target=self._poll_for_deliveries, name="torpor-kafka", daemon=True
+        )
         self._thread.start()
 
     async def write(
@@ -49,12 +51,14 @@ class Writer:
             raise StoreUnavailable(f"Kafka at {self._servers} is not keeping up.") from None
         except KafkaException as refusal:
             delivered.set_result(refusal.args[0])
-        if error := await asyncio.wrap_future(delivered):
-            large = error.code() in (
+        error = await asyncio.wrap_future(delivered)
+        if error:
+            is_too_large = error.code() in (
                 KafkaError.MSG_SIZE_TOO_LARGE,
                 KafkaError.RECORD_LIST_TOO_LARGE,
             )
-            raise (TooLarge if large else StoreUnavailable)(
+            kind = TooLarge if is_too_large else StoreUnavailable
+            raise kind(
                 f"Kafka at {self._servers} did not take a record for {topic}: {error.str()}."
             )
 
@@ -62,7 +66,7 @@ class Writer:
         self._closing = True
         await asyncio.to_thread(self._thread.join)
 
-    def _report(self) -> None:
+    def _poll_for_deliveries(self) -> None:
         while not self._closing:
             self._producer.poll(0.1)
         # Whoever needed a record delivered has waited for it, so what is left can go.

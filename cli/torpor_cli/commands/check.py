@@ -20,7 +20,7 @@ from torpor.model.plugins import DEFAULT_STORE
 from torpor.model.store import Store
 from torpor.workflow.app import App
 from torpor_cli import options
-from torpor_cli.batches import UNFINISHED, find, for_each
+from torpor_cli.batches import UNFINISHED, find_runs, for_each
 from torpor_cli.loading import load_app
 from torpor_cli.output import count, out, print_json, prose, safe, write
 from torpor_cli.target import Target
@@ -67,8 +67,8 @@ def check(
     with contextlib.redirect_stdout(sys.stderr):
         code = load_app(file, app)
     # A mistyped path must not pass for a store where every run fits.
-    if target.absence and target.url != DEFAULT_STORE:
-        raise BadInput(f"{target.absence} Nothing was checked.")
+    if target.missing_file_message and target.url != DEFAULT_STORE:
+        raise BadInput(f"{target.missing_file_message} Nothing was checked.")
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):  # noqa: PTH123
         findings = asyncio.run(_examine(code, target))
     if json:
@@ -83,12 +83,13 @@ async def _examine(app: App, target: Target) -> Findings:
     async with target.open() as backend:
         # A function's backend has the two reads of a store that a replay needs.
         table = backend.table if isinstance(backend, Control) else Table(cast(Store, backend))
-        runs = await find(backend, UNFINISHED, app=app.name)
+        runs = await find_runs(backend, UNFINISHED, app=app.name)
         causes: dict[str, str] = {}
 
         async def replay(id: str) -> None:
-            if misfit := await find_mismatch(table, app, id):
-                causes[id] = misfit.cause
+            mismatch = await find_mismatch(table, app, id)
+            if mismatch:
+                causes[id] = mismatch.cause
 
         await for_each([run.id for run in runs], "Replay", replay)
         deployed = set() if runs else {workflow.app for workflow in await backend.workflows()}
@@ -132,8 +133,9 @@ def _report(findings: Findings, file: str, target: Target) -> Iterator[Text]:
         )
         yield from prose(warning, "yellow")
     total = count(findings.checked, "unfinished run")
-    if misfits := sum(len(group.runs) for group in findings.misfits):
-        yield from prose(f"{misfits:,} of {total} would stall under {file}.", "bold red")
+    stalling = sum(len(group.runs) for group in findings.misfits)
+    if stalling:
+        yield from prose(f"{stalling:,} of {total} would stall under {file}.", "bold red")
     elif findings.checked:
         yield from prose(f"✓ {total} checked, and none would stall under {file}.", "bold green")
     else:

@@ -43,25 +43,28 @@ async def dashboard(
         from torpor_http.server import hosting, listen
 
     given = (token or "").strip()
-    target, secret = Target(store, given or None), given or secrets.token_hex(24)
-    made = None if given else secret
+    target = Target(store, given or None)
+    secret = given or secrets.token_hex(24)
+    new_token = None if given else secret
 
     async with contextlib.AsyncExitStack() as stack:
-        absent, opening = target.absence, asyncio.Lock()
+        was_missing = target.missing_file_message
+        opening = asyncio.Lock()
         backend = await stack.enter_async_context(target.open())
         await backend.runs(limit=1)  # So that a wrong target is one line here, and not a page.
 
         async def current() -> Backend:
-            nonlocal absent, backend
+            nonlocal was_missing, backend
             async with opening:
-                if absent and not target.absence:
-                    backend, absent = await stack.enter_async_context(target.open()), None
+                if was_missing and not target.missing_file_message:
+                    backend = await stack.enter_async_context(target.open())
+                    was_missing = None
             return backend
 
         with logging_to_stderr(), listen(host, port) as listener, Stop(0) as stop:
             async with hosting(dashboard_app(current, secret), listener) as address:
                 say(f"Showing the runs in {target}")
-                if target.absence:
-                    say(f"{target.absence} Runs will show once there is.", "dim")
-                write(out, facts({"URL": link(address, made), "Token": made}))
+                if target.missing_file_message:
+                    say(f"{target.missing_file_message} Runs will show once there is.", "dim")
+                write(out, facts({"URL": link(address, new_token), "Token": new_token}))
                 await stop.wait()

@@ -44,7 +44,8 @@ async def list_runs(
         torpor list --status stalled --workflow checkout
         torpor list --all --json | jq -r '.[].id'
     """
-    target, query = Target(store, token), {"status": status, "workflow": workflow, "app": app}
+    target = Target(store, token)
+    query = {"status": status, "workflow": workflow, "app": app}
     size = sys.maxsize if everything else limit or (20 if out.is_terminal else 100)
     async with target.open() as backend:
         page = await full_page(backend, size, cursor, **query)
@@ -52,9 +53,9 @@ async def list_runs(
         print_json([dataclasses.asdict(run) for run in page.runs], indent=2)
     elif page.runs:
         write(out, _table(page.runs))
-    if not page.runs and (target.absence or not json):
+    if not page.runs and (target.missing_file_message or not json):
         nothing = "No runs match." if any(query.values()) else "No runs."
-        say(f"{nothing} {target.absence or ''}", "dim")
+        say(f"{nothing} {target.missing_file_message or ''}", "dim")
     if page.cursor is not None:
         more = target.command(
             "list", **query, limit=str(limit or ""), json=json, cursor=page.cursor
@@ -92,14 +93,16 @@ def _table(runs: list[RunInfo]) -> Iterator[Text]:
         rows.append((cells, ["", "", STATUS_STYLES[run.status], "dim", ""]))
     widths = [min(max(cell_len(row[i]) for row, _ in rows), _WIDEST_COLUMN) for i in range(4)]
     for cells, styles in rows:
-        line, detail = Text(), Text(cells[-1], styles[-1])
+        line = Text()
+        detail = Text(cells[-1], styles[-1])
         for cell, style, width in zip(cells, styles, widths, strict=False):
             line.append(cell, style).append(" " * (max(width - cell_len(cell), 0) + 2))
         room = out.width - line.cell_len if out.is_terminal else sys.maxsize
         if detail and room < min(detail.cell_len, _LEAST_DETAIL):
             line.rstrip()
             yield line
-            line, room = Text("  └ ", "dim"), out.width - 4
+            line = Text("  └ ", "dim")
+            room = out.width - 4
         detail.truncate(max(room, 1), overflow="ellipsis")
         line.append(detail).rstrip()
         yield line

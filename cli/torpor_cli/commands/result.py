@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from torpor.client.client import is_over
+from torpor.client.run import is_over
 from torpor.model.errors import RunCancelled, RunFailed, RunStalled
 from torpor.model.failures import error_traceback
 from torpor.model.values import to_plain
@@ -60,7 +60,8 @@ async def result(
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     while not is_over(outcome):
-                        await asyncio.sleep(pause := min(pause * 1.3, 1))
+                        pause = min(pause * 1.3, 1)
+                        await asyncio.sleep(pause)
                         outcome = await backend.outcome(id)
     if not is_over(outcome):
         say(f'Run "{id}" is still {outcome.status}.')

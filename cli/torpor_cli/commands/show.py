@@ -78,7 +78,7 @@ async def show(
         print_json(dataclasses.asdict(run) | dataclasses.asdict(page), indent=2)
         return
 
-    def turn(word: str, cursor: str | None) -> list[Text]:
+    def link_to_page(word: str, cursor: str | None) -> list[Text]:
         length = None if limit == 40 else str(limit)
         command = target.command("show", id, cursor=cursor, limit=length, full=full)
         return [Text(f"{word}: {safe(command)}", "dim")] if cursor else []
@@ -87,8 +87,8 @@ async def show(
     if run.status in FINAL and not page.later:
         if_open = "never finished"
     timeline = _timeline(page.events, full, if_open)
-    lines = [*_summary(run, full), Text(), *turn("Earlier", page.earlier), *timeline]
-    write(out, [*lines, *turn("Later", page.later), *_advice(run, target)])
+    lines = [*_summary(run, full), Text(), *link_to_page("Earlier", page.earlier), *timeline]
+    write(out, [*lines, *link_to_page("Later", page.later), *_advice(run, target)])
 
 
 async def _whole_history(backend: Backend, id: str) -> HistoryPage:
@@ -134,9 +134,13 @@ def _fit(line: Text, full: bool) -> Text:
 
 def _timeline(events: list[Event], full: bool, if_open: str | None) -> Iterator[Text]:
     timeline = Timeline()
-    rows = [row for event in events if (row := timeline.add(event)).first is event]
+    rows = []
+    for event in events:
+        row = timeline.add(event)
+        if row.first is event:
+            rows.append(row)
     digits = len(str(max((row.call or 0 for row in rows), default=0)))
-    fatal = (events[-1].traceback or "") if events and events[-1].type == "failed" else ""
+    run_traceback = (events[-1].traceback or "") if events and events[-1].type == "failed" else ""
     day = None
     for row in rows:
         at = row.first.at.astimezone()
@@ -147,7 +151,7 @@ def _timeline(events: list[Event], full: bool, if_open: str | None) -> Iterator[
         line = Text.assemble((margin, "dim"), headline(row, full=full, if_open=if_open))
         # A child's id is there to be copied.
         yield _fit(line, full or (row.first.kind == "spawn"))
-        for text, style in details(row, full, fatal):
+        for text, style in details(row, full, run_traceback):
             yield from prose(text, style, indent=4 if text.startswith(" ") else len(margin) + 2)
 
 

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from torpor.control.control import Control
-from torpor.model.backend import Backend, Start
+from torpor.client.client import start_with_code
+from torpor.model.backend import Start
 from torpor.model.errors import WorkflowNotFound
 from torpor.workflow.app import App
 from torpor_cli import loading, options
@@ -17,7 +17,7 @@ from torpor_cli.arguments import request_for
 from torpor_cli.output import print_json, say
 from torpor_cli.target import Target
 
-_PATIENCE = 3
+_WAIT_FOR_DEPLOYMENT = 3
 
 
 def check_input(request: Start, code: App) -> None:
@@ -26,15 +26,9 @@ def check_input(request: Start, code: App) -> None:
     inputs.accept_encoded(request.args, request.kwargs, request.text)
 
 
-async def begin(backend: Backend, request: Start, code: App | None) -> bool:
-    if isinstance(backend, Control):
-        return await backend.start(request, code)
-    return await backend.start(request)
-
-
-async def _let_an_app_deploy(target: Target) -> None:
+async def _wait_for_deployment(target: Target) -> None:
     """After `torpor worker FILE.py &`, a new store knows no workflow for a moment."""
-    give_up_at = time.monotonic() + _PATIENCE
+    give_up_at = time.monotonic() + _WAIT_FOR_DEPLOYMENT
     while time.monotonic() < give_up_at:
         async with target.open() as backend:
             if await backend.workflows():
@@ -64,7 +58,8 @@ def start(
         torpor start checkout --input order.json --store https://fn.example.com
         torpor result $(torpor start countdown.py count=1 delay=1s)
     """
-    target, code = Target(store, token), None
+    target = Target(store, token)
+    code = None
     if loading.split(workflow)[0].lower().endswith(".py"):
         with contextlib.redirect_stdout(sys.stderr):
             code, workflow = loading.load_workflow(workflow, app)
@@ -75,12 +70,12 @@ def start(
     async def send() -> bool:
         # With no app named, only a store that exists can know the workflow.
         async with target.open(create=request.app is not None) as backend:
-            return await begin(backend, request, code)
+            return await start_with_code(backend, request, code)
 
     try:
         new = asyncio.run(send())
     except WorkflowNotFound:
-        asyncio.run(_let_an_app_deploy(target))
+        asyncio.run(_wait_for_deployment(target))
         new = asyncio.run(send())
     if new:
         say(f'Started run "{request.id}" of {workflow}.', "dim")

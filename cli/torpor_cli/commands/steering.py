@@ -13,7 +13,7 @@ from torpor.model.backend import Backend
 from torpor.model.errors import BadInput, WrongCall, WrongStatus
 from torpor.model.store import Status
 from torpor_cli import options
-from torpor_cli.batches import UNFINISHED, find, for_each
+from torpor_cli.batches import ACTIVE, UNFINISHED, find_runs, for_each
 from torpor_cli.output import complain, count, say
 from torpor_cli.target import Target
 
@@ -58,14 +58,14 @@ async def _steer(
             await _perform_all(backend, action, [*dict.fromkeys(ids)], None)
         else:
             statuses = _statuses(action, filter.status)
-            runs = await find(backend, statuses, workflow=filter.workflow, app=filter.app)
+            runs = await find_runs(backend, statuses, workflow=filter.workflow, app=filter.app)
             if not runs:
-                say(f"There is no such run to {action.verb}. {target.absence or ''}")
+                say(f"There is no such run to {action.verb}. {target.missing_file_message or ''}")
                 return
             kinds = Counter(f"{run.status} {run.workflow}" for run in runs)
             lines = [f"    {number:>7,}  {kind}" for kind, number in kinds.most_common()]
             say("\n".join([f"The filter matches {count(len(runs), 'run')}:", *lines]))
-            if yes or _agrees(f"{action.verb.capitalize()} {count(len(runs), 'run')}?"):
+            if yes or _confirm(f"{action.verb.capitalize()} {count(len(runs), 'run')}?"):
                 await _perform_all(backend, action, [run.id for run in runs], statuses)
             else:
                 say("Nothing was changed.")
@@ -84,7 +84,7 @@ def _statuses(action: Action, given: str | None) -> tuple[Status, ...]:
     return (status,)
 
 
-def _agrees(question: str) -> bool:
+def _confirm(question: str) -> bool:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     # Under asyncio, a first Ctrl-C would only be noticed once the question had been answered.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -103,21 +103,24 @@ def _agrees(question: str) -> bool:
 async def _perform_all(
     backend: Backend, action: Action, ids: list[str], statuses: tuple[Status, ...] | None
 ) -> None:
-    done, refusals = 0, []
+    done = 0
+    refusals = []
 
-    async def one(id: str) -> None:
+    async def perform_one(id: str) -> None:
         nonlocal done
         try:
             # It may have moved on while the question was on the screen.
-            if statuses and (status := (await backend.info(id)).status) not in statuses:
-                raise WrongStatus(f'Run "{id}" is {status} now, and was left alone.')
+            if statuses:
+                run = await backend.info(id)
+                if run.status not in statuses:
+                    raise WrongStatus(f'Run "{id}" is {run.status} now, and was left alone.')
             await action.perform(backend, id)
             done += 1
         except WrongCall as error:
             refusals.append(str(error))
 
     try:
-        await for_each(ids, action.verb.capitalize(), one)
+        await for_each(ids, action.verb.capitalize(), perform_one)
     finally:
         say(f"{action.done} {count(done, 'run')}.")
     if refusals:
@@ -143,7 +146,7 @@ async def suspend(
         torpor suspend order-42
         torpor suspend --workflow checkout
     """
-    action = Action("suspend", "Suspended", UNFINISHED[:3], lambda b, id: b.suspend(id))
+    action = Action("suspend", "Suspended", ACTIVE, lambda b, id: b.suspend(id))
     await _steer(action, ids, Filter(status, workflow, app), yes, Target(store, token))
 
 
