@@ -1,8 +1,11 @@
 """Trying a run against other code, before it is deployed. No step runs, and nothing is written."""
 
+import math
+
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.engine.live import LiveRun
 from torpor.model.store import FINAL
+from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
 from torpor.workflow.app import App
 
@@ -15,7 +18,8 @@ async def find_mismatch(table: Table, app: App, id: str) -> ReplayMismatch | Non
         if record is None or record.status in FINAL:
             return None
         try:
-            live = await LiveRun.resume(table, app, StoredRun.of(record))
+            guard_options = GuardOptions(watched_turns=math.inf)
+            live = await LiveRun.resume(table, app, StoredRun.of(record), guard_options)
         except ReplayMismatch as mismatch:
             return mismatch
         deadlock = live.deadlock()

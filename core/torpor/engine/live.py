@@ -22,6 +22,7 @@ from torpor.model.logs import log
 from torpor.model.store import Record
 from torpor.replay.ending import Restart
 from torpor.replay.execution import Execution
+from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
 from torpor.replay.replayer import replay
 from torpor.replay.turns import RecordedTurn, continues
@@ -53,14 +54,14 @@ class WorkflowMissing(ReplayMismatch):
 class LiveRun:
     """Make one with `resume`, and `discard` it unless it is cached."""
 
-    def __init__(self, definition: Definition, run: StoredRun) -> None:
+    def __init__(self, definition: Definition, run: StoredRun, guard: GuardOptions) -> None:
         record, state = run
         self.incarnation = record.incarnation
         self.pages = 0
         """How much of the journal it has seen."""
         self.ledger = Ledger()
         self.execution = Execution(
-            definition, record.id, record.incarnation, state.seed, state.rules
+            definition, record.id, record.incarnation, state.seed, state.rules, guard
         )
         self.pending: list[j.Entry] = []
         self.outcomes: OrderedDict[int, CallOutcome] = OrderedDict()
@@ -78,7 +79,12 @@ class LiveRun:
 
     @classmethod
     async def resume(
-        cls, table: Table, app: App, run: StoredRun, cached: "LiveRun | None" = None
+        cls,
+        table: Table,
+        app: App,
+        run: StoredRun,
+        guard: GuardOptions,
+        cached: "LiveRun | None" = None,
     ) -> "LiveRun":
         """Replay what `cached` has not seen, or else everything. Raises `ReplayMismatch`."""
         record, state = run
@@ -94,7 +100,7 @@ class LiveRun:
                 cached.discard()
                 raise
             cached.discard()
-        live = cls(definition_for(app, run), run)
+        live = cls(definition_for(app, run), run, guard)
         try:
             pages = await table.pages(record, 0, record.pages)
             return await live._replay(run, j.read_in_force(pages))
@@ -144,7 +150,7 @@ class LiveRun:
     @property
     def ending(self) -> j.Ended | Restart | None:
         """How the run ends, once nothing is left to finish."""
-        ending = self.execution.ending
+        ending = None if self.mismatch else self.execution.ending
         return self.refused or (None if ending is None or self.execution.is_busy else ending)
 
     @property

@@ -31,6 +31,7 @@ from torpor.model.ledger import OpenCall
 from torpor.model.logs import log
 from torpor.model.store import FINAL
 from torpor.replay.ending import Restart
+from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
 
 _OVERDUE = 90
@@ -141,7 +142,9 @@ class Wake:
         run = self._lease.run
         try:
             cached = host.cache.take(run.record.id)
-            self._live = await LiveRun.resume(self._table, host.app, run, cached)
+            # A turn holds up the whole process, whose leases have two thirds left at the least.
+            guard = GuardOptions(turn_limit=host.lease / 2)
+            self._live = await LiveRun.resume(self._table, host.app, run, guard, cached)
         except ReplayMismatch as mismatch:
             await leave_or_stall(host, self._lease, mismatch)
             return False

@@ -4,7 +4,9 @@
 | --- | --- |
 | `tasks` | Private parts of asyncio. |
 | `bytecode` | The instructions that the compiler makes. |
-| `assumptions` | Tries each of these once, before the first workflow runs. |
+| `hooks` | Profiling and monitoring, by which the guard sees a body's calls. |
+| `watchdog` | Raising an exception in another thread. |
+| `assumptions` | Tries `tasks` and `bytecode` once, before the first workflow runs. |
 
 A new Python can change any of this. It must then be refused by name, since a replay that took
 another path in silence would be worse than none.

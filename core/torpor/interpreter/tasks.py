@@ -1,8 +1,9 @@
-"""The private parts of asyncio that a deterministic event loop needs."""
+"""The private parts of asyncio and anyio that a deterministic event loop needs."""
 
 import asyncio
+import gc
 from collections.abc import Collection
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 Gathering: Any = vars(asyncio.tasks).get("_GatheringFuture")
@@ -10,6 +11,8 @@ Gathering: Any = vars(asyncio.tasks).get("_GatheringFuture")
 
 run_handle: Any = getattr(asyncio.Handle, "_run", None)
 """Calls a handle's callback, even if the handle was cancelled."""
+
+_SCOPE_MESSAGES = ("Cancelled via cancel scope ", "Cancelled by cancel scope ")
 
 
 class Host(NamedTuple):
@@ -55,6 +58,24 @@ def was_asked_to_cancel(gathering: Any) -> bool:
 
 def callback_of(handle: Any) -> Any:
     return handle._callback
+
+
+def is_scope_cancel(message: object) -> bool:
+    """Whether a cancel with this message comes from one of anyio's cancel scopes."""
+    return isinstance(message, str) and message.startswith(_SCOPE_MESSAGES)
+
+
+def is_scope_repeat(handle: asyncio.Handle) -> bool:
+    """Whether it is the callback by which such a scope cancels its tasks again."""
+    name = getattr(callback_of(handle), "__qualname__", None)
+    return name == "CancelScope._deliver_cancellation"
+
+
+def held_directly_by(value: object) -> list[Any]:
+    """The objects that it refers to, such as a coroutine's variables, but no function's globals."""
+    if isinstance(value, FunctionType):
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+    return gc.get_referents(value)
 
 
 def replace_argument(handle: Any, old: object, new: object) -> None:

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from torpor.interpreter.tasks import as_completed_input
-from torpor.model.digest import digest
+from torpor.model.digest import freeze
 from torpor.workflow.calls import Call
 
 
@@ -51,10 +51,12 @@ class AsCompletedOrder:
 def _content_of(value: Any, texts: dict[int, str]) -> str:
     """The same text in every process, also for a coroutine that has not started."""
     if isinstance(value, Call):
-        return f"{value} {value.digest} {value.until}"
+        # Format 2 matches a turn's calls in any order, and its digests may change with a deploy.
+        digest = "" if value.identity else value.digest.partition("@")[0]
+        return f"{value} {digest} {value.until}"
     if not inspect.iscoroutine(value):
         if id(value) not in texts:
-            texts[id(value)] = digest(value)
+            texts[id(value)] = freeze([value], {}).digest
         return texts[id(value)]
     names = value.cr_code.co_varnames
     arguments = [item for name, item in inspect.getcoroutinelocals(value).items() if name in names]

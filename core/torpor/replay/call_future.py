@@ -24,6 +24,7 @@ class CallFuture(Future):
     """It runs to its end, even if it is cancelled."""
     no_more_attempts = False
     """An attempt that is running may end, and no other starts."""
+    _message: Any = None
 
     def __init__(
         self, loop: WorkflowLoop, call: Call, defers_cancel: Callable[["CallFuture"], bool]
@@ -36,10 +37,14 @@ class CallFuture(Future):
         if self.done():
             return False
         if self._defers_cancel(self):
+            # anyio knows its own cancels by their message, and swallows them. One with no message
+            # is someone else's, and must get through.
+            if not self.cancel_requested or msg is None:
+                self._message = msg
             self.cancel_requested = True
             return True
         return super().cancel(msg)
 
-    def cancel_now(self) -> None:
+    def cancel_now(self, with_message: bool) -> None:
         """The call has stopped, so the cancel that was deferred takes effect."""
-        super().cancel()
+        super().cancel(self._message if with_message else None)

@@ -3,7 +3,8 @@
 A turn has four parts, which `take_turn` goes through:
 
 1. Deliver the outcome: begin the function, settle one call's future, or cancel the run.
-2. Run the loop until it is idle. Each call that the code awaits comes to `issue`.
+2. Run the loop until it is idle. Each call that the code awaits comes to `issue`. The
+   `Guard` watches the code meanwhile.
 3. If the function has ended, wind down what it left behind (`MainTask`).
 4. Give the turn's calls their positions (`Positions`), which opens them.
 
@@ -17,6 +18,7 @@ that only waits. One that acts stays open until the engine has stopped it.
 
 import sys
 from collections.abc import Coroutine
+from contextlib import AbstractContextManager, nullcontext
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -28,10 +30,13 @@ from torpor.model.names import PromiseAddress
 from torpor.model.times import later
 from torpor.model.values.scopes import local_classes
 from torpor.replay.call_future import CallFuture
+from torpor.replay.draws import Draws
 from torpor.replay.ending import Restart, raised_at
+from torpor.replay.guard import Guard, GuardOptions
 from torpor.replay.loop import Future, WorkflowLoop
 from torpor.replay.main_task import MainTask
 from torpor.replay.matching import ReplayMismatch, located, mismatch
+from torpor.replay.own_code import OwnCode
 from torpor.replay.positions import Positions
 from torpor.replay.seeded_random import SeededRandom
 from torpor.replay.turns import RecordedTurn
@@ -54,10 +59,17 @@ class Execution:
         incarnation: What sets this start of the run apart from any other under that id.
         seed: The secret from which its random values and its promises' ids come.
         rules: The format whose rules of replay the run follows.
+        guard_options: How its body is guarded. Under the rules of format 1 it is not.
     """
 
     def __init__(
-        self, definition: Definition, run_id: str, incarnation: str, seed: str, rules: int
+        self,
+        definition: Definition,
+        run_id: str,
+        incarnation: str,
+        seed: str,
+        rules: int,
+        guard_options: GuardOptions,
     ) -> None:
         self.rules = rules
         self.definition = definition
@@ -65,7 +77,8 @@ class Execution:
         self.run_id = run_id
         self.positions = Positions(run_id, incarnation, rules)
         self.builder = CallBuilder(definition, rules, self.positions.has_finished)
-        self.loop = WorkflowLoop(int(incarnation[:12], 16), self._start_timer)  # type: ignore[abstract]
+        salt = int(incarnation[:12], 16)
+        self.loop = WorkflowLoop(salt, self._start_timer, rules)  # type: ignore[abstract]
         self.open: dict[int, CallFuture] = {}
         """By position."""
         self.acting = 0
@@ -77,7 +90,10 @@ class Execution:
         self._dropped: dict[int, j.Dropped] = {}
         self._report: j.Reported | None = None
         self._main = MainTask(definition.name, self.loop, self.open, self._issued, self.cancelling)
-        self._seeded = SeededRandom(seed, self.loop.is_current)
+        own_code = OwnCode(definition.fn)
+        self._guard = Guard(self.loop, own_code, guard_options) if rules >= 2 else None
+        self._draws = Draws(own_code)
+        self._seeded = SeededRandom(seed, self.loop.is_current, self._draws if rules >= 2 else None)
         self._turns = 0
         self._discarded = False
 
@@ -110,12 +126,18 @@ class Execution:
         self.loop.now = recorded.turn.at
         self.loop.quiet = not live
         self.positions.begin_turn(recorded, last, accept)
+        self._draws.expected = recorded.draws
         self._deliver(recorded.turn, input)
-        self._run_code()
+        if self._guard is None:
+            self._run_code()
+        else:
+            self._guard.take_turn(self._run_code, self._turns, must_watch=last or recorded.refused)
+        if self._draws.is_used or recorded.draws:
+            self._draws.end_turn(live, last)
         self._open_issued()
         for drop in recorded.drops:
             self._check_dropped(drop.position)
-        return self._take_notes() if last else []
+        return self._take_notes(recorded) if last else []
 
     @property
     def ending(self) -> j.Ended | Restart | None:
@@ -132,7 +154,7 @@ class Execution:
         if not self._discarded:
             self._discarded = True
             self.loop.quiet = True
-            self.loop.unwind()
+            self.loop.unwind(self._guard.unwind if self._guard else None)
 
     # The parts of a turn.
 
@@ -158,7 +180,7 @@ class Execution:
         call = future.call
         self.acting -= call.kind in j.ACTING
         if future.cancel_requested:
-            future.cancel_now()
+            future.cancel_now(with_message=self.rules >= 2)
         elif turn.how == "ok":
             try:
                 future.set_result(call.read(turn.value) if call.read else None)
@@ -216,8 +238,12 @@ class Execution:
             waited_for = located(self.open[position].call) if position in self.open else "it"
             raise mismatch(position, "cancelled", "waits for", waited_for)
 
-    def _take_notes(self) -> list[j.Entry]:
+    def _take_notes(self, recorded: RecordedTurn) -> list[j.Entry]:
         notes = self.positions.take_notes()
+        if self._draws.unrecorded:
+            notes.append(j.Drawn(self._draws.take_unrecorded()))
+        if self._guard and self._guard.refused and not recorded.refused:
+            notes.append(j.Refused(self._guard.refused))
         if self._dropped:
             notes += self._dropped.values()
             self._dropped.clear()
@@ -267,6 +293,14 @@ class Execution:
         future = CallFuture(self.loop, call, self._defers_cancel)
         self._issued.append(future)
         return future
+
+    def keep_track(
+        self, coroutine: Coroutine[Any, Any, Any], method: str, site: Site
+    ) -> Coroutine[Any, Any, Any]:
+        return self.loop.pending_calls.add(coroutine, method, site)
+
+    def unchecked(self) -> AbstractContextManager[None]:
+        return self._guard.unchecked() if self._guard else nullcontext()
 
     def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self._main.start_unawaited_step(coroutine)

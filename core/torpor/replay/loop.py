@@ -11,6 +11,7 @@ own, and it has no sockets, threads or processes:
 The same outcomes in the same order must give the same callbacks in the same order, in any process.
 Where asyncio loops over a set, its order would follow addresses in memory. So tasks and futures are
 hashed by a counter, and `AsCompletedOrder` sorts the coroutines of `as_completed`.
+`CleanUps` and `CancelScopes` are the only other things that hold a callback back.
 """
 
 # mypy: disable-error-code="override"
@@ -32,7 +33,9 @@ from torpor.interpreter.bytecode import Site, frame_at, site_of
 from torpor.interpreter.tasks import Gathering, run_handle
 from torpor.model.errors import NotDurable
 from torpor.replay.as_completed import AsCompletedOrder, FirstStep
+from torpor.replay.cancel_scopes import CancelScopes
 from torpor.replay.cleanups import CleanUps
+from torpor.replay.pending import PendingCalls
 from torpor.workflow.calls import TIMEOUT
 
 MAX_ROUNDS = 1_000_000
@@ -56,19 +59,18 @@ class Future(asyncio.Future[Any]):
 
 
 class _Task(asyncio.Task[Any]):
-    """Hashed as `Future` is. It also tells the loop when it is cancelled."""
+    """Hashed as `Future` is. It is cancelled through its loop."""
 
     def __init__(self, coroutine: Any, loop: "WorkflowLoop", **options: Any) -> None:
         self._hash = next(loop.hashes)
-        self._cleanups = loop.cleanups
+        self._workflow_loop = loop
         super().__init__(coroutine, loop=loop, **options)
 
     def __hash__(self) -> int:
         return self._hash
 
     def cancel(self, msg: Any = None) -> bool:
-        self._cleanups.cancelled(self)
-        return super().cancel(msg)
+        return self._workflow_loop.cancel_task(self, super().cancel, msg)
 
 
 class _Timer(asyncio.TimerHandle):
@@ -83,27 +85,36 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         salt: Where the hashes begin. It keeps many runs' tasks from colliding in asyncio's own set
             of all tasks.
         start_timer: Starts a durable sleep, given its end, its name and where it was asked for.
+        rules: The format whose rules of replay the run follows.
 
     Raises:
         TorporError: This Python is not one that Torpor can run workflows on.
     """
 
-    def __init__(self, salt: int, start_timer: Callable[[float, str, Site], Future]) -> None:
+    def __init__(
+        self, salt: int, start_timer: Callable[[float, str, Site], Future], rules: int
+    ) -> None:
         check_python()
         self.now = 0.0
         self.tasks: dict[asyncio.Task[Any], None] = {}
         """Those that have not ended, oldest first."""
         self.fault: BaseException | None = None
         """The first thing to go wrong that the workflow must not be able to catch and ignore."""
+        self.halted = False
+        """Set when the run must stall. No further callback runs."""
+        self.rules = rules
         self.quiet = False
         """Whether what happens now has happened before, or does not count, and is not logged."""
         self.thread: int | None = None
         """The one in which it is the running loop just now."""
         self.hashes = itertools.count(salt)
         self._start_timer = start_timer
+        self._latest_deadline = 0.0
         self._ready: deque[asyncio.Handle] = deque()
         self._as_completed = AsCompletedOrder()
+        self._scopes = CancelScopes(self._ready)
         self.cleanups = CleanUps(self._ready.append)
+        self.pending_calls = PendingCalls()
 
     # Called by `Execution`.
 
@@ -130,14 +141,22 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         ready = self._ready
         as_completed = self._as_completed
         rounds = 0
-        while ready or as_completed.held:
+        while True:
+            if as_completed.held:
+                ready.extend(as_completed.release())
+            if self._scopes.is_active:
+                self._scopes.before_round()
+            if not ready:
+                return
+            if self.pending_calls.searched:
+                self.pending_calls.searched.clear()
             rounds += 1
             if rounds > MAX_ROUNDS:
                 self.fault = self.fault or _spins()
                 return
-            if as_completed.held:
-                ready.extend(as_completed.release())
             for _ in range(len(ready)):
+                if self.halted:
+                    return
                 handle = ready.popleft()
                 try:
                     if not handle.cancelled():
@@ -145,11 +164,19 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 except SystemExit:
                     pass  # Its task holds it too, and fails like any other.
 
-    def unwind(self) -> None:
-        """End every task, so that none is left to run its `finally` at garbage collection."""
+    def unwind(self, guarded: Callable[[Callable[[], None]], None] | None) -> None:
+        """End every task, so that none is left to run its `finally` at garbage collection.
+
+        Args:
+            guarded: Runs a function under the body's guard, if it has one.
+        """
         if self.tasks:
             with self.running():
-                self._end_tasks()
+                if guarded:
+                    guarded(self._end_tasks)
+                else:
+                    self._end_tasks()
+        self.pending_calls.close_unstarted()
         if not self.tasks:
             del self._start_timer  # The last cycle, so the run is now freed at once.
 
@@ -159,8 +186,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 return
             for task in [*self.tasks]:
                 task.cancel()
-            self.run_until_idle()
-        for task in self.tasks:
+            self._run_even_if_halted()
+        for task in [*self.tasks]:
             try:
                 task.get_coro().close()
             except Exception:
@@ -168,10 +195,28 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 # await raises, it would spin for ever.
                 internals.keep_for_ever(task)
 
+    def _run_even_if_halted(self) -> None:
+        """The guard stops a `finally` that reads the clock, and the other tasks must still end."""
+        for _ in range(len(self.tasks) + 1):
+            self.halted = False
+            self.run_until_idle()
+            if not self.halted:
+                return
+
     # Called by asyncio.
 
+    def cancel_task(self, task: _Task, cancel: Callable[[Any], bool], message: Any) -> bool:
+        """Do what goes with cancelling the task, around `cancel`, which is asyncio's own method."""
+        self.pending_calls.excuse_held_by(task)
+        self.cleanups.cancelled(task)
+        queue_length = len(self._ready)
+        was_running = cancel(message)
+        if self.rules >= 2 and internals.is_scope_cancel(message):
+            self._scopes.hold_wake_ups(hash(task), queue_length)
+        return was_running
+
     def time(self) -> float:
-        return self.now
+        return max(self.now, self._latest_deadline)
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:
         handle = asyncio.Handle(callback, args, self, context)
@@ -193,8 +238,14 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         asker, is_sleep = internals.timer_origin(frame_at(1), globals())
         timer = _Timer(when, callback, args, self, context)
         timer.future = self._start_timer(when, "" if is_sleep else TIMEOUT, site_of(asker))
-        timer.future.add_done_callback(lambda _: self._ready.append(timer))
+        timer.future.add_done_callback(lambda _: self._fire(timer))
         return timer
+
+    def _fire(self, timer: _Timer) -> None:
+        # A sleep's end is rounded to a microsecond. anyio sets a timer again if it fires early.
+        if self.rules >= 2 and self.now < timer.when() < self.now + 1e-6:
+            self._latest_deadline = max(self._latest_deadline, timer.when())
+        self._ready.append(timer)
 
     def _timer_handle_cancelled(self, timer: _Timer) -> None:
         timer.future.cancel()
@@ -252,7 +303,9 @@ def _spins() -> NotDurable:
 def _refusal(method: str) -> Callable[..., NoReturn]:
     def refuse(loop: WorkflowLoop, *args: Any, **kwargs: Any) -> NoReturn:
         error = real_io(method)
-        loop.fault = loop.fault or error
+        # When another thread calls is a matter of chance, so that must not steer the run.
+        if loop.is_current():
+            loop.fault = loop.fault or error
         raise error
 
     return refuse

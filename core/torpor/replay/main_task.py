@@ -97,7 +97,11 @@ class MainTask:
             future.cancel()
 
     def look_for_end(self, turn: int) -> None:
-        """Once the loop is idle in that turn: set `ending` if the function has ended."""
+        """Once the loop is idle in that turn: set `ending` if the function has ended.
+
+        Raises:
+            ReplayMismatch: It has returned or restarted, with a call that was never awaited.
+        """
         if self.ending is not None:
             if self._leftover:
                 self._cancel_leftover()
@@ -114,6 +118,9 @@ class MainTask:
         else:
             self.ending = ended
         self._wind_down(cancelled=ended.status == "cancelled")
+        has_returned = not self.task.cancelled() and self.task.exception() is None
+        if isinstance(self.ending, Restart) or (has_returned and not self._loop.fault):
+            self._loop.pending_calls.check()
 
     def _interrupt(self) -> None:
         """Cancel the function, once: for a fault, or when a task that restarts has unwound."""

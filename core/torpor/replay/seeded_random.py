@@ -1,36 +1,70 @@
-"""A run's random values, which are the same on every replay."""
+"""A run's random values, which are the same on every replay.
+
+All come from the run's seed. Under the rules of format 1, the run has one sequence of UUIDs and one
+of numbers. Under later rules each statement that draws has sequences of its own (see `draws`).
+"""
 
 import hashlib
 from collections.abc import Callable
 from functools import cached_property
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from torpor.interpreter.bytecode import frame_at
 from torpor.model.errors import NotDurable
 from torpor.model.names import PromiseAddress
+from torpor.replay import draws
+from torpor.replay.draws import Draws
 
 if TYPE_CHECKING:
     from uuid import UUID
 
 
 class SeededRandom:
-    def __init__(self, seed: str, is_current: Callable[[], bool]) -> None:
-        self._seed, self._is_current, self._uuids = seed, is_current, 0
+    """The source of one execution's UUIDs, random numbers and promise ids.
+
+    Args:
+        seed: The run's secret.
+        is_current: Says whether the caller is the workflow's body.
+        by_statement: The execution's draws, or None under the rules of format 1.
+    """
+
+    def __init__(
+        self, seed: str, is_current: Callable[[], bool], by_statement: Draws | None
+    ) -> None:
+        self._seed = seed
+        self._is_current = is_current
+        self._draws = by_statement
+        self._uuids = 0
+        self._sequences: dict[str, Random] = {}
 
     @cached_property
     def random(self) -> Random:
         generator = _BodyOnly(self._derive("random"))
         generator.is_current = self._is_current
+        generator.choose_sequence = self._sequence_of_caller if self._draws else None
         return generator
 
     def uuid(self) -> "UUID":
         from uuid import UUID
 
-        self._uuids += 1
-        return UUID(bytes=self._derive(f"uuid {self._uuids}")[:16], version=4)
+        if self._draws is None:
+            self._uuids += 1
+            purpose = f"uuid {self._uuids}"
+        else:
+            label, number = self._draws.draw(draws.UUID, frame_at(1))
+            purpose = f"uuid {label} {number}"
+        return UUID(bytes=self._derive(purpose)[:16], version=4)
 
     def promise_id(self, address: PromiseAddress) -> str:
         return address.sign(self._seed)
+
+    def _sequence_of_caller(self) -> Random:
+        assert self._draws is not None
+        label, _ = self._draws.draw(draws.RANDOM, frame_at(1))
+        if label not in self._sequences:
+            self._sequences[label] = Random(self._derive(f"random {label}"))
+        return self._sequences[label]
 
     def _derive(self, purpose: str) -> bytes:
         """Random bytes that do not give away the seed, which also signs promise ids."""
@@ -38,21 +72,45 @@ class SeededRandom:
 
 
 class _BodyOnly(Random):
-    """A draw in a step is not made again on replay, and would shift every later one."""
+    """A draw in a step is not made again on replay, and would shift every later one.
+
+    Stored runs name this class, where it was an argument of a step.
+    """
 
     is_current: Callable[[], bool]
+    choose_sequence: Callable[[], Random] | None = None
+    """None if the numbers come from this generator's own state."""
 
     def random(self) -> float:
-        self._check()
-        return super().random()
+        return Random.random(self._sequence())
 
     def getrandbits(self, k: int, /) -> int:
-        self._check()
-        return super().getrandbits(k)
+        return Random.getrandbits(self._sequence(), k)
 
-    def _check(self) -> None:
+    def gauss(self, mu: float = 0.0, sigma: float = 1.0) -> float:
+        if self.choose_sequence:
+            self.gauss_next = None  # It makes two at once, and the spare may be another's.
+        return super().gauss(mu, sigma)
+
+    # Code that sets the generator's state expects the numbers that follow from that state.
+
+    def seed(self, *args: Any, **kwargs: Any) -> None:
+        self.choose_sequence = None
+        super().seed(*args, **kwargs)
+
+    def getstate(self) -> tuple[Any, ...]:
+        if self.is_current():
+            self.choose_sequence = None
+        return super().getstate()
+
+    def setstate(self, state: tuple[Any, ...]) -> None:
+        self.choose_sequence = None
+        super().setstate(state)
+
+    def _sequence(self) -> Random:
         if not self.is_current():
             raise NotDurable(
                 "The generator from ctx.random() works only in the workflow's own body. Give a "
                 "step a number from it, or let the step use the random module."
             )
+        return self.choose_sequence() if self.choose_sequence else self

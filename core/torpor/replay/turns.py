@@ -20,7 +20,7 @@ class RecordedPatch(NamedTuple):
 class RecordedTurn:
     """What began a turn, and what the journal says that the workflow did in it."""
 
-    __slots__ = ("calls", "drops", "ledger", "patches", "turn")
+    __slots__ = ("calls", "draws", "drops", "ledger", "patches", "refused", "turn")
 
     def __init__(self, turn: j.Turn, ledger: Ledger | None = None) -> None:
         self.turn = turn
@@ -28,6 +28,8 @@ class RecordedTurn:
         """In a replay: where the run stands, as far as the journal has been read."""
         self.calls: list[j.Called] = []
         self.drops: list[j.Dropped] = []
+        self.draws: dict[str, int] = {}
+        self.refused = False
         self.patches: dict[str, RecordedPatch] = {}
         """The patches that took effect here, by name."""
 
@@ -60,6 +62,10 @@ def turns_of(
                 turn.calls.append(entry._replace(digest=digest) if digest else entry)
             elif type(entry) is j.Dropped:
                 turn.drops.append(entry)
+            elif type(entry) is j.Drawn:
+                turn.draws.update(entry.counts)
+            elif type(entry) is j.Refused:
+                turn.refused = True
             elif type(entry) is j.Patched:
                 turn.patches[entry.name] = RecordedPatch(entry, len(turn.calls), len(turn.drops))
     if turn is not None:
@@ -84,6 +90,6 @@ def continues(entries: list[j.Entry]) -> bool:
         opened = opened or isinstance(entry, j.Turn)
         if isinstance(entry, j.Rewound | j.Accepted):
             return False
-        if not opened and isinstance(entry, j.Called | j.Patched | j.Dropped):
+        if not opened and isinstance(entry, j.Called | j.Patched | j.Dropped | j.Drawn | j.Refused):
             return False
     return True

@@ -10,6 +10,7 @@ Stored runs name the classes of this module, so they must not be moved or rename
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import (
@@ -25,7 +26,9 @@ from typing import (
     overload,
 )
 
-from torpor.interpreter.bytecode import Site, discards_result, frame_at, site_of
+from torpor.interpreter import bytecode
+from torpor.interpreter.bytecode import Site
+from torpor.interpreter.hooks import unwatched
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import NotDurable
 from torpor.model.names import check_name
@@ -33,6 +36,7 @@ from torpor.model.times import from_datetime, later, to_datetime
 from torpor.model.values import encode
 from torpor.workflow.calls import Call
 from torpor.workflow.inputs import checkable, unpack
+from torpor.workflow.options import refuse_ignored
 from torpor.workflow.runtime import Runtime
 from torpor.workflow.steps import Options, checked, running_step
 
@@ -88,7 +92,8 @@ class Promise(Generic[T]):
         read = functools.partial(unpack, as_type=self._call.work)
         position = self._call.position
         call = Call("result", "", site, str(position), read=read, target=position)
-        return self._ctx._wait(call, None if timeout is None else to_seconds(timeout))
+        waiting = self._ctx._wait(call, None if timeout is None else to_seconds(timeout))
+        return self._ctx._pending(waiting, "promise.result", site)
 
 
 class Context:
@@ -96,12 +101,14 @@ class Context:
 
     Torpor makes it. Its methods work only in the workflow's own body and the helpers that the body
     calls, and raise `NotDurable` in a step or a thread. Those that give a coroutine must be
-    awaited, or given to asyncio as any coroutine can be.
+    awaited, or given to asyncio as any coroutine can be. To drop one, call its `close()`.
     """
 
     def __init__(self, runtime: Runtime, options: dict[str, Any] | None = None) -> None:
         self._runtime = runtime
         self._options = options or {}
+        self._for_one_call: tuple[str, ...] = ()
+        """The options that were written just before a call, which that call must take."""
 
     @property
     def run_id(self) -> str:
@@ -116,6 +123,9 @@ class Context:
     def options(self, **options: Unpack[Options]) -> "Context":
         """Give options to a call: `await ctx.options(timeout="5s").run(fn)`.
 
+        A call that would ignore them raises `TypeError`. But a context that is kept in a variable
+        may serve calls of any kind, and each takes those of its options that are for it.
+
         Args:
             **options: For `run`, those of `@step`, which they override. For `call` and `spawn`,
                 the new run's `id` and the `app` that has its workflow.
@@ -127,7 +137,11 @@ class Context:
             TypeError: There is no such option, or its value is of the wrong type.
             ValueError: A value is not allowed.
         """
-        return Context(self._runtime, self._options | checked(options, Options.__annotations__))
+        context = Context(self._runtime, self._options | checked(options, Options.__annotations__))
+        site = bytecode.site_of(bytecode.frame_at(1))
+        if self._runtime.rules >= 2 and bytecode.is_used_at_once(site):
+            context._for_one_call = (*self._for_one_call, *options)
+        return context
 
     @overload
     def run(
@@ -156,10 +170,14 @@ class Context:
             TypeError: `fn` is not a function, or is a workflow.
         """
         site = self._enter("ctx.run", must_await=False)
-        pending = self._issue(self._runtime.builder.step(site, self._options, fn, args, kw))
-        if discards_result(site):
-            self._runtime.spawn(pending)
-        return pending
+        call = unwatched(self._runtime.builder.step, site, self._options, fn, args, kw)
+        coroutine = self._issue(call)
+        if bytecode.is_awaited_at_once(site):
+            return coroutine
+        if bytecode.discards_result(site):
+            self._runtime.spawn(coroutine)
+            return coroutine
+        return self._pending(coroutine, "ctx.run", site)
 
     def sleep(self, duration: Duration) -> Pending[None]:
         """Sleep, with the run parked. The end is fixed when the sleep begins.
@@ -170,7 +188,9 @@ class Context:
         Raises:
             BadInput: It is not a length of time.
         """
-        return self._wait(Call("sleep", "", self._enter("ctx.sleep")), to_seconds(duration))
+        site = self._enter("ctx.sleep")
+        waiting = self._wait(Call("sleep", "", site), unwatched(to_seconds, duration))
+        return self._pending(waiting, "ctx.sleep", site)
 
     def sleep_until(self, when: datetime) -> Pending[None]:
         """Sleep until a time, with the run parked. A time that has passed ends the sleep at once.
@@ -190,7 +210,8 @@ class Context:
                 f"ctx.sleep_until() got a naive datetime, {when}, which could be in any time zone."
                 "\n    right: await ctx.sleep_until(when.replace(tzinfo=datetime.UTC))"
             )
-        return self._issue(Call("sleep", "", site, until=from_datetime(when)))
+        call = Call("sleep", "", site, until=from_datetime(when))
+        return self._pending(self._issue(call), "ctx.sleep_until", site)
 
     @overload
     def wait_for_signal(
@@ -233,7 +254,8 @@ class Context:
             return Signal(unpack(payload, as_type), to_datetime(sent_at))
 
         call = Call("signal", check_name(name, "A signal's name"), site, work=as_type, read=read)
-        return self._wait(call, None if timeout is None else to_seconds(timeout))
+        waiting = self._wait(call, None if timeout is None else to_seconds(timeout))
+        return self._pending(waiting, "ctx.wait_for_signal", site)
 
     def send_signal(self, run_id: str, name: str, payload: Any = None) -> Pending[None]:
         """Send a signal to another run, exactly once.
@@ -250,7 +272,8 @@ class Context:
             Unserializable: The payload cannot be stored.
         """
         site = self._enter("ctx.send_signal")
-        return self._issue(self._runtime.builder.send(site, self._options, run_id, name, payload))
+        call = unwatched(self._runtime.builder.send, site, self._options, run_id, name, payload)
+        return self._pending(self._issue(call), "ctx.send_signal", site)
 
     @overload
     def promise(self, as_type: type[T]) -> Pending[Promise[T]]: ...
@@ -274,7 +297,7 @@ class Context:
 
         # Recorded, so that the id stays the same if a later deploy adds or removes the type.
         call.target = as_type is not Any
-        return make()
+        return self._pending(make(), "ctx.promise", call.site)
 
     @overload
     def call(self, workflow: Workflow[P, T], /, *args: P.args, **kw: P.kwargs) -> Pending[T]: ...
@@ -336,12 +359,12 @@ class Context:
         Raises:
             BadInput: They do not fit the workflow.
         """
-        self._enter("ctx.restart")
+        site = self._enter("ctx.restart")
 
         async def restart() -> NoReturn:
             self._runtime.restart(args, kw)
 
-        return restart()
+        return self._pending(restart(), "ctx.restart", site)
 
     def now(self) -> datetime:
         """The time, in place of `datetime.now()`.
@@ -395,7 +418,19 @@ class Context:
             Unserializable: It cannot be.
         """
         self._enter("ctx.report", must_await=False)
-        self._runtime.report(encode(value, "The value given to ctx.report()"))
+        self._runtime.report(unwatched(encode, value, "The value given to ctx.report()"))
+
+    def unchecked(self) -> AbstractContextManager[None]:
+        """Let the body use the clock, randomness, the environment or a file, without a stall.
+
+        It is for what cannot change the workflow's course, such as a metric, since the block runs
+        again on each replay. It holds for the current task, and not for tasks that it starts.
+
+        Returns:
+            A context manager: `with ctx.unchecked():`.
+        """
+        self._enter("ctx.unchecked", must_await=False)
+        return self._runtime.unchecked()
 
     def _enter(self, method: str, must_await: bool = True) -> Site:
         """Check the use of the public method that calls this, and say where it was called."""
@@ -406,13 +441,21 @@ class Context:
                 f"{method}() was called {where}. ctx works only in the workflow's own body: "
                 "return from the step and call it there, or run a child workflow with ctx.call()."
             )
-        site = site_of(frame_at(2))
-        if must_await and discards_result(site):
+        if self._for_one_call:
+            refuse_ignored(method, self._for_one_call)
+        site = bytecode.site_of(bytecode.frame_at(2))
+        if must_await and bytecode.discards_result(site):
             raise TypeError(
                 f"{method}() does nothing until it is awaited.\n"
                 f"    wrong: {method}(...)\n    right: await {method}(...)"
             )
         return site
+
+    def _pending(self, coroutine: Pending[T], method: str, site: Site) -> Pending[T]:
+        """What a method that must be awaited gives. Every one of them goes through here."""
+        if self._runtime.rules < 2 or bytecode.is_awaited_at_once(site):
+            return coroutine
+        return self._runtime.keep_track(coroutine, method, site)
 
     # The names and arguments of these two order the calls of `as_completed`, so they must stay.
 
@@ -427,8 +470,8 @@ class Context:
     def _child(
         self, kind: Literal["call", "spawn"], site: Site, workflow: Any, args: Any, kw: Any
     ) -> Pending[Any]:
-        call = self._runtime.builder.child(kind, site, self._options, workflow, args, kw)
-        return self._issue(call)
+        call = unwatched(self._runtime.builder.child, kind, site, self._options, workflow, args, kw)
+        return self._pending(self._issue(call), f"ctx.{kind}", site)
 
 
 class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]

@@ -1,8 +1,10 @@
 """What `Context` needs of whatever takes its calls."""
 
 from collections.abc import Awaitable, Coroutine
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from torpor.interpreter.bytecode import Site
 from torpor.workflow.building import CallBuilder
 from torpor.workflow.calls import Call
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 class Runtime(Protocol):
     run_id: str
+    rules: int
     builder: CallBuilder
 
     @property
@@ -22,6 +25,12 @@ class Runtime(Protocol):
     def is_current(self) -> bool:
         """Whether the caller is the workflow's own code, in a turn."""
 
+    def keep_track(
+        self, coroutine: Coroutine[Any, Any, Any], method: str, site: Site
+    ) -> Coroutine[Any, Any, Any]:
+        """The coroutine of a call that is not awaited at once, wrapped so that it is not lost."""
+
+    def unchecked(self) -> AbstractContextManager[None]: ...
     def issue(self, call: Call) -> Awaitable[Any]: ...
     def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None: ...
     def now(self) -> float: ...
