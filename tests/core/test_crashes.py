@@ -103,18 +103,16 @@ async def test_crash_in_a_fan_out_over_a_set_leaves_each_call_its_own_key(stage,
     await crash_at(stage, app, gate, 3)
     await stage.wait_until_due()
     wake = stage.wake(stage.engine(app))
-    for attempts in 4, 5, 6:
-        await gate.reached(attempts)
-        gate.end(gate.attempts[-1][0].upper())
+    await gate.reached(6)
+    for attempt in 3, 4, 5:
+        gate.end(gate.attempts[attempt][0].upper(), attempt)
     await wake
     assert await run.result(0) == {"a": "A", "b": "B", "c": "C"}
     keys = {(name, key) for (name, _), key in zip(gate.attempts, gate.keys, strict=True)}
     assert len(keys) == len(set(gate.keys)) == 3
 
 
-async def test_steps_cut_off_together_rerun_one_at_a_time_and_only_the_killer_fails(
-    stage, app, gate
-):
+async def test_steps_cut_off_twice_rerun_one_at_a_time_and_only_the_killer_fails(stage, app, gate):
     @app.workflow
     async def flow(ctx):
         calls = [ctx.options(retry=ONCE).run(gate.work, name) for name in ("a", "killer", "z")]
@@ -122,8 +120,9 @@ async def test_steps_cut_off_together_rerun_one_at_a_time_and_only_the_killer_fa
 
     run = await stage.start(app, flow)
     await crash_at(stage, app, gate, 3)
+    await crash_at(stage, app, gate, 6)  # After one crash, they all run together again.
     wake = None
-    for attempts in 4, 5, 6:
+    for attempts in 7, 8, 9:
         if wake is None or wake.done():
             await stage.wait_until_due()
             wake = stage.wake(stage.engine(app))

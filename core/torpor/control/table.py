@@ -6,6 +6,7 @@ each write carries a random token, by which the table knows its own work when it
 """
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
@@ -27,6 +28,7 @@ Read = Callable[[Record, int, int], Awaitable[list[str]]]
 
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 3, 3, 4)
 """Between tries, in seconds: long enough in all for a database to restart."""
+_WRITER_LENGTH = 12
 
 
 class WriteConflict(Exception):
@@ -65,6 +67,8 @@ class Commit(NamedTuple, Generic[S]):
     """When a run that ends with this commit is to be deleted."""
     restarts: bool = False
     """Whether the journal is dropped, and begins again with `entries` in a new incarnation."""
+    only_renews: bool = False
+    """It extends a lease for its holder, whose next commit must not count as a conflict."""
 
 
 class Written(NamedTuple):
@@ -87,6 +91,8 @@ class Table:
         self._clock = clock
         self._entropy = entropy
         self._last_created = 0.0
+        self.outage_seen_at = -math.inf
+        """The last time at which the store had been unavailable for a second or so."""
 
     def now(self) -> float:
         """The time, to the microsecond."""
@@ -104,6 +110,8 @@ class Table:
             try:
                 return await operation(*args, **kwargs)
             except StoreUnavailable:
+                if pause >= 1:
+                    self.outage_seen_at = self.now()
                 await asyncio.sleep(pause)
         return await operation(*args, **kwargs)
 
@@ -168,22 +176,34 @@ class Table:
                 return Written(found, found.origin == origin)
         return Written(record, True)
 
-    async def commit(self, before: Record, commit: Commit[S]) -> Written:
-        """Write over the record as it was read. It is not applied if `check_inbox` refused it.
+    async def commit(
+        self, before: Record, commit: Commit[S], keep_trying: Callable[[], bool] | None = None
+    ) -> Written:
+        """Write over the record as it was read.
+
+        It is not applied if `check_inbox` refused it, or the lease was renewed meanwhile. An
+        outage is waited out for as long as `keep_trying` says, since only the very same write can
+        be told from another's.
 
         Raises `WriteConflict` if someone else has written the record since, or deleted it.
         """
         after = self._changed(before, commit)
         page = j.write_page(self.now(), commit.entries) if commit.entries else None
-        if await self.retry_unavailable(
-            self.store.commit, before, after, page, check_inbox=commit.check_inbox
-        ):
-            return Written(after, True)
-        found = await self.load(before.id)
+        while True:
+            try:
+                if await self.retry_unavailable(
+                    self.store.commit, before, after, page, check_inbox=commit.check_inbox
+                ):
+                    return Written(after, True)
+                found = await self.load(before.id)
+                break
+            except StoreUnavailable:
+                if keep_trying is None or not keep_trying():
+                    raise
         # A write whose reply was lost is sent again, so this conflict may be with itself.
-        if found and found.writer == after.writer:
+        if found and is_same_commit(found, after):
             return Written(found, True)
-        if found and found.writer == before.writer:
+        if found and is_same_commit(found, before):
             return Written(found, False)
         raise WriteConflict
 
@@ -218,11 +238,14 @@ class Table:
     def _changed(self, before: Record, commit: Commit[S]) -> Record:
         status = commit.status or before.status
         pages = 0 if commit.restarts else before.pages
+        writer = self.token(_WRITER_LENGTH // 2)
+        if commit.only_renews:
+            writer = before.writer[:_WRITER_LENGTH] + writer
         return before._replace(
             status=status,
             incarnation=self.token() if commit.restarts else before.incarnation,
             revision=before.revision + 1,
-            writer=self.token(6),
+            writer=writer,
             pages=pages + 1 if commit.entries else pages,
             inbox_read=before.inbox_read if commit.inbox_read is None else commit.inbox_read,
             due_at=commit.due_at,
@@ -237,13 +260,18 @@ class Table:
             batch = await self.retry_unavailable(read, record, start, stop)
             if not batch:
                 found = await self.load(record.id)
-                if found is None or found.writer != record.writer:
+                if found is None or not is_same_commit(found, record):
                     raise WriteConflict
                 raise StoreUnavailable(
                     f'The store gave only a part of the {what} of run "{record.id}".'
                 )
             start += len(batch)
             yield batch
+
+
+def is_same_commit(a: Record, b: Record) -> bool:
+    """Whether two readings of a record differ only by new messages, and by `only_renews`."""
+    return a.writer[:_WRITER_LENGTH] == b.writer[:_WRITER_LENGTH]
 
 
 def _state_text(state: State, entries: Sequence[j.Entry], before: Record | None) -> str:

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from torpor.control.table import StoredRun
 from torpor.engine.threads import in_thread
+from torpor.engine.watchdog import Watchdog
 from torpor.model.errors import UnknownClass, Unserializable
 from torpor.model.ledger import OpenCall
 from torpor.model.names import step_key
@@ -47,11 +48,10 @@ class Attempt:
         self.saved = call.progress
         """The last progress, encoded."""
         self._loop = asyncio.get_running_loop()
-        self._started_at = self._heard_at = self._loop.time()
         self._expired: TimeoutError | None = None
         self._begun = False
         self._in_thread = False
-        self._watchdog: asyncio.TimerHandle | None = None
+        self._watchdog: Watchdog | None = None
 
     @property
     def progress(self) -> Any:
@@ -60,7 +60,8 @@ class Attempt:
 
     def heartbeat(self, progress: Any = None) -> None:
         """Show that the attempt is alive, and save `progress`. Any thread may call it."""
-        self._heard_at = self._loop.time()
+        if watchdog := self._watchdog:
+            watchdog.heard()
         if progress is None or self._task.done():
             return
         was_recorded = self.saved is self.call.progress
@@ -77,8 +78,6 @@ class Attempt:
         """Begin in the background. `on_progress` is called when there is some to record."""
         self._on_progress = on_progress
         self._task = self._loop.create_task(self._run(middleware, on_end))
-        if not self._task.done():
-            self._watch()
 
     def cancel(self) -> None:
         """Ask it to stop. A thread cannot be stopped, so that is waited for."""
@@ -120,7 +119,7 @@ class Attempt:
             if self.cancelled:
                 self.stopped = True
             else:
-                self.value = self._encode(await self._call(middleware))
+                self.value = self._encode(await self._watched(self._call(middleware)))
         except asyncio.CancelledError as error:
             # If the host's loop is closing, the wake is cancelled too, and records nothing.
             self.stopped = self.cancelled
@@ -131,7 +130,8 @@ class Attempt:
             self.error = _ordinary(error)
         finally:
             if self._watchdog:
-                self._watchdog.cancel()
+                self._watchdog.stop()
+                self._watchdog = None
         running_step.set(None)  # Or this and its task would be a cycle.
         on_end(self)
 
@@ -166,24 +166,17 @@ class Attempt:
                 ) from None
         return data
 
-    def _watch(self) -> None:
-        """Fail the attempt if a limit has passed, and otherwise look again when one would."""
+    def _watched(self, work: Awaitable[Any]) -> Awaitable[Any]:
         timeout = self.work.options.get("timeout")
         heartbeat = self.work.options.get("heartbeat")
-        limits = []
-        if timeout:
-            why = f"took longer than its timeout of {timeout:g}"
-            limits.append((self._started_at + timeout, why))
-        if heartbeat:
-            limits.append((self._heard_at + heartbeat, f"sent no heartbeat for {heartbeat:g}"))
-        if not limits:
-            return
-        at, why = min(limits)
-        if at > self._loop.time() or not self._begun:
-            self._watchdog = self._loop.call_at(at, self._watch)
-        else:
-            self._expired = TimeoutError(f"Step {self.name} {why} s.")
-            self.abandon()
+        if not (timeout or heartbeat):
+            return work
+        self._watchdog = Watchdog(timeout, heartbeat, self._expire)
+        return self._watchdog.timed(work)
+
+    def _expire(self, why: str) -> None:
+        self._expired = TimeoutError(f"Step {self.name} {why}.")
+        self.abandon()
 
 
 def _ordinary(error: BaseException) -> Exception:

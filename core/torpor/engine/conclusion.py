@@ -13,6 +13,7 @@ from torpor.control.table import Commit, StoredRun
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease, RunCommit
 from torpor.engine.threads import in_thread
+from torpor.model.failures import encode_error, error_traceback
 from torpor.model.logs import log
 from torpor.model.times import later
 from torpor.model.values import decode_or_plain
@@ -93,4 +94,6 @@ async def _call_hooks(host: Host, run: StoredRun) -> None:
         except Exception as raised:
             error = raised
         if error is not None:
-            log.error("on_trouble failed.", exc_info=error, extra={"run_id": info.id})
+            # As it would be stored, since the error itself may show a request's credentials.
+            shown = error_traceback(encode_error(error))
+            log.error("on_trouble failed.\n%s", shown, extra={"run_id": info.id})

@@ -19,6 +19,7 @@ from torpor.engine.cache import Cache
 from torpor.engine.deployment import Deployer
 from torpor.engine.host import Host
 from torpor.engine.kinds import Handler, WakeRequest
+from torpor.engine.lease_keeper import LeaseKeeper
 from torpor.engine.observer import Observer
 from torpor.engine.schedules import Schedules
 from torpor.engine.sweep import Sweeper
@@ -27,6 +28,7 @@ from torpor.model import formats
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import NewerFormat
 from torpor.model.logs import log
+from torpor.model.plugins import url_of
 from torpor.model.store import Query, Record, Store
 from torpor.model.timer import Ring, Timer
 from torpor.model.times import Clock, later
@@ -115,6 +117,8 @@ class Engine:
         self._awake: dict[str, bool] = {}
         """For each record that is being worked, whether it must be loaded again afterwards."""
         self._has_met_newer_format = False
+        url = None if sys.platform == "emscripten" else url_of(store)
+        self._lease_keeper = None if url is None else LeaseKeeper(self._host, url, self._awake)
 
     def budget(self, seconds: float) -> Budget:
         """The budget of an invocation that the platform will end `seconds` from now."""
@@ -164,6 +168,8 @@ class Engine:
             return
         self._awake[ring.id] = True
         try:
+            if self._lease_keeper is not None:
+                self._lease_keeper.watch()
             while self._awake[ring.id]:
                 self._awake[ring.id] = False
                 try:

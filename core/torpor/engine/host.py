@@ -43,6 +43,10 @@ class Host:
     quarantined: bool = False
     """Whether a step that has been through several crashes is running."""
 
+    def renewal_time(self, lease_end: float) -> float:
+        """When a third of a lease has passed."""
+        return lease_end - self.lease * 2 / 3
+
     def tell(self, method: Callable[[Observer], None]) -> None:
         """Call a method of each observer. One that raises disturbs nothing."""
         for observer in self.observers:

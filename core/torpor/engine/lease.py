@@ -4,16 +4,31 @@ The lease is a holder's name and an end time in the run's state. Any commit can 
 or let it go, so it costs no write of its own. While it is held the run is due at its end, so if
 the holder dies, the next sweep or worker takes over. Each commit is conditional on the revision
 that was last read, so a holder that froze and lost the lease records nothing.
+
+A lease that has ended is still good until someone else takes the run. So a holder whose store fails
+keeps its steps' results, and commits them when the store is back.
 """
 
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
 from torpor.control import history
-from torpor.control.table import Commit, StoredRun, WriteConflict
+from torpor.control.table import Commit, StoredRun, WriteConflict, is_same_commit
 from torpor.engine.host import Host
+from torpor.model.errors import NewerFormat, StoreError
+from torpor.model.logs import log
 from torpor.model.state import RunState
 from torpor.model.store import FINAL, Record
 from torpor.model.times import later
 
+T = TypeVar("T")
 RunCommit = Commit[RunState]
+
+
+def _never() -> bool:
+    return False
 
 
 class Lease:
@@ -26,6 +41,8 @@ class Lease:
         self.inbox_read_at = loaded_at
         """At this time, the inbox was no longer than `record.inbox`."""
         self.held = False
+        self.has_work_to_lose: Callable[[], bool] = _never
+        """While this is true, a store that fails is waited for."""
 
     @property
     def run(self) -> StoredRun:
@@ -34,26 +51,21 @@ class Lease:
 
     @property
     def renew_at(self) -> float:
-        """When a third of the lease has passed."""
-        return self.state.lease - self._host.lease * 2 / 3
+        """When to renew the lease."""
+        return self._host.renewal_time(self.state.lease)
 
     async def refresh(self) -> None:
         """Read the record again, to learn of new messages."""
         now = self._table.now()
-        found = await self._table.load(self.record.id)
-        if found is None or found.writer != self.record.writer:
+        found = await self.persist(self._table.load, self.record.id)
+        if found is None or not is_same_commit(found, self.record):
             raise WriteConflict
         self.record = found
         self.inbox_read_at = now
 
     async def hold(self, commit: RunCommit) -> bool:
         """Commit, and take or renew the lease. False if a new message kept the commit out."""
-        now = self._table.now()
-        # While the due time stays as it is, a commit costs the store no write to an index.
-        is_fresh = self.held and now < self.renew_at
-        until = self.state.lease if is_fresh else later(now, self._host.lease)
-        state = commit.state._replace(holder=self._host.holder, lease=until, at=now)
-        return await self._write(commit._replace(state=state, due_at=until))
+        return await self.persist(self._write, commit, True)
 
     async def renew(self) -> None:
         """Take or renew the lease, and change nothing else."""
@@ -61,22 +73,58 @@ class Lease:
 
     async def release(self, commit: RunCommit) -> bool:
         """Commit, let go, and ring the timer. False if a new message kept the commit out."""
-        state = commit.state._replace(holder=None, lease=0, at=self._table.now())
-        if not await self._write(commit._replace(state=state)):
+        if not await self.persist(self._write, commit, False):
             return False
         # The sweep is prompt enough for deleting a finished run.
         if self.record.status not in FINAL:
             await self._host.ring(self.record)
         return True
 
-    async def _write(self, commit: RunCommit) -> bool:
+    async def persist(self, operation: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """Call the store until it answers, for as long as the wake has work to lose."""
+        has_failed = False
+        while True:
+            try:
+                return await operation(*args)
+            except StoreError as error:
+                if isinstance(error, NewerFormat) or not self.has_work_to_lose():
+                    raise
+                if not has_failed:
+                    has_failed = True
+                    log.error(
+                        "Run %r waits for the store, and keeps what its steps have done: %s",
+                        *(self.record.id, error),
+                        extra={"run_id": self.record.id},
+                    )
+            await asyncio.sleep(min(self._host.lease / 6, 1))
+            if self.held and self._table.now() >= self.renew_at:
+                # A disk that has no room for a result may have room for this.
+                with contextlib.suppress(StoreError):
+                    await self._write(Commit(self.state), True)
+
+    async def _write(self, commit: RunCommit, holds: bool) -> bool:
+        now = self._table.now()
+        if holds:
+            # While the due time stays as it is, a commit costs the store no write to an index.
+            is_fresh = self.held and now < self.renew_at
+            until = self.state.lease if is_fresh else later(now, self._host.lease)
+            state = commit.state._replace(holder=self._host.holder, lease=until, at=now)
+            commit = commit._replace(state=state, due_at=until)
+        else:
+            commit = commit._replace(state=commit.state._replace(holder=None, lease=0, at=now))
         before = self.record
-        self.record, applied = await self._table.commit(before, commit)
+        while True:
+            self.record, applied = await self._table.commit(
+                self.record, commit, self.has_work_to_lose
+            )
+            # With no new message, it was refused because the lease keeper has been here.
+            if applied or (commit.check_inbox and self.record.inbox != before.inbox):
+                break
         if commit.check_inbox:
-            self.inbox_read_at = commit.state.at
+            self.inbox_read_at = now
         if applied:
             self.state = commit.state
-            self.held = commit.state.holder is not None
+            self.held = holds
             if self._host.observers:
                 self._tell_observers(before, commit)
         return applied

@@ -21,20 +21,18 @@ from torpor.engine.effects import perform
 from torpor.engine.host import Host
 from torpor.engine.live import CallOutcome, LiveRun
 from torpor.model import journal as j
-from torpor.model.errors import StepInterrupted
-from torpor.model.failures import encode_error
+from torpor.model.errors import StepInterrupted, StoreError
+from torpor.model.failures import describe_error, encode_error
 from torpor.model.ledger import OpenCall
 from torpor.model.logs import log
 from torpor.model.names import step_key
 from torpor.model.state import Link
 from torpor.model.times import later
-from torpor.workflow.calls import StepWork
+from torpor.workflow.calls import Call, StepWork
 from torpor.workflow.steps import Retry
 
 _DEFAULT_RETRY = Retry()
 _MAX_EFFECTS = 32
-_QUARANTINE_AFTER = 2
-"""After this many crashes, a step waits until no other such step runs in the process."""
 _SAVE_EVERY = 0.5
 """The least time between two commits that are made only to save a heartbeat's progress."""
 
@@ -66,6 +64,8 @@ class Runner:
         """Whether anything has ended, or sent progress, in this wake."""
         self.interrupted = [*live.ledger.in_flight.values()]
         """The attempts that were running when an earlier wake died."""
+        self.unrecorded: list[Attempt] = []
+        """The attempts that have ended since the last commit."""
 
     @property
     def running(self) -> bool:
@@ -82,6 +82,27 @@ class Runner:
     def has_time(self, now: float) -> bool:
         """Whether the wake may stay for more work, of a length that is not known."""
         return self._host.stop_by is None and (self._budget is None or self._budget.fits(now))
+
+    def has_work_to_lose(self) -> bool:
+        """Whether to wait for a store that fails, since giving up would repeat a step."""
+        has_work = bool(self._attempts or self.unrecorded)
+        return has_work and self._host.table.now() < self._deadline()
+
+    def unrecorded_failures(self, error: Exception, now: float) -> list[j.Entry]:
+        """Entries which say that the attempts since the last commit were lost, and not crashed."""
+        return [
+            j.AttemptFailed(
+                position=attempt.call.position,
+                name=attempt.name,
+                attempt=attempt.attempt,
+                error=encode_error(error),
+                retry_at=now,
+                counted=False,
+                crashed=False,
+            )
+            for attempt in (*self.unrecorded, *self._attempts.values())
+            if not attempt.work.options.get("at_most_once")
+        ]
 
     def seconds_until_needed(self, now: float) -> float:
         """How soon the wake must go round again, even if no attempt ends."""
@@ -150,7 +171,7 @@ class Runner:
             link = Link(run.record.id, run.record.incarnation, call.position, call.round)
             cancel = self._live.to_cancel.pop(call.position, None) is not None
             asked = self._execution.open[call.position].call
-            task = asyncio.create_task(perform(host.control, asked, link, cancel))
+            task = asyncio.create_task(self._perform(asked, link, cancel))
             task.add_done_callback(lambda _: self._notify())
             self._effects[call.position] = _Effect(call, task)
 
@@ -195,20 +216,26 @@ class Runner:
                 effect.task.exception()  # Or asyncio would log that nobody has looked at it.
         self._release_quarantine()
 
+    async def _perform(self, call: Call, link: Link, cancel: bool) -> CallOutcome | None:
+        while True:
+            try:
+                return await perform(self._host.control, call, link, cancel)
+            except StoreError:
+                if not self.has_work_to_lose():
+                    raise
+                await asyncio.sleep(1)
+
     def _choose_suspect(self) -> list[OpenCall]:
-        """One at a time, so that another crash has only one step to blame."""
-        if self._attempts:
+        """One at a time in the whole process, so that another crash has only one step to blame."""
+        if self._attempts or self._host.quarantined:
             return []
-        call = next(iter(self._ledger.suspects.values()))
-        if call.crashes >= _QUARANTINE_AFTER:
-            if self._host.quarantined:
-                return []
-            self._host.quarantined = self._holds_quarantine = True
-        return [call]
+        self._host.quarantined = self._holds_quarantine = True
+        return [next(iter(self._ledger.suspects.values()))]
 
     def _collect_attempts(self, now: float) -> None:
         ended = self._ended
         self._ended = []
+        self.unrecorded += ended
         self.progressed = True
         for attempt in ended:
             self._forget(attempt)
@@ -282,12 +309,13 @@ class Runner:
             self._live.deliver(CallOutcome(call.position, "error", encode_error(error)))
             return
         pause = retry.backoff(failures, self._jitter(call)) if counted and not crashed else 0
+        encoded = encode_error(error)
         self._live.record(
             j.AttemptFailed(
                 position=call.position,
                 name=call.name,
                 attempt=call.attempts,
-                error=encode_error(error),
+                error=encoded,
                 retry_at=later(now, pause),
                 counted=counted,
                 crashed=crashed,
@@ -296,7 +324,7 @@ class Runner:
         run_id = self._execution.run_id
         log.info(
             "Step %r of run %r is tried again in %.1f s, after %r",
-            *(call.name, run_id, pause, error),
+            *(call.name, run_id, pause, describe_error(encoded)),
             extra={"run_id": run_id},
         )
 

@@ -27,6 +27,7 @@ from torpor.engine.live import LiveRun
 from torpor.engine.rollout import leave_or_stall
 from torpor.engine.runner import Runner
 from torpor.model import journal as j
+from torpor.model.errors import NewerFormat, StoreError, StoreUnavailable
 from torpor.model.ledger import OpenCall
 from torpor.model.logs import log
 from torpor.model.store import FINAL
@@ -36,6 +37,8 @@ from torpor.replay.matching import ReplayMismatch
 
 _OVERDUE = 90
 """A run that is this many seconds late may have killed an earlier wake while it was replayed."""
+_GRACE_AFTER_OUTAGE = 6
+"""Longer, in seconds, than a holder pauses between its tries at a store that is down."""
 _POLL = 1.0
 """How often, in seconds, a wake with a long step looks for a cancellation or a signal."""
 _MESSAGES_AT_ONCE = 500
@@ -91,6 +94,9 @@ class Wake:
                     outcome = await self._let_go(now)
                 elif await self._commit_progress(plan, now):
                     await self._run_steps(plan)
+        except StoreError as error:
+            if not await self._stall_for_lost_results(error):
+                raise
         finally:
             self._clean_up(outcome)
 
@@ -106,6 +112,8 @@ class Wake:
         if state.is_leased(request.loaded_at) and state.holder != host.holder:
             return False
         has_stale_lease = state.holder is not None
+        if has_stale_lease and self._holder_may_return():
+            return False
         is_new = record.status == "pending" and request.generation is None
         has_news = (is_new or request.has_new_message) and record.status not in FINAL
         if not (request.lateness >= 0 or has_stale_lease or has_news):
@@ -149,6 +157,7 @@ class Wake:
             await leave_or_stall(host, self._lease, mismatch)
             return False
         self._runner = Runner(host, self._live, self._request.budget, self._notify)
+        self._lease.has_work_to_lose = self._runner.has_work_to_lose
         host.nudges[run.record.id] = self._nudge
         return True
 
@@ -204,6 +213,7 @@ class Wake:
             return False
         self._refusals = 0
         live.committed(lease.record)
+        self._runner.unrecorded.clear()
         return True
 
     async def _run_steps(self, plan: Plan) -> None:
@@ -278,7 +288,9 @@ class Wake:
             await lease.refresh()
         while live.inbox_read < lease.record.inbox:
             stop = min(lease.record.inbox, live.inbox_read + _MESSAGES_AT_ONCE)
-            messages = await self._table.messages(lease.record, live.inbox_read, stop)
+            messages = await lease.persist(
+                self._table.messages, lease.record, live.inbox_read, stop
+            )
             now = self._table.now()
             for message in messages:
                 live.receive(message, now)
@@ -310,6 +322,27 @@ class Wake:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def _holder_may_return(self) -> bool:
+        """Whether the lease may have ended only because the store was down for its holder too."""
+        state = self._lease.state
+        if state.lease == 0 or state.holder == self._host.holder:
+            return False  # It is known to be dead.
+        return 0 <= self._table.now() - self._table.outage_seen_at < _GRACE_AFTER_OUTAGE
+
+    async def _stall_for_lost_results(self, error: StoreError) -> bool:
+        """The store refused the results until the wake's time was up. False if it is down.
+
+        Without this, the next wake would take the attempts for crashed, and blame the steps.
+        """
+        lease = self._lease
+        is_refusal = not isinstance(error, StoreUnavailable | NewerFormat)
+        is_recorded = lease.record.status not in ("running", "suspended") or not lease.held
+        if not is_refusal or is_recorded or not self._runner.unrecorded:
+            return False
+        failures = self._runner.unrecorded_failures(error, self._table.now())
+        reason = f"the store refused what its steps had done, so they will run again. {error}"
+        return await stall(self._host, lease, Commit(lease.state, entries=failures), reason)
+
     async def _finish_ended_run(self) -> None:
         """A run that has ended is due only to tell others of it, or because `retain` is over."""
         record, state = self._lease.run
@@ -328,7 +361,8 @@ class Wake:
         id = self._lease.record.id
         del self._host.nudges[id]
         self._runner.abort()
-        del self._runner  # They refer to each other, and a cycle is slow to be freed.
+        # These refer to the wake, and a cycle is slow to be freed.
+        del self._runner, self._lease.has_work_to_lose
         if outcome is Round.PARKED:
             self._host.cache.keep(id, self._live)
         else:

@@ -247,7 +247,18 @@ def format_needed(entries: Iterable[Entry]) -> int:
             return 2
         if any(field is not None for field in entry[_FORMAT_1_FIELDS[tag] :]):
             return 2
+        if _holds_error(entry):
+            return 2
     return 1
+
+
+def _holds_error(entry: Entry) -> bool:
+    """Format 2 keeps more of an exception, in ways that format 1 would misread."""
+    if isinstance(entry, Received):
+        return entry.message.how == "error"
+    if isinstance(entry, Ended):
+        return entry.status == "failed"
+    return isinstance(entry, Settled) and entry.how == "error"
 
 
 def read_page(page: str) -> tuple[float, list[Entry]]:

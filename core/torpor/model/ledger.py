@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from torpor.model import journal as j
 
+_SUSPECT_AFTER = 2
+"""A step that this many crashes have cut off runs alone. Most crashes are no step's doing."""
+
 
 class OpenCall:
     """A recorded call that has no outcome yet."""
@@ -50,7 +53,7 @@ class Ledger:
         self.ready_steps: OrderedDict[int, OpenCall] = OrderedDict()
         self.ready_effects: OrderedDict[int, OpenCall] = OrderedDict()
         self.suspects: OrderedDict[int, OpenCall] = OrderedDict()
-        """Steps whose last attempt was cut off by a crash."""
+        """Steps that crashes keep cutting off, so that they may be the cause."""
         self.in_flight: dict[int, OpenCall] = {}
         self.signals: dict[str, OrderedDict[int, j.Message]] = {}
         self.waits: dict[str, OrderedDict[int, OpenCall]] = {}
@@ -171,7 +174,7 @@ class Ledger:
         call = self.in_flight.pop(entry.position)
         call.failures += entry.counted
         call.crashes += entry.crashed
-        if entry.crashed:
+        if entry.crashed and call.crashes >= _SUSPECT_AFTER:
             self.suspects[entry.position] = call
         else:
             self.suspects.pop(entry.position, None)

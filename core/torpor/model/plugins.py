@@ -1,5 +1,7 @@
 """Finding the store, timer or backend for a URL, by the entry point named after its scheme."""
 
+import contextlib
+import weakref
 from typing import Any, cast
 
 from torpor.model.errors import BadInput
@@ -16,6 +18,7 @@ _EXTRAS = {
     "cloudtasks": "gcp",
     "kafka": "kafka",
 }
+_URLS: weakref.WeakKeyDictionary[Store, str] = weakref.WeakKeyDictionary()
 
 
 def find(group: str, url: str) -> tuple[Any, str]:
@@ -53,7 +56,20 @@ async def open_store(target: str) -> Store:
             f"The store's URL cannot be read: {got}. Use sqlite:///PATH, postgresql://..., "
             "dynamodb://TABLE or firestore://PROJECT."
         )
-    return cast(Store, await opener(url))
+    store = cast(Store, await opener(url))
+    remember_url(store, url)
+    return store
+
+
+def remember_url(store: Store, url: str) -> None:
+    """Note how another thread can open this store for itself."""
+    with contextlib.suppress(TypeError):  # A store with `__slots__` has no weak references.
+        _URLS[store] = url
+
+
+def url_of(store: Store) -> str | None:
+    """The URL from which this store was opened, if it was."""
+    return _URLS[store] if store in _URLS else None  # noqa: SIM401 (`get` raises for `__slots__`)
 
 
 async def open_timer(address: str) -> Timer:
