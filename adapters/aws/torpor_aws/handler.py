@@ -165,4 +165,8 @@ async def _open_from_settings(
     if not target.lower().startswith("dynamodb:"):
         return await plugins.open_store(target), timer
     table, region = read_url(target)
-    return DynamoStore(services_in(region or home), table), timer
+    region = region or home
+    store = DynamoStore(services_in(region), table)
+    # The region is spelled out, as it may be the timer's and not the environment's.
+    plugins.remember_url(store, f"dynamodb://{table}?region={region}" if region else target)
+    return store, timer
