@@ -16,6 +16,7 @@ from torpor_http.auth import bearer, bearer_token
 from torpor_http.function import Engines, Function, Wiring
 from torpor_sql.postgres import schema
 from torpor_sql.postgres.store import PostgresStore
+from torpor_sql.postgres.url import tidy_url
 from torpor_supabase.budget import CpuBudget
 from torpor_supabase.driver import JsDriver
 
@@ -81,9 +82,8 @@ class EdgeFunction:
 
     async def _connect(self) -> Wiring:
         url = _setting("TORPOR_URL") or _own_url(self.runtime.name)
-        driver = JsDriver(
-            self.runtime.connect(_setting("TORPOR_STORE") or _need("SUPABASE_DB_URL"))
-        )
+        database_url = tidy_url(_setting("TORPOR_STORE") or _need("SUPABASE_DB_URL"))
+        driver = JsDriver(self.runtime.connect(database_url))
         try:
             if await schema.stored_format(driver) < schema.FORMAT:
                 raise StoreError("The database lacks Torpor's migrations. Run: supabase db push")

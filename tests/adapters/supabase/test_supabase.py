@@ -314,6 +314,13 @@ def test_the_function_outlives_a_restart_of_postgres(api, database):
     assert finish(api, database)["result"] == "woken"
 
 
+def test_a_url_that_was_pasted_from_an_integration_is_taken(built, database):
+    url = database.as_owner.replace("postgresql", "postgresql+asyncpg", 1)
+    url += "?pgbouncer=true&supa=base-pooler.x&ssl=disable"
+    with instance_of(built, database, TORPOR_STORE=url) as one, client_of(one) as api:
+        assert api.get("/runs").status_code == 200
+
+
 def test_a_database_without_the_migrations_is_named_as_the_cause(built, database):
     url = database.new_database()
     with instance_of(built, database, SUPABASE_DB_URL=url) as one, client_of(one) as api:
