@@ -131,9 +131,16 @@ class WriteConnection(_Connection):
         def attempt() -> T:
             with self._in_use:
                 connection = self._checked()
-                with self.guard.writing, connection:  # The second commits, or rolls back.
+                with self.guard.writing:
                     connection.execute("BEGIN IMMEDIATE")
-                    return write(self._tables)
+                    try:
+                        result = write(self._tables)
+                        connection.execute("COMMIT")
+                    except BaseException:
+                        with suppress(sqlite3.Error):
+                            connection.rollback()
+                        raise
+                    return result
 
         return file.when_unlocked(attempt)
 
