@@ -29,8 +29,8 @@ _NICKNAMES = {
 _UNIX_FIELDS = (
     'Its fields are minute, hour, day of month, month and day of week, as in "0 9 * * MON-FRI".'
 )
-_RANGE = re.compile(r"(?P<first>\w+)-(?P<last>\w+)(?:/(?P<step>0*[1-9][0-9]*))?", re.ASCII)
-_WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]+")
+_RANGE = r"(?P<first>\w+)-(?P<last>\w+)(?:/(?P<step>0*[1-9][0-9]*))?"
+_WEEKDAY_NUMBER = r"(?<![#/0-9])[0-9]+"
 """A number that is a day, and not a step or the n of "#n"."""
 
 
@@ -120,7 +120,7 @@ def _from_dialect(fields: list[str], dialect: str) -> list[str]:
         raise _Unreadable("either the day of month or the day of week must be ?")
     if re.search("[0-9]W|L-", day):
         raise _Unreadable(f"the day {day} is not supported, though L and LW are")
-    if not has_year and (weekday == "L" or _WEEKDAY_NUMBER.search(weekday)):
+    if not has_year and (weekday == "L" or re.search(_WEEKDAY_NUMBER, weekday)):
         raise _Unreadable(
             "day 1 of the week is Sunday in Quartz, but Monday in Spring, which has the same six "
             "fields. Name the days, as in MON-FRI, or add a year of * for Quartz's meaning"
@@ -136,7 +136,7 @@ def _from_sunday_one(term: str) -> str:
 
     if term == "L":
         return "SAT"
-    term = _WEEKDAY_NUMBER.sub(shift, term)
+    term = re.sub(_WEEKDAY_NUMBER, shift, term)
     if term.endswith("L") and term[:-1] in _WEEKDAY.names:
         return f"{_WEEKDAY.number(term[:-1])}L"
     # "MON/2" stops at Saturday. Unix cron would go on to 7, which is Sunday again.
@@ -145,7 +145,7 @@ def _from_sunday_one(term: str) -> str:
 
 def _unwrap(term: str, field: _Field) -> str:
     """Spells out a range that passes the field's end: the hours 22-2 are 22,23,0,1,2."""
-    found = _RANGE.fullmatch(term)
+    found = re.fullmatch(_RANGE, term, re.ASCII)
     if found is None:
         return term
     first = field.number(found["first"])

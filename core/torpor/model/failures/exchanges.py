@@ -77,7 +77,7 @@ def _take_response(response: Any, redactor: Redactor) -> Parts:
     held = getattr(response, "__dict__", {})
     for name in ("_content", "_body", "content", "body", "text"):
         if isinstance(body := held.get(name), bytes | str):
-            parts["body"] = _take_body(body, redactor)
+            parts["body"] = take_body(body, redactor)
             break
     return parts
 
@@ -89,7 +89,7 @@ def _take_httplib2(response: Any, redactor: Redactor) -> Parts:
     return parts | _take_headers(response, redactor)
 
 
-def _take_body(body: bytes | str, redactor: Redactor) -> bytes:
+def take_body(body: bytes | str, redactor: Redactor) -> bytes:
     text = body if isinstance(body, str) else body.decode("utf-8", "surrogateescape")
     hidden: bytes = cut(redactor.hide_known(text).encode("utf-8", "surrogateescape"), MAX_BODY)
     return hidden
@@ -324,7 +324,7 @@ def take_urllib_body(error: Any, redactor: Redactor) -> bytes | None:
         except Exception:
             vars(error)[_BODY_READ] = None
     body = vars(error)[_BODY_READ]
-    return None if body is None else _take_body(body, redactor)
+    return None if body is None else take_body(body, redactor)
 
 
 def restore_urllib_body(error: Any, body: bytes | None) -> None:

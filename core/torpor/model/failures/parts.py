@@ -103,11 +103,11 @@ class PartEncoder(Encoder):
     def _walk(self, value: Any, depth: int) -> Json:
         cls = type(value)
         if cls is str:
-            return self._plain(cut(self._redactor.hide(value), exchanges.MAX_BODY), depth)
+            return self._plain(self._redactor.hide(value, _cut_long), depth)
         if cls is bytes or cls is bytearray:
-            text = self._redactor.hide(value.decode("utf-8", "surrogateescape"))
-            hidden = cut(text.encode("utf-8", "surrogateescape"), exchanges.MAX_BODY)
-            return self._plain(cls(hidden), depth)
+            start = exchanges.take_body(bytes(value), self._redactor)
+            hidden = self._redactor.hide(start.decode("utf-8", "surrogateescape"))
+            return self._plain(cls(hidden.encode("utf-8", "surrogateescape")), depth)
         if tag := scalar_tag(cls):
             is_secret = tag.startswith("secret")
             return self.lose(value) if is_secret else self._plain(value, depth)
@@ -201,6 +201,10 @@ class PartEncoder(Encoder):
         lost = Lost(type(value).__name__)
         self._redactor.learn_repr(value, repr(lost))
         return lost
+
+
+def _cut_long(text: str) -> str:
+    return str(cut(text, exchanges.MAX_BODY))
 
 
 def _has_loss(data: Json) -> bool:

@@ -9,6 +9,7 @@ import binascii
 import contextlib
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
@@ -82,6 +83,8 @@ class Redactor:
     """Learns the secrets of one exception, and then hides them."""
 
     def __init__(self) -> None:
+        self.is_learning = True
+        """While it is, no text is kept, so none needs hiding."""
         self._secrets: set[str] = set()
         self._queries: set[str] = set()
         self._reprs: dict[str, str] = {}
@@ -132,11 +135,16 @@ class Redactor:
             text = text.replace(secret, MASK)
         return text
 
-    def hide(self, text: str) -> str:
-        """For all other text, which also loses what only looks like a credential."""
+    def hide(self, text: str, shorten: Callable[[str], str] = str) -> str:
+        """For all other text, which also loses what only looks like a credential.
+
+        Searching for that is slow, so it is done on what is left after `shorten`.
+        """
+        if self.is_learning:
+            return shorten(text)
         for shown in _longest_first(self._reprs):
             text = text.replace(shown, self._reprs[shown])
-        text = self.hide_known(text)
+        text = shorten(self.hide_known(text))
         if "://" in text:
             text = re.sub(_USERINFO, f"{MASK}@", text)
         if "=" in text:

@@ -38,6 +38,7 @@ def encode_error(exc: BaseException) -> Json:
     """The stored form of an exception, with no credential in it. Never raises."""
     redactor = Redactor()
     _Survey(redactor).search(exc)
+    redactor.is_learning = False
     return _Writer(redactor).write(exc)
 
 
@@ -99,7 +100,9 @@ class _Writer:
         return members
 
     def _text(self, text: str) -> str:
-        text = clip(self._redactor.hide(text), MAX_TEXT if self.left > MAX_TEXT else 100)
+        limit = MAX_TEXT if self.left > MAX_TEXT else 100
+        # With a margin, so that a credential is not parted from the name before it.
+        text = clip(self._redactor.hide(text, lambda whole: clip(whole, limit + MAX_TEXT)), limit)
         self.left -= size_of(text)
         return text
 
@@ -110,7 +113,7 @@ class _Writer:
         data = self._parts.encode(name, value, room, depth)
         is_lost = type(data) is dict and data.get("$") == "lost"
         if isinstance(value, str) and (is_lost or size_of(data) > room):
-            data = encode(cut(self._redactor.hide(value), room // 8))
+            data = encode(self._redactor.hide(value, lambda whole: cut(whole, room // 8)))
         elif size_of(data) > room:
             data = self._parts.lose(value)
         self.left = left - size_of(data)
