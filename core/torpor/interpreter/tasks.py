@@ -29,7 +29,7 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 def take_over(loop: asyncio.AbstractEventLoop) -> Host:
     """Make `loop` this thread's running loop, until `hand_back`."""
     host_loop = asyncio._get_running_loop()
-    host_task = host_loop and asyncio.current_task(host_loop)
+    host_task = asyncio.current_task(host_loop) if host_loop else None
     # Python 3.14 lets no task be entered while another is current, even one of another loop.
     if host_loop and host_task:
         asyncio._leave_task(host_loop, host_task)

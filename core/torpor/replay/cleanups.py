@@ -62,8 +62,8 @@ class CleanUps:
             # asyncio would drop the error of a clean-up that failed.
             if isinstance(error, Exception):
                 replace_argument(handle, gathering, branch)
-            if not left and self.held.pop(id(handle), None):
-                self._schedule(handle)
+            if not left and id(handle) in self.held:
+                self._schedule(self.held.pop(id(handle)))
 
         for branch in left:
             branch.add_done_callback(branch_ended)

@@ -55,7 +55,7 @@ class PendingCall(Coroutine[Any, Any, Any]):
         self._waiting.pop(self, None)
         return self._coroutine.send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         self._waiting.pop(self, None)
         return self._coroutine.throw(*error)
 
@@ -67,7 +67,7 @@ class PendingCall(Coroutine[Any, Any, Any]):
     # Libraries ask `inspect.iscoroutine` whether to await a value, and read a coroutine's state.
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return CoroutineType
 
     def __getattr__(self, name: str) -> Any:
