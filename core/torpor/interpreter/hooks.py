@@ -2,8 +2,8 @@
 
 Nothing is patched. From Python 3.12 this uses `sys.monitoring`, which stays on once it has begun:
 each place in the process's code is looked at once, and then costs nothing unless it makes a chosen
-call. Python 3.11 has only `sys.setprofile`, which slows every call, so it is on only between
-`start` and `stop`. If a profiler is already there, it is left alone and nothing is seen.
+call. Python 3.11 has only `sys.setprofile`, which slows every call, so it is on only from `resume`
+to `pause`. If a profiler is already there, it is left alone and nothing is seen.
 
 A watcher stops a call by raising an exception, which the caller gets in place of the call.
 """
@@ -47,7 +47,7 @@ class Chosen(NamedTuple):
     returns: frozenset[str]
     """The qualified names of Python functions, for `returns`."""
     ignores: Callable[[FrameType], bool]
-    """Whether no call that this frame's code makes can ever matter."""
+    """Whether neither this frame's function nor any call that it makes can ever matter."""
 
 
 _watchers: dict[int, Watcher] = {}
@@ -81,17 +81,7 @@ class _Profile:
                 self._set_again_soon(frame)
                 raise
 
-        self._hook = hook
-
-    def start(self, watcher: Watcher) -> None:
-        if sys.getprofile() is None:
-            _watchers[get_ident()] = watcher
-            sys.setprofile(self._hook)
-
-    def stop(self) -> None:
-        if sys.getprofile() is self._hook:
-            sys.setprofile(None)
-        _watchers.pop(get_ident(), None)
+        self.hook = hook
 
     def _set_again_soon(self, frame: FrameType) -> None:
         """Python removes a hook that raises. A trace function, which runs next, puts it back."""
@@ -102,8 +92,7 @@ class _Profile:
             for each, trace in frames.items():
                 each.f_trace = trace
             sys.settrace(tracer)
-            if get_ident() in _watchers:
-                sys.setprofile(self._hook)
+            resume()
 
         for each in frames:
             each.f_trace = set_again
@@ -130,12 +119,6 @@ class _Monitoring:
             monitoring.register_callback(self._tool, events.PY_RETURN, self._on_return)
             monitoring.set_events(self._tool, events.CALL | events.PY_START)
 
-    def start(self, watcher: Watcher) -> None:
-        _watchers[get_ident()] = watcher
-
-    def stop(self) -> None:
-        _watchers.pop(get_ident(), None)
-
     def _on_call(self, code: CodeType, offset: int, function: Any, first: object) -> object:
         while type(function) is functools.partial:
             function = function.func
@@ -159,7 +142,7 @@ class _Monitoring:
     def _on_start(self, code: CodeType, offset: int) -> object:
         if code.co_qualname in self._chosen.returns:
             self._monitoring.set_local_events(self._tool, code, self._monitoring.events.PY_RETURN)
-        if code.co_qualname not in self._chosen.entries:
+        if code.co_qualname not in self._chosen.entries or self._chosen.ignores(sys._getframe(1)):
             return self._disable
         watcher = _watchers.get(get_ident())
         if watcher:
@@ -175,22 +158,45 @@ class _Monitoring:
 _FUNCTIONS = frozenset({BuiltinFunctionType, MethodDescriptorType, FunctionType, MethodType})
 """The types whose `__name__` can be read without running any code."""
 
-_HAS_MONITORING = hasattr(sys, "monitoring")
+_profile_hook: Any = None
+"""Set only where the hooks are those of Python 3.11."""
 
 
 @functools.cache
-def hooks_for(chosen: Chosen) -> _Profile | _Monitoring:
-    """The process's hooks. `start(watcher)` watches the calling thread, until `stop()`."""
-    return _Monitoring(chosen) if _HAS_MONITORING else _Profile(chosen)
+def install(chosen: Chosen) -> None:
+    """Make the process's hooks, if it has none yet."""
+    global _profile_hook
+    if hasattr(sys, "monitoring"):
+        _Monitoring(chosen)
+    else:
+        _profile_hook = _Profile(chosen).hook
+
+
+def start(watcher: Watcher) -> None:
+    """Watch the calling thread until `stop`. It begins paused."""
+    _watchers[get_ident()] = watcher
+
+
+def stop() -> None:
+    pause()
+    _watchers.pop(get_ident(), None)
+
+
+def pause() -> None:
+    """Nothing that matters happens until `resume`, so hooks that slow every call may rest."""
+    if _profile_hook and sys.getprofile() is _profile_hook:
+        sys.setprofile(None)
+
+
+def resume() -> None:
+    if _profile_hook and get_ident() in _watchers and sys.getprofile() is None:
+        sys.setprofile(_profile_hook)
 
 
 def unwatched(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a function of Torpor's own at full speed. It makes many calls, and none matters."""
-    if _HAS_MONITORING or get_ident() not in _watchers:
-        return function(*args, **kwargs)
-    hook = sys.getprofile()
-    sys.setprofile(None)
+    pause()
     try:
         return function(*args, **kwargs)
     finally:
-        sys.setprofile(hook)
+        resume()

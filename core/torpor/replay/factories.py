@@ -40,7 +40,7 @@ def in_dataclass(frame: FrameType) -> Iterator[FactoryUse]:
     """The factories that the `__init__` of a dataclass is about to call."""
     arguments = frame.f_locals
     cls = type(arguments[frame.f_code.co_varnames[0]])
-    if not dataclasses.is_dataclass(cls):
+    if not (dataclasses.is_dataclass(cls) and _has_misused_factory(cls)):
         return
     fields = dataclasses.fields(cls)
     if frame.f_code.co_qualname == DATACLASS_INIT:
@@ -92,8 +92,11 @@ _misuses_factory: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 def _has_misused_factory(builder: Any) -> bool:
-    """Whether a model class or a `TypeAdapter` has any such factory, also in a nested model."""
-    if builder not in _misuses_factory:
+    """Whether a class or a `TypeAdapter` has any such factory, also in a nested model."""
+    if builder not in _misuses_factory and dataclasses.is_dataclass(builder):
+        factories = (field.default_factory for field in dataclasses.fields(builder))
+        _misuses_factory[builder] = any(map(_misuse_of, factories))
+    elif builder not in _misuses_factory:
         name = "__pydantic_core_schema__" if isinstance(builder, type) else "core_schema"
         schema = getattr(builder, name, None)
         if not isinstance(schema, dict):

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from torpor.interpreter import hooks
 from torpor.interpreter.bytecode import describe_site, site_of
-from torpor.interpreter.hooks import Chosen, hooks_for
 from torpor.interpreter.watchdog import Stopped, watchdog
 from torpor.model.errors import NotDurable
 from torpor.replay import factories, forbidden
@@ -54,7 +54,7 @@ class Guard:
         self._stall: ReplayMismatch | None = None
         self._loop = loop
         self._own = own
-        self._hooks = hooks_for(_CHOSEN)
+        hooks.install(_CHOSEN)
         self._unchecked: Counter[asyncio.Task[Any] | None] | None = None
         """How many `ctx.unchecked()` blocks each task is in."""
         self._is_too_long = False
@@ -80,16 +80,16 @@ class Guard:
             try:
                 watchdog.enter(self)
                 if watch:
-                    self._hooks.start(self)
+                    hooks.start(self)
                 code()
             finally:
                 if watch:
-                    self._hooks.stop()
+                    hooks.stop()
                 watchdog.leave()
         except Stopped:
             # The watchdog may have interrupted the `finally` itself.
             watchdog.leave()
-            self._hooks.stop()
+            hooks.stop()
         except Exception:
             if self._stall is None:
                 raise
@@ -258,7 +258,15 @@ def _is_under(frame: FrameType, modules: tuple[str, ...]) -> bool:
     return any(f"{name}.".startswith(prefixes) for name in names)
 
 
-_CHOSEN = Chosen(
+def _is_ignored(frame: FrameType) -> bool:
+    function = module_name(frame.f_globals), frame.f_code.co_qualname
+    if function in forbidden.STARTS_THREAD or function in forbidden.AWAITS_THREAD:
+        return False
+    is_named_tuple = function[0].startswith("namedtuple_")
+    return is_named_tuple or (_is_python_or_torpor(frame) and not _is_go_between(frame))
+
+
+_CHOSEN = hooks.Chosen(
     builtins=forbidden.BUILTINS,
     entries=factories.DATACLASS_BUILDERS.union(
         name
@@ -266,5 +274,5 @@ _CHOSEN = Chosen(
         for _, name in table
     ),
     returns=factories.MODEL_BUILDERS,
-    ignores=lambda frame: _is_python_or_torpor(frame) and not _is_go_between(frame),
+    ignores=_is_ignored,
 )

@@ -27,6 +27,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from torpor.interpreter import hooks
 from torpor.interpreter import tasks as internals
 from torpor.interpreter.assumptions import check_python
 from torpor.interpreter.bytecode import Site, frame_at, site_of
@@ -147,6 +148,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             if self._scopes.is_active:
                 self._scopes.before_round()
             if not ready:
+                hooks.pause()
                 return
             if self.pending_calls.searched:
                 self.pending_calls.searched.clear()
@@ -160,6 +162,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 handle = ready.popleft()
                 try:
                     if not handle.cancelled():
+                        hooks.resume()  # A task pauses them when it awaits a call.
                         run_handle(handle)
                 except SystemExit:
                     pass  # Its task holds it too, and fails like any other.

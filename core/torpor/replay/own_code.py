@@ -6,6 +6,7 @@ in one folder with its libraries. Python's own modules and Torpor's are never th
 """
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -55,7 +56,8 @@ def is_python_or_torpor(module: str, file: str | None) -> bool:
     return package in sys.stdlib_module_names and (file is None or file.startswith(_STDLIB))
 
 
-_STDLIB = str(Path(functools.__file__).parent)
+_STDLIB = tuple(str(Path(each.__file__ or "").parent) for each in (functools, os))
+"""Where Python's modules are. Under Pyodide, those that are frozen name another folder."""
 _TORPOR = frozenset({"torpor", "torpor_browser", "torpor_cloudflare", "torpor_supabase"})
 """The packages of Torpor whose code may run in a body's turn."""
 

@@ -26,7 +26,7 @@ from typing import (
     overload,
 )
 
-from torpor.interpreter import bytecode
+from torpor.interpreter import bytecode, hooks
 from torpor.interpreter.bytecode import Site
 from torpor.interpreter.hooks import unwatched
 from torpor.model.duration import Duration, to_seconds
@@ -169,10 +169,16 @@ class Context:
             StepInterrupted: The process died during an attempt, and there may be no other.
             TypeError: `fn` is not a function, or is a workflow.
         """
-        site = self._enter("ctx.run", must_await=False)
-        call = unwatched(self._runtime.builder.step, site, self._options, fn, args, kw)
-        coroutine = self._issue(call)
-        if bytecode.is_awaited_at_once(site):
+        hooks.pause()
+        suspends_next = False
+        try:
+            site = self._enter("ctx.run", must_await=False)
+            coroutine = self._issue(self._runtime.builder.step(site, self._options, fn, args, kw))
+            suspends_next = bytecode.is_awaited_at_once(site)
+        finally:
+            if not suspends_next:
+                hooks.resume()
+        if suspends_next:
             return coroutine
         if bytecode.discards_result(site):
             self._runtime.spawn(coroutine)
@@ -460,9 +466,11 @@ class Context:
     # The names and arguments of these two order the calls of `as_completed`, so they must stay.
 
     async def _issue(self, call: Call) -> Any:
+        hooks.pause()
         return await self._runtime.issue(call)
 
     async def _wait(self, call: Call, seconds: float | None) -> Any:
+        hooks.pause()
         if seconds is not None:
             call.until = later(self._runtime.now(), seconds)
         return await self._runtime.issue(call)
