@@ -66,6 +66,14 @@ Input = Annotated[
         "--input", metavar="FILE.json", help="Arguments as a JSON object. NAME=VALUE overrides it."
     ),
 ]
+Priority = Annotated[
+    int | None,
+    typer.Option("--priority", metavar="N", help="From -10 to 10, higher first. Default: 0."),
+]
+Delay = Annotated[
+    str | None,
+    typer.Option("--delay", metavar="DURATION", help="Store the run now, and begin it then."),
+]
 Grace = Annotated[
     str,
     typer.Option("--grace", metavar="DURATION", help="How long steps get to finish on SIGTERM."),

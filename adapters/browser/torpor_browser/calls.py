@@ -13,6 +13,7 @@ from typing import Any
 from torpor import BadInput, Client, Run, TorporError
 from torpor.model.backend import VERBS, Start
 from torpor.model.names import check_id
+from torpor.model.start_options import StartOptions
 from torpor.model.values import encode, to_plain
 from torpor.model.verbs import Verb
 from torpor.model.views import to_json
@@ -47,6 +48,9 @@ async def _call(client: Client, app: str, name: str, args: list[Any]) -> Any:
             return (await client.start(id, workflow)).id
         case "start", [id, str(workflow), dict(arguments)]:
             return (await client.start(id, workflow, **arguments)).id
+        case "start", [id, str(workflow), dict() | None as arguments, dict(options)]:
+            with_options = _with_options(client, options)
+            return (await with_options.start(id, workflow, **arguments or {})).id
         case "result", [id, *timeout] if len(timeout) <= 1:
             await Run(client.backend, check_id(id)).result(*timeout)
             return to_plain((await client.backend.outcome(id)).data)
@@ -56,6 +60,14 @@ async def _call(client: Client, app: str, name: str, args: list[Any]) -> Any:
     arguments = _read_arguments(verb, name, args)
     result = await getattr(client.backend, verb.name)(**_within_app(verb, arguments, app))
     return plain_result(verb, result)
+
+
+def _with_options(client: Client, options: dict[str, Any]) -> Client:
+    known = StartOptions._fields
+    for name in options:
+        if name not in known:
+            raise BadInput(f"There is no option {name!r:.80}. The options are: {', '.join(known)}.")
+    return client.options(**options)
 
 
 def _read_arguments(verb: Verb, name: str, args: list[Any]) -> dict[str, Any]:

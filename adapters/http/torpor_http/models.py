@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from torpor.model.backend import Start
 from torpor.model.names import check_id
+from torpor.model.start_options import NO_OPTIONS, READERS
 from torpor.model.views import Encoded, RunInfo
 
 
@@ -14,6 +15,18 @@ class Closed:
     """The base of a model that refuses unknown fields."""
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class _Option:
+    """Has a start's option checked as it was sent, before pydantic could make 1 of `true`."""
+
+    name: str
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_before_validator_function(READERS[self.name], handler(source))
 
 
 @dataclass
@@ -26,6 +39,8 @@ class StartRun(Closed):
     positional: list[Any] = field(default_factory=list)
     text: dict[str, str] = field(default_factory=dict)
     app: str | None = None
+    priority: Annotated[int, _Option("priority")] | None = None
+    delay: Annotated[float | str, _Option("delay")] | None = None
 
     @classmethod
     def of(cls, request: Start) -> "StartRun":
@@ -37,6 +52,8 @@ class StartRun(Closed):
             positional=request.args,
             text=request.text,
             app=request.app,
+            priority=request.options.priority or None,
+            delay=request.options.delay or None,
         )
 
     def request(self, take: Callable[[Any, str], Any]) -> Start:
@@ -49,6 +66,7 @@ class StartRun(Closed):
             {name: take(value, f"The argument {name[:80]}") for name, value in args.items()},
             self.text,
             self.app,
+            NO_OPTIONS.updated(priority=self.priority, delay=self.delay),
         )
 
 

@@ -31,6 +31,7 @@ from torpor.model.errors import (
     StoreUnavailable,
     WrongStatus,
 )
+from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import FINAL
 from torpor.model.views import Outcome, RunInfo
 from torpor.workflow.app import App
@@ -62,6 +63,8 @@ def run(
     pairs: options.Pairs = None,
     id: options.NewId = None,
     input: options.Input = None,
+    priority: options.Priority = None,
+    delay: options.Delay = None,
     on: Annotated[
         Literal["local", "aws", "gcp"],
         typer.Option(
@@ -91,6 +94,7 @@ def run(
     with tapped() as taps:
         code, workflow = load_workflow(file, app)
         request = request_for(id, workflow, code.name, pairs or [], input)
+        request = request._replace(options=NO_OPTIONS.updated(priority=priority, delay=delay))
         check_input(request, code)
         rerun_command = target.command(
             "run",

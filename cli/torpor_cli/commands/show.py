@@ -110,6 +110,7 @@ def _summary(run: RunInfo, full: bool) -> Iterator[Text]:
     facts: dict[str, Text | str | None] = {
         "workflow": Text.assemble(safe(run.workflow), (f"  {version}app {safe(run.app)}", "dim")),
         "parent": run.parent and safe(run.parent),
+        "priority": str(run.priority) if run.priority else None,
         "started": _when(run.created_at),
     }
     if run.status in FINAL:
@@ -156,7 +157,7 @@ def _timeline(events: list[Event], full: bool, if_open: str | None) -> Iterator[
 
 
 def _advice(run: RunInfo, target: Target) -> Iterator[Text]:
-    due = run.updated_at if run.status == "pending" else run.wake_at
+    due = run.wake_at or (run.updated_at if run.status == "pending" else None)
     if run.status == "stalled":
         yield from (Text(), *prose(run.error or "", "yellow"))
         yield from prose(f"Once it is mended:\n    {target.command('retry', run.id)}", "dim")

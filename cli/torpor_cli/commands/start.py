@@ -11,6 +11,7 @@ import typer
 from torpor.client.client import start_with_code
 from torpor.model.backend import Start
 from torpor.model.errors import WorkflowNotFound
+from torpor.model.start_options import NO_OPTIONS
 from torpor.workflow.app import App
 from torpor_cli import loading, options
 from torpor_cli.arguments import request_for
@@ -46,6 +47,8 @@ def start(
     pairs: options.Pairs = None,
     id: options.NewId = None,
     input: options.Input = None,
+    priority: options.Priority = None,
+    delay: options.Delay = None,
     app: options.AppName = None,
     json: options.Json = False,
     store: options.Store = None,
@@ -64,6 +67,7 @@ def start(
         with contextlib.redirect_stdout(sys.stderr):
             code, workflow = loading.load_workflow(workflow, app)
     request = request_for(id, workflow, code.name if code else app, pairs or [], input)
+    request = request._replace(options=NO_OPTIONS.updated(priority=priority, delay=delay))
     if code:
         check_input(request, code)
 

@@ -5,6 +5,7 @@ parameters, types and docstring: it hands the call to the `Portal`, and waits.
 """
 
 import asyncio
+import copy
 import functools
 import threading
 import weakref
@@ -153,6 +154,8 @@ class SyncClient:
         self._inner = inner
         self._close = close
         self._finalizer = weakref.finalize(self, portal.close, close, False)
+        self._made_from: SyncClient | None = None
+        """Keeps alive the client that `options` copied, whose end closes the connections."""
 
     def __enter__(self) -> Self:
         return self
@@ -164,6 +167,13 @@ class SyncClient:
         """Close the connections, and stop the client's thread. A second call does nothing."""
         if self._finalizer.detach():
             self._portal.close(self._close)
+
+    @_documented_as(Client.options)
+    def options(self, *, priority: int | None = None, delay: Duration | None = None) -> Self:
+        client = copy.copy(self)
+        client._inner = self._inner.options(priority=priority, delay=delay)
+        client._made_from = self._made_from or self
+        return client
 
     @overload
     def start(

@@ -6,17 +6,20 @@ about runs, so it behaves the same on both. The calls on one run are in `torpor.
 """
 
 import contextlib
+import copy
 import os
 from collections.abc import AsyncIterator
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast, overload
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
 
 from torpor.client.run import Run, Runs, is_over, result_hint
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.model import plugins
 from torpor.model.backend import Backend, Start
+from torpor.model.duration import Duration
 from torpor.model.errors import BadInput
 from torpor.model.names import check_id
+from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import Status
 from torpor.model.values import Hint, encode, return_hint
 from torpor.workflow.app import App, definition_of
@@ -52,6 +55,27 @@ class Client:
     def __init__(self, backend: Backend, app: str | None = None) -> None:
         self.backend = backend
         self._app = app
+        self._options = NO_OPTIONS
+
+    def options(self, *, priority: int | None = None, delay: Duration | None = None) -> Self:
+        """Give options to a start: `await client.options(delay="1h").start(...)`.
+
+        A start that reconnects to a run leaves that run's options as they are.
+
+        Args:
+            priority: From -10 to 10, and by default 0. Among runs that are due and wait for a
+                worker, a higher one goes first. The runs that a run starts inherit it.
+            delay: The run exists at once, and its code first runs after this long.
+
+        Returns:
+            The same client, with these options added. This one is unchanged.
+
+        Raises:
+            BadInput: A value is not allowed.
+        """
+        client = copy.copy(self)
+        client._options = self._options.updated(priority=priority, delay=delay)
+        return client
 
     @overload
     async def start(
@@ -97,6 +121,7 @@ class Client:
             kwargs={key: encode(value, what) for key, value in kwargs.items()},
             text={},
             app=known.app,
+            options=self._options,
         )
         await start_with_code(self.backend, request, known.code)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))

@@ -31,6 +31,7 @@ def describe(run: StoredRun, progress: Any = None) -> RunInfo:
         waiting_on=[*state.waits],
         progress=progress,
         parent=state.parent,
+        priority=record.priority,
     )
 
 

@@ -32,12 +32,25 @@ class Lifecycle:
         now = self._table.now()
         await self._messaging.send(run, j.Message(kind, now))
         # The message is what counts. The status is set too, so that it shows before the next wake.
-        if state.holder is None and record.status != "stalled":
+        if run.begins_at is not None:
+            await retry_on_conflict(self._show_pause_of_delayed, record.id, kind)
+        elif state.holder is None and record.status != "stalled":
             resumed: Status = "waiting" if record.status == "suspended" else record.status
             status: Status = "suspended" if kind == "suspend" else resumed
             with contextlib.suppress(WriteConflict):
                 seen = record._replace(inbox=record.inbox + 1)
-                await self._table.commit(seen, Commit(state, now, status, check_inbox=True))
+                shown = Commit(state._replace(at=now), _at_once(run, now), status, check_inbox=True)
+                await self._table.commit(seen, shown)
+
+    async def _show_pause_of_delayed(self, id: str, kind: Literal["suspend", "resume"]) -> None:
+        """No wake reads its inbox until it begins, so nothing else would set its status."""
+        run = await self._table.run(id)
+        if run.begins_at is not None:
+            status: Status = "suspended" if kind == "suspend" else "pending"
+            record, _ = await self._table.commit(
+                run.record, Commit(run.state, run.begins_at, status)
+            )
+            await self._directory.ring(record.app, Ring.current(record), run.begins_at)
 
     async def cancel(self, run: StoredRun, force: bool) -> None:
         record = run.record
@@ -45,7 +58,7 @@ class Lifecycle:
             return
         if record.status in FINAL:
             raise RunFinished(f'Run "{record.id}" has {record.status} already.')
-        if force or _untouched(run):
+        if force or run.is_untouched:
             await self._end(run)
         elif record.status == "stalled":
             raise WrongStatus(
@@ -63,7 +76,7 @@ class Lifecycle:
         run = StoredRun.of(record)
         if not started_by(run.state, link):
             return False
-        if _untouched(run):
+        if run.is_untouched:
             await self._end(run)
             return False
         message = j.Message("cancel", self._table.now())
@@ -89,7 +102,7 @@ class Lifecycle:
             )
         now = self._table.now()
         state = state._replace(accept=accept or state.accept, holder=None, lease=0, at=now)
-        await self._table.commit(record, Commit(state, now, "pending", entries))
+        await self._table.commit(record, Commit(state, _at_once(run, now), "pending", entries))
         await self._directory.ring(record.app, Ring(record.id, None), now)
 
     async def delete(self, run: StoredRun) -> None:
@@ -162,6 +175,11 @@ class Lifecycle:
                 await retry_on_conflict(self.cancel_child, call.target, link)
 
 
+def _at_once(run: StoredRun, now: float) -> float:
+    """A due time that has come for a worker too, even if the clock here is ahead of its own."""
+    return min(now, run.state.at, run.record.due_at or now)
+
+
 def outcome_for_parent(id: str, ended: j.Ended) -> tuple[j.How, object]:
     if ended.status == "cancelled":
         return "error", encode_error(RunCancelled(f'Run "{id}" was cancelled.'))
@@ -171,9 +189,3 @@ def outcome_for_parent(id: str, ended: j.Ended) -> tuple[j.How, object]:
 def started_by(state: RunState, link: Link) -> bool:
     """Whether that call, in any of its rounds, made this run."""
     return bool(state.links) and state.parent == link.id and tuple(state.links[0][:3]) == link[:3]
-
-
-def _untouched(run: StoredRun) -> bool:
-    """None of its code has run, so there is nothing to clean up."""
-    record, state = run
-    return record.pages == 1 and record.incarnation == record.origin and state.holder is None

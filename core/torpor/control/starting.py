@@ -10,6 +10,7 @@ from torpor.model.errors import RunConflict
 from torpor.model.names import check_id
 from torpor.model.state import RULES, Link, RunState
 from torpor.model.timer import Ring
+from torpor.model.times import later
 from torpor.workflow.app import App
 from torpor.workflow.inputs import accept_unseen, input_digest, same_input
 
@@ -25,6 +26,7 @@ async def start(
     """The run, and whether it is new."""
     id, name = check_id(request.id), check_id(request.workflow, "A workflow's name")
     given = request.args, request.kwargs, request.text
+    options = request.options
     version: int | None
     if code is not None:
         definition = code.latest(name)
@@ -45,11 +47,18 @@ async def start(
         state = RunState(
             table.token(16), [input_digest(input)], now, version, parent, links, rules=RULES
         )
-        record, new = await table.create(id, "run", app, state, now, name, [j.Started(input)])
+        due_at = later(now, options.delay)
+        if options.delay:
+            state = state._replace(wake_at=due_at, waits=["delay"])
+        record, new = await table.create(
+            id, "run", app, state, due_at, name, [j.Started(input)], priority=options.priority
+        )
         run = StoredRun.of(record)
         if not new:
             await _check_same(table, run, app, name, input)
-        if record.status == "pending":
+        if run.begins_at is not None and record.due_at is not None:
+            await directory.ring(app, Ring.current(record), record.due_at)
+        elif record.status == "pending":
             await directory.ring(app, Ring(id, None), now)
         return run, new
 

@@ -46,6 +46,17 @@ class StoredRun(NamedTuple):
         """Raises `NewerFormat` if this release cannot read the record."""
         return cls(record, read_state(record, RunState))
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether none of its code has run."""
+        record, state = self
+        return record.pages == 1 and record.incarnation == record.origin and state.holder is None
+
+    @property
+    def begins_at(self) -> float | None:
+        """When its delay ends, if it was started with one and has not begun."""
+        return self.state.wake_at if self.is_untouched else None
+
 
 class Commit(NamedTuple, Generic[S]):
     """All that one write changes in a record."""
@@ -146,6 +157,9 @@ class Table:
         due_at: float | None,
         workflow: str = "",
         entries: Sequence[j.Entry] = (),
+        *,
+        labels: Sequence[str] = (),
+        priority: int = 0,
     ) -> Written:
         """Add a record. Where the id is taken, nothing is applied, and that record is given."""
         now = self.now()
@@ -169,6 +183,8 @@ class Table:
             due_at=due_at,
             expires_at=None,
             state=_state_text(state, entries, None),
+            labels=tuple(labels),
+            priority=priority,
         )
         page = j.write_page(now, entries) if entries else None
         while not await self.retry_unavailable(self.store.create, record, page):

@@ -10,13 +10,16 @@ from torpor.model.errors import Unserializable, WrongCall, WrongStatus
 from torpor.model.failures import encode_error
 from torpor.model.logs import log
 from torpor.model.names import message_key
+from torpor.model.start_options import StartOptions
 from torpor.model.state import Link
-from torpor.model.store import FINAL
-from torpor.workflow.calls import Call
+from torpor.model.store import FINAL, Record
+from torpor.workflow.calls import Call, ChildWork
 
 
-async def perform(control: Control, call: Call, link: Link, cancel: bool) -> CallOutcome | None:
-    """The call's outcome, or None if a child will report it."""
+async def perform(
+    control: Control, caller: Record, call: Call, link: Link, cancel: bool
+) -> CallOutcome | None:
+    """The outcome of a call that the run `caller` made, or None if a child will report it."""
     try:
         if cancel:
             stopping = await retry_on_conflict(control.lifecycle.cancel_child, call.target, link)
@@ -26,14 +29,21 @@ async def perform(control: Control, call: Call, link: Link, cancel: bool) -> Cal
                 call.target, call.name, call.work, message_key("send", *link)
             )
             return CallOutcome(call.position, "ok")
-        app, args, kwargs = call.work
-        request = Start(call.target, call.name, args, kwargs, {}, app)
+        request = _request_for(call, caller)
         if call.kind == "spawn":
             await control.start_run(request, parent=link.id)
             return CallOutcome(call.position, "ok", call.target)
         return await retry_on_conflict(_call, control, request, link)
     except (WrongCall, Unserializable) as error:
         return CallOutcome(call.position, "error", encode_error(error))
+
+
+def _request_for(call: Call, parent: Record) -> Start:
+    work: ChildWork = call.work
+    given = work.options or {}
+    inherited = StartOptions(priority=parent.priority)
+    options = inherited.updated(**{name: given.get(name) for name in StartOptions._fields})
+    return Start(call.target, call.name, work.args, work.kwargs, {}, work.app, options)
 
 
 async def _call(control: Control, request: Start, link: Link) -> CallOutcome | None:

@@ -23,13 +23,14 @@ from torpor.engine.lease_keeper import LeaseKeeper
 from torpor.engine.observer import Observer
 from torpor.engine.schedules import Schedules
 from torpor.engine.sweep import Sweeper
+from torpor.engine.takeover import possibly_leased
 from torpor.engine.wake import Wake
 from torpor.model import formats
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import NewerFormat
 from torpor.model.logs import log
 from torpor.model.plugins import url_of
-from torpor.model.store import Query, Record, Store
+from torpor.model.store import Record, Store
 from torpor.model.timer import Ring, Timer
 from torpor.model.times import Clock, later
 from torpor.workflow.app import App
@@ -217,11 +218,10 @@ class Engine:
 
         Args:
             is_dead: Takes a holder's name.
-            ids: The runs to look at. By default they are all that are running.
+            ids: The runs to look at. By default they are all that may be leased.
         """
         if ids is None:
-            running = self._table.records(Query("run", self.app.name, "running"))
-            ids = [record.id async for record in running]
+            ids = await possibly_leased(self._table, self.app.name, self._host.lease)
         for id in ids:
             await retry_on_conflict(self._end_dead_lease, id, is_dead)
 

@@ -20,6 +20,7 @@ from torpor.model.failures import encode_error
 from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
 from torpor.model.store import Record
+from torpor.model.times import CLOCK_TOLERANCE
 from torpor.replay.ending import Restart
 from torpor.replay.execution import Execution
 from torpor.replay.guard import GuardOptions
@@ -197,8 +198,7 @@ class LiveRun:
         if message.kind == "watch":
             self.links.append(message.value)
             return
-        # Senders' clocks differ. The order of the inbox, and our own clock, bound what they claim.
-        message = message._replace(at=min(max(message.at, ledger.last_message_at), now))
+        message = message._replace(at=self._time_sent(message, now))
         if message.kind in ("settle", "outcome") and not message.name.startswith(self.incarnation):
             return
         if message.kind == "outcome" and message.position not in ledger.open:
@@ -215,6 +215,14 @@ class LiveRun:
                 self._reject(j.Rejected(number, "", str(error), position))
                 return
         self.record(j.Received(number, message))
+
+    def _time_sent(self, message: j.Message, now: float) -> float:
+        """Senders' clocks differ. The order of the inbox, and our own clock, bound their claims."""
+        at = message.at
+        if at > now + CLOCK_TOLERANCE and (first := self.ledger.next()) and first.at > 0:
+            # Its time says nothing, and it may have come in time, so it must beat every timeout.
+            at = first.at
+        return min(max(at, self.ledger.last_message_at), now)
 
     def advance(self, now: float, inbox_read_at: float) -> None:
         """Take every turn that can be taken.

@@ -27,6 +27,7 @@ from torpor.model.ledger import OpenCall
 from torpor.model.logs import log
 from torpor.model.names import step_key
 from torpor.model.state import Link
+from torpor.model.store import Record
 from torpor.model.times import later
 from torpor.workflow.calls import Call, StepWork
 from torpor.workflow.steps import Retry
@@ -171,7 +172,7 @@ class Runner:
             link = Link(run.record.id, run.record.incarnation, call.position, call.round)
             cancel = self._live.to_cancel.pop(call.position, None) is not None
             asked = self._execution.open[call.position].call
-            task = asyncio.create_task(self._perform(asked, link, cancel))
+            task = asyncio.create_task(self._perform(run.record, asked, link, cancel))
             task.add_done_callback(lambda _: self._notify())
             self._effects[call.position] = _Effect(call, task)
 
@@ -216,10 +217,12 @@ class Runner:
                 effect.task.exception()  # Or asyncio would log that nobody has looked at it.
         self._release_quarantine()
 
-    async def _perform(self, call: Call, link: Link, cancel: bool) -> CallOutcome | None:
+    async def _perform(
+        self, caller: Record, call: Call, link: Link, cancel: bool
+    ) -> CallOutcome | None:
         while True:
             try:
-                return await perform(self._host.control, call, link, cancel)
+                return await perform(self._host.control, caller, call, link, cancel)
             except StoreError:
                 if not self.has_work_to_lose():
                     raise

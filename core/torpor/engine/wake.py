@@ -20,6 +20,7 @@ from torpor.control import history
 from torpor.control.table import Commit, StoredRun
 from torpor.engine import commits
 from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
+from torpor.engine.delay import keep_delayed
 from torpor.engine.host import Host
 from torpor.engine.kinds import WakeRequest, handle_early_ring
 from torpor.engine.lease import Lease
@@ -114,6 +115,10 @@ class Wake:
         has_stale_lease = state.holder is not None
         if has_stale_lease and self._holder_may_return():
             return False
+        begins_at = self._lease.run.begins_at
+        if begins_at is not None and begins_at > request.loaded_at:
+            await keep_delayed(host, request, self._lease.run)
+            return False
         is_new = record.status == "pending" and request.generation is None
         has_news = (is_new or request.has_new_message) and record.status not in FINAL
         if not (request.lateness >= 0 or has_stale_lease or has_news):
@@ -124,9 +129,11 @@ class Wake:
         if record.status in FINAL:
             await self._finish_ended_run()
             return False
+        # A client may date the due time back, which does not make the wake late.
+        lateness = min(request.lateness, request.loaded_at - state.at)
         if host.observers:
             info = history.describe(self._lease.run)
-            host.tell(lambda observer: observer.woke(info, max(request.lateness, 0)))
+            host.tell(lambda observer: observer.woke(info, max(lateness, 0)))
         if has_stale_lease and state.crashed_wakes >= MAX_CRASHED_WAKES:
             reason = (
                 f"{state.crashed_wakes} wakes in a row died without progress. Look for a crash, "
@@ -134,7 +141,7 @@ class Wake:
             )
             await stall(host, self._lease, Commit(state), reason)
             return False
-        if has_stale_lease or state.crashed_wakes or request.lateness > _OVERDUE:
+        if has_stale_lease or state.crashed_wakes or lateness > _OVERDUE:
             # As a rule step 4 takes the lease, but then a wake that dies in step 2 leaves no trace.
             counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
             status = "running" if record.status in ("pending", "waiting") else record.status

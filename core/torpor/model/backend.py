@@ -19,6 +19,7 @@ from torpor.model.errors import (
     WorkflowNotFound,
     WrongStatus,
 )
+from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.model.verbs import verb, verbs_of
 from torpor.model.views import (
     Encoded,
@@ -47,6 +48,7 @@ class Start(NamedTuple):
     """Arguments as typed at a command line, to be read by each parameter's annotation."""
     app: str | None = None
     """Needed only if several apps have the workflow, or none has been deployed yet."""
+    options: StartOptions = NO_OPTIONS
 
 
 class Backend(Protocol):

@@ -9,6 +9,9 @@ Clock = Callable[[], float]
 LATEST = 253_402_128_000.0
 """The end of 9999-12-29: the last time that `datetime` can show in every zone."""
 
+CLOCK_TOLERANCE = 0.25
+"""A sender's time that is more seconds than this ahead of ours shows that the clocks differ."""
+
 
 def later(at: float, seconds: float) -> float:
     return min(round(at + seconds, 6), LATEST)

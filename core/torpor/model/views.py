@@ -55,13 +55,14 @@ class RunInfo:
     error: str | None = None
     """Why it failed or is stalled."""
     wake_at: datetime | None = None
-    """The earliest sleep, timeout or retry that it waits for."""
+    """The earliest sleep, timeout or retry that it waits for, or when its delay ends."""
     waiting_on: list[str] = field(default_factory=list)
     """Its first 20 open calls, such as "sleep", "signal approval" or "step charge"."""
     progress: Encoded = None
     """The last `ctx.report`, which `Run.info` decodes. Listings leave it out."""
     parent: str | None = None
     """The id of the run that started this one, if any did."""
+    priority: int = 0
 
 
 @dataclass(frozen=True, slots=True)

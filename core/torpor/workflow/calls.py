@@ -35,6 +35,8 @@ class ChildWork(NamedTuple):
     app: str
     args: list[Any]
     kwargs: dict[str, Any]
+    options: dict[str, Any] | None = None
+    """Those of `ctx.options`. They are no part of the call's identity."""
 
 
 class Call:

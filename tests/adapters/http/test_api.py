@@ -243,3 +243,14 @@ async def test_inner_fault_is_logged_without_the_promise_id_and_not_told_to_stra
 def test_import_leaves_out_what_a_cold_wake_does_not_need(module, heavy):
     code = f"import sys, {module}; print(*set({heavy!r}.split()) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+async def test_start_takes_a_priority_and_a_delay_and_refuses_bad_ones(http):
+    body = {"id": "a", "workflow": "nap", "args": {"seconds": 1}}
+    for bad in {"priority": 11}, {"priority": True}, {"delay": "soon"}, {"delay": True}:
+        status, detail = refusal(await http.post("/runs", json=body | bad))
+        assert status == 422
+        assert f"The {next(iter(bad))} " in detail
+    await http.post("/runs", json=body | {"priority": 4, "delay": "1h"})
+    run = await worked(http, "a")
+    assert (run["status"], run["priority"], run["waiting_on"]) == ("pending", 4, ["delay"])

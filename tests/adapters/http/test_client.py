@@ -205,3 +205,10 @@ async def test_one_page_that_is_past_lambdas_limit_crosses_in_small_replies(stor
         assert (await remote.pages(after, 0, after.pages))[-1] == page
         assert [event.value for event in await run.history()][1:] == values
     assert max(sizes) < 2.1 * 1024 * 1024
+
+
+async def test_options_of_a_start_reach_the_store(client):
+    run = await client.options(priority=-3, delay="1h").start("later", office.echo, 1)
+    info = await run.info()
+    assert (info.status, info.priority) == ("pending", -3)
+    assert (info.wake_at - info.created_at).total_seconds() == pytest.approx(3600, abs=1)

@@ -98,7 +98,7 @@ function describe(run) {
     case "suspended":
       return ["pause", "Suspended", h("p", {}, "No step starts until it is resumed. ", open && `It has ${open} open.`)];
     case "pending":
-      return ["clock", "Waiting to be picked up"];
+      return run.wake_at ? ["clock", "Delayed", until(run)] : ["clock", "Waiting to be picked up"];
     case "running":
       return ["spin", open ? `Running ${open}` : "Running"];
     default:
@@ -113,7 +113,7 @@ function until(run) {
 }
 
 function overdue(run) {
-  const due = { pending: run.updated_at, waiting: run.wake_at }[run.status];
+  const due = { pending: run.wake_at ?? run.updated_at, waiting: run.wake_at }[run.status];
   const late = due ? Date.now() - Date.parse(due) : 0;
   return late > OVERDUE && h("p", {}, `It has been due for ${span(late)}. Is anything working app "${run.app}"?`);
 }

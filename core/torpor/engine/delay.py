@@ -1,0 +1,19 @@
+"""Keeping a delayed run asleep until its time.
+
+A delayed run is stored at once, and is due when it is to begin. A message makes it due sooner. The
+wake then only puts the due time back: it runs no code, and leaves the message in the inbox, where
+the run finds it when it begins.
+"""
+
+from torpor.control.table import Commit, StoredRun
+from torpor.engine.host import Host
+from torpor.engine.kinds import WakeRequest, handle_early_ring
+
+
+async def keep_delayed(host: Host, request: WakeRequest, run: StoredRun) -> None:
+    """Deal with a ring for a run whose `begins_at` has not come. Raises `WriteConflict`."""
+    if run.record.due_at == run.begins_at:
+        await handle_early_ring(host, request)
+    else:
+        written = await host.table.commit(run.record, Commit(run.state, run.begins_at))
+        await host.ring(written.record)
