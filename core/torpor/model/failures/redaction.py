@@ -11,7 +11,6 @@ import json
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote, unquote, unquote_plus
 
 MASK = "REDACTED"
 
@@ -169,6 +168,8 @@ class Redactor:
         self._learn(password or user)
 
     def _learn(self, secret: str) -> None:
+        from urllib.parse import quote, unquote, unquote_plus  # It would slow every cold start.
+
         if len(secret) >= _SHORTEST and len(self._secrets) < _MOST:
             plain = unquote(secret)
             quoted = quote(plain, safe="", errors="replace")
