@@ -87,6 +87,15 @@ def test_what_is_remembered_of_a_growing_list_never_shows(make):
             assert repr(Frozen([snapshot.kept], {}).thaw()[0]) == repr([{"messages": history}])
 
 
+@pytest.mark.parametrize("edit", [{"text": "edited"}, {"text": None}, {"name": "ann"}])
+def test_edit_of_an_old_message_is_seen(edit):
+    snapshots = Snapshots()
+    history = [{"text": str(number)} for number in range(20)]
+    before = {snapshots.take(history).text for _ in range(3)}
+    history[9].update(edit)
+    assert snapshots.take(history).text == text(history) not in before
+
+
 @pytest.mark.parametrize(("match_args", "most_per_turn"), [(True, 25), (False, 0.1)])
 def test_replay_does_not_encode_a_growing_history_again(monkeypatch, match_args, most_per_turn):
     turns = 150

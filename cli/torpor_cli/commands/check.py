@@ -14,6 +14,7 @@ from rich.text import Text
 
 from torpor.control.control import Control
 from torpor.control.table import Table
+from torpor.engine.builds import build_of
 from torpor.engine.check import find_mismatch
 from torpor.model.errors import BadInput
 from torpor.model.plugins import DEFAULT_STORE
@@ -85,9 +86,10 @@ async def _examine(app: App, target: Target) -> Findings:
         table = backend.table if isinstance(backend, Control) else Table(cast(Store, backend))
         runs = await find_runs(backend, UNFINISHED, app=app.name)
         causes: dict[str, str] = {}
+        build = build_of(app)
 
         async def replay(id: str) -> None:
-            mismatch = await find_mismatch(table, app, id)
+            mismatch = await find_mismatch(table, app, id, build)
             if mismatch:
                 causes[id] = mismatch.cause
 

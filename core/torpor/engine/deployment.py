@@ -24,6 +24,7 @@ from torpor.model.store import Query, Record
 from torpor.model.timer import Announcer, Timer
 
 _RETRIED_AT_ONCE = 100
+_REMEMBERED_BUILDS = 20
 
 
 class Deployer:
@@ -99,7 +100,11 @@ class Deployer:
             announces = isinstance(self._timer, Announcer)
             state = state._replace(timer=self._timer.address, announces=announces)
         self._host.announces = state.announces
-        return state
+        builds = [*(stored.builds or [stored.build])] if stored else []
+        if state.build not in builds:
+            builds.append(state.build)
+        self._host.earlier_builds = builds[: builds.index(state.build)]
+        return state._replace(builds=builds[-_REMEMBERED_BUILDS:])
 
     async def _follow_build(self, record: Record, state: Deployment) -> None:
         """Arm the schedules, and try one page of the stalled runs again."""

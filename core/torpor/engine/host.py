@@ -34,6 +34,8 @@ class Host:
     """The first is outermost."""
     nudges: dict[str, Callable[[], None]] = field(default_factory=dict)
     """For each run that is awake here, a function that makes it look at its record now."""
+    earlier_builds: Sequence[str] = ()
+    """Those that were first deployed before this one, oldest first."""
     announces: bool = False
     """Whether every run's end must be told to an `Announcer`."""
     stop_by: float | None = None

@@ -8,6 +8,7 @@ ledger says what is earliest among the timers and the messages. The workflow run
 and the calls that it made are recorded after the outcome that began the turn.
 """
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -25,6 +26,7 @@ from torpor.replay.ending import Restart
 from torpor.replay.execution import Execution
 from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
+from torpor.replay.patches import Builds, OlderThanPatch, without_ignored_patches
 from torpor.replay.replayer import replay
 from torpor.replay.turns import RecordedTurn, continues
 from torpor.workflow.app import App, Definition
@@ -55,14 +57,16 @@ class WorkflowMissing(ReplayMismatch):
 class LiveRun:
     """Make one with `resume`, and `discard` it unless it is cached."""
 
-    def __init__(self, definition: Definition, run: StoredRun, guard: GuardOptions) -> None:
+    def __init__(
+        self, definition: Definition, run: StoredRun, guard: GuardOptions, builds: Builds
+    ) -> None:
         record, state = run
         self.incarnation = record.incarnation
         self.pages = 0
         """How much of the journal it has seen."""
         self.ledger = Ledger()
         self.execution = Execution(
-            definition, record.id, record.incarnation, state.seed, state.rules, guard
+            definition, record.id, record.incarnation, state.seed, state.rules, guard, builds
         )
         self.pending: list[j.Entry] = []
         self.outcomes: OrderedDict[int, CallOutcome] = OrderedDict()
@@ -85,6 +89,7 @@ class LiveRun:
         app: App,
         run: StoredRun,
         guard: GuardOptions,
+        builds: Builds,
         cached: "LiveRun | None" = None,
     ) -> "LiveRun":
         """Replay what `cached` has not seen, or else everything. Raises `ReplayMismatch`."""
@@ -101,12 +106,26 @@ class LiveRun:
                 cached.discard()
                 raise
             cached.discard()
-        live = cls(definition_for(app, run), run, guard)
+        definition = definition_for(app, run)
+        pages = await table.pages(record, 0, record.pages)
+
+        async def replay_all(batches: Iterable[list[j.Entry]]) -> "LiveRun":
+            live = cls(definition, run, guard, builds)
+            try:
+                return await live._replay(run, batches)
+            except BaseException:
+                live.discard()
+                raise
+
         try:
-            pages = await table.pages(record, 0, record.pages)
-            return await live._replay(run, j.read_in_force(pages))
-        except BaseException:
-            live.discard()
+            return await replay_all(j.read_in_force(pages))
+        except OlderThanPatch:
+            raise
+        except ReplayMismatch:
+            # Code that ignored a patch may have taken the old path.
+            if entries := without_ignored_patches(j.in_force(j.read_pages(pages))):
+                with contextlib.suppress(ReplayMismatch):
+                    return await replay_all([entries])
             raise
 
     async def _replay(self, run: StoredRun, batches: Iterable[list[j.Entry]]) -> "LiveRun":

@@ -14,6 +14,7 @@ from torpor.model.names import deployment_id
 from torpor.model.state import Deployment, read_state
 from torpor.model.times import later
 from torpor.replay.matching import ReplayMismatch
+from torpor.replay.patches import OlderThanPatch
 from torpor.workflow.app import App
 
 ROLLOUT = 300
@@ -44,7 +45,8 @@ async def leave_or_stall(host: Host, lease: Lease, mismatch: ReplayMismatch) -> 
     state = lease.state._replace(crashed_wakes=0)
     since = state.mismatched_since or now
     may_wait = not state.stalls and now < since + ROLLOUT
-    needs_newer_code = isinstance(mismatch, WorkflowMissing) and mismatch.newer
+    needs_newer_version = isinstance(mismatch, WorkflowMissing) and mismatch.newer
+    needs_newer_code = needs_newer_version or isinstance(mismatch, OlderThanPatch)
     if may_wait and (needs_newer_code or await is_superseded(host)):
         # The pauses double, with no counter to store.
         pause = max(now - since, _SHORTEST_PAUSE)

@@ -35,6 +35,7 @@ from torpor.model.store import FINAL
 from torpor.replay.ending import Restart
 from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
+from torpor.replay.patches import Builds
 
 _OVERDUE = 90
 """A run that is this many seconds late may have killed an earlier wake while it was replayed."""
@@ -159,7 +160,8 @@ class Wake:
             cached = host.cache.take(run.record.id)
             # A turn holds up the whole process, whose leases have two thirds left at the least.
             guard = GuardOptions(turn_limit=host.lease / 2)
-            self._live = await LiveRun.resume(self._table, host.app, run, guard, cached)
+            builds = Builds(host.build, host.earlier_builds)
+            self._live = await LiveRun.resume(self._table, host.app, run, guard, builds, cached)
         except ReplayMismatch as mismatch:
             await leave_or_stall(host, self._lease, mismatch)
             return False

@@ -143,6 +143,8 @@ class Patched(NamedTuple):
     """`ctx.patched(name)` is true from here on."""
 
     name: str
+    earlier_builds: Any = None
+    """The last few builds that were first deployed before the one that recorded this."""
 
 
 class Reported(NamedTuple):
@@ -190,6 +192,13 @@ class Refused(NamedTuple):
     function: str
 
 
+class PatchIgnored(NamedTuple):
+    """A build that does not ask about a recorded patch has gone on with the run."""
+
+    name: str
+    build: str
+
+
 Entry = (
     Started
     | Began
@@ -211,6 +220,7 @@ Entry = (
     | Renewed
     | Drawn
     | Refused
+    | PatchIgnored
 )
 Turn = Began | Settled | Cancelling
 

@@ -96,6 +96,8 @@ class Deployment(NamedTuple):
     """How far this build has got with trying the stalled runs again."""
     followed: bool = False
     """Whether this build has armed its schedules, and tried all the stalled runs again."""
+    builds: Sequence[str] = ()
+    """The latest builds, in the order in which each was first deployed."""
     unknown: Unknown = None
 
     @property

@@ -37,6 +37,7 @@ from torpor.replay.loop import Future, WorkflowLoop
 from torpor.replay.main_task import MainTask
 from torpor.replay.matching import ReplayMismatch, located, mismatch
 from torpor.replay.own_code import OwnCode
+from torpor.replay.patches import Builds
 from torpor.replay.positions import Positions
 from torpor.replay.seeded_random import SeededRandom
 from torpor.replay.turns import RecordedTurn
@@ -60,6 +61,7 @@ class Execution:
         seed: The secret from which its random values and its promises' ids come.
         rules: The format whose rules of replay the run follows.
         guard_options: How its body is guarded. Under the rules of format 1 it is not.
+        builds: Which build this code is, and which came before it.
     """
 
     def __init__(
@@ -70,12 +72,13 @@ class Execution:
         seed: str,
         rules: int,
         guard_options: GuardOptions,
+        builds: Builds,
     ) -> None:
         self.rules = rules
         self.definition = definition
         self.workflow = definition.fn
         self.run_id = run_id
-        self.positions = Positions(run_id, incarnation, rules)
+        self.positions = Positions(run_id, incarnation, rules, builds)
         self.builder = CallBuilder(definition, rules, self.positions.has_finished)
         salt = int(incarnation[:12], 16)
         self.loop = WorkflowLoop(salt, self._start_timer, rules)  # type: ignore[abstract]

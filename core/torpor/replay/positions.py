@@ -31,6 +31,7 @@ from torpor.replay.matching import (
     unmatched,
 )
 from torpor.replay.mixups import MixUps, has_other_hints
+from torpor.replay.patches import UNKNOWN_BUILDS, Builds, Patches
 from torpor.replay.turns import RecordedTurn
 from torpor.workflow.calls import Call
 from torpor.workflow.identity.text import AGAIN, revision_of, stored_traits
@@ -44,12 +45,14 @@ _MAX_AGAIN = 3
 class Positions:
     """The calls and patches of one execution, held against its journal."""
 
-    def __init__(self, run_id: str, incarnation: str, rules: int) -> None:
+    def __init__(
+        self, run_id: str, incarnation: str, rules: int, builds: Builds = UNKNOWN_BUILDS
+    ) -> None:
+        self.patches = Patches(builds)
         self._run_id = run_id
         self._incarnation = incarnation
         self._is_format_1 = rules < 2
         self._count = 0
-        self._patches: set[str] = set()
         self._notes: list[j.Entry] = []
         self._traits: dict[str, str] = {}
         """Those that the journal has, by hint."""
@@ -64,6 +67,8 @@ class Positions:
         self._recorded = recorded
         self._last = last
         self._accept = accept
+        if recorded.patches or recorded.ignored_patches:
+            self.patches.note_turn(recorded)
 
     def assign(self, calls: Sequence[Call], instead: Callable[[], tuple[str, str]]) -> None:
         """Give the turn's calls their positions: the recorded ones, or new ones.
@@ -94,8 +99,9 @@ class Positions:
 
     def patched(self, name: str, issued: Iterable[Call], dropped: Container[int]) -> bool:
         """Whether the patch is in force, given the calls made and cancelled so far in the turn."""
-        if name in self._patches:
+        if name in self.patches.in_force:
             return True
+        self.patches.note_question(name)
         turn = self._recorded
         marked = turn.patches.get(name)
         if not (marked or self._last):
@@ -105,8 +111,8 @@ class Positions:
         if not (all(drop.position in dropped for drop in drops) and self._has_made(calls, issued)):
             return False
         if not marked:
-            self._notes.append(j.Patched(name))
-        self._patches.add(name)
+            self._notes.append(self.patches.new_entry(name))
+        self.patches.in_force.add(name)
         return True
 
     def has_finished(self, name: str) -> bool:

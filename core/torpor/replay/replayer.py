@@ -9,6 +9,7 @@ from torpor.model import journal as j
 from torpor.model.ledger import Ledger
 from torpor.replay.changes import ArgumentsDiffer
 from torpor.replay.execution import Execution
+from torpor.replay.matching import ReplayMismatch
 from torpor.replay.turns import RecordedTurn, turns_of
 
 _TURNS_AT_ONCE = 2000
@@ -29,12 +30,20 @@ async def replay(
             yield entries
 
     unread = folded()
+    patches = execution.positions.patches
     try:
-        return await _take_turns(execution, ledger, turns_of(unread, ledger), accept)
-    except ArgumentsDiffer as differing:
+        added = await _take_turns(execution, ledger, turns_of(unread, ledger), accept)
+    except ReplayMismatch as mismatch:
+        if not accept:
+            patches.check_age()  # If the code is older than a patch, that is the real cause.
+        if not isinstance(mismatch, ArgumentsDiffer):
+            raise
         # What mends it depends on which calls have finished, which only the whole journal says.
         deque(unread, maxlen=0)
-        raise differing.explained(ledger) from None
+        raise mismatch.explained(ledger) from None
+    if not accept:
+        patches.check_age()
+    return patches.ignore_unasked() + added
 
 
 async def _take_turns(

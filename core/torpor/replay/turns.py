@@ -20,7 +20,16 @@ class RecordedPatch(NamedTuple):
 class RecordedTurn:
     """What began a turn, and what the journal says that the workflow did in it."""
 
-    __slots__ = ("calls", "draws", "drops", "ledger", "patches", "refused", "turn")
+    __slots__ = (
+        "calls",
+        "draws",
+        "drops",
+        "ignored_patches",
+        "ledger",
+        "patches",
+        "refused",
+        "turn",
+    )
 
     def __init__(self, turn: j.Turn, ledger: Ledger | None = None) -> None:
         self.turn = turn
@@ -32,6 +41,7 @@ class RecordedTurn:
         self.refused = False
         self.patches: dict[str, RecordedPatch] = {}
         """The patches that took effect here, by name."""
+        self.ignored_patches: tuple[j.PatchIgnored, ...] = ()
 
     def has_finished(self, step: str) -> bool:
         """Whether just one step of that name was recorded here, and it has an outcome."""
@@ -68,6 +78,8 @@ def turns_of(
                 turn.refused = True
             elif type(entry) is j.Patched:
                 turn.patches[entry.name] = RecordedPatch(entry, len(turn.calls), len(turn.drops))
+            elif type(entry) is j.PatchIgnored:
+                turn.ignored_patches += (entry,)
     if turn is not None:
         yield turn, True
 

@@ -26,11 +26,16 @@ _ENDS = 2
 """Items at each end that are always encoded afresh: a prompt is rebuilt, a last message edited."""
 _REMEMBERED = 8
 _ATOMS = frozenset({str, int, float, bool, type(None)})
+_TEXT = frozenset({str, type(None)})
 _STATE = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
 
 class Watch:
-    """Tells whether anything inside some storable values has been changed or replaced."""
+    """Tells whether anything inside some storable values has been changed or replaced.
+
+    Members are compared by identity, since 1, 1.0 and True are equal. Keys, and the values of a
+    dict that has only text, are compared by equality, which is several times quicker.
+    """
 
     def __init__(self) -> None:
         self.is_complete = True
@@ -40,6 +45,8 @@ class Watch:
         self._members: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
         self._keys: list[Any] = []
+        self._text_dicts: list[dict[Any, Any]] = []
+        self._text_copies: list[dict[Any, Any]] = []
         self._owners: list[Any] = []
         self._names: list[str] = []
         self._attributes: list[Any] = []
@@ -51,7 +58,11 @@ class Watch:
         if cls is dict:
             self._dicts.append(value)
             self._keys += value
-            self._add_container(value.values())
+            if _TEXT.issuperset(map(type, value.values())):
+                self._text_dicts.append(value)
+                self._text_copies.append(value.copy())
+            else:
+                self._add_container(value.values())
             self._add_all(value)
         elif cls is list or cls is set:
             self._add_container(value)
@@ -68,7 +79,8 @@ class Watch:
             self.is_complete
             and list(map(len, self._containers)) == self._lengths
             and all(map(is_, chain.from_iterable(self._containers), self._members))
-            and all(map(is_, chain.from_iterable(self._dicts), self._keys))
+            and list(chain.from_iterable(self._dicts)) == self._keys
+            and self._text_dicts == self._text_copies
             and all(map(is_, attributes, self._attributes))
         )
 

@@ -1,0 +1,99 @@
+"""A recorded patch under other builds: older ones, and newer ones that have removed it."""
+
+import pytest
+
+from tests.behaviour.support import app_of, echo, stall
+
+
+async def old_gateway():
+    return "old"
+
+
+async def new_gateway():
+    return "new"
+
+
+async def order(ctx, gateway):
+    await ctx.wait_for_signal("go")
+    used = await ctx.run(gateway)
+    await ctx.wait_for_signal("go")
+    return await ctx.run(echo, used)
+
+
+async def before(ctx):
+    return await order(ctx, old_gateway)
+
+
+async def patched(ctx):
+    return await order(ctx, new_gateway if ctx.patched("gateway") else old_gateway)
+
+
+async def removed(ctx):
+    return await order(ctx, new_gateway)
+
+
+@pytest.fixture
+def deploy(simulate):
+    """Deploys builds in turn, starts a run under the last, and gives the simulator and the run."""
+
+    def deploy(first, *others):
+        sim = simulate(app_of(first))
+        for build in others:
+            sim.deploy(app_of(build))
+        run = sim.start("run", "order")
+        sim.advance(0)
+        return sim, run
+
+    return deploy
+
+
+def go_under(build, sim, run):
+    sim.deploy(app_of(build))
+    run.send_signal("go")
+    sim.advance(0)
+
+
+@pytest.mark.parametrize("steps_done", [0, 1])
+def test_old_worker_that_restarts_in_a_rollout_leaves_the_run_to_the_new_build(deploy, steps_done):
+    sim, run = deploy(before, patched)
+    for build in [patched] * steps_done + [before] * (2 - steps_done):
+        go_under(build, sim, run)
+    sim.advance("1m")
+    assert run.info().status == "waiting"
+    sim.deploy(app_of(patched))
+    assert run.result() == "new"
+
+
+def test_rollback_stalls_the_run_until_accept_sends_it_down_the_old_path(deploy):
+    sim, run = deploy(before, patched)
+    go_under(before, sim, run)
+    assert 'ctx.patched("gateway")' in stall(run)
+    run.retry(accept=True)
+    sim.advance("1h")
+    go_under(before, sim, run)
+    assert run.result() == "old"
+
+
+def test_removed_patch_delays_nothing_and_may_be_rolled_back(deploy):
+    sim, run = deploy(before, patched)
+    go_under(removed, sim, run)
+    go_under(patched, sim, run)
+    assert run.info().status == "completed"
+    assert run.result() == "new"
+
+
+def test_old_build_that_was_deployed_second_does_not_strand_the_run(deploy):
+    sim, run = deploy(patched)
+    go_under(before, sim, run)
+    go_under(patched, sim, run)
+    assert run.result() == "old"
+
+
+def test_recorded_patch_that_no_build_ignored_is_never_taken_back(deploy):
+    async def inverted(ctx):
+        return await order(ctx, old_gateway if ctx.patched("gateway") else new_gateway)
+
+    sim, run = deploy(before, patched)
+    go_under(patched, sim, run)
+    go_under(inverted, sim, run)
+    assert "step new_gateway" in stall(run)
