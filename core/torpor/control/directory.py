@@ -1,5 +1,7 @@
 """The apps that are deployed on a store: what workflows each has, and how to ring it."""
 
+from collections.abc import Callable
+
 from torpor.control.table import Table
 from torpor.model import formats
 from torpor.model.errors import WorkflowNotFound
@@ -23,6 +25,8 @@ class Directory:
         self._own = own
         self._read: dict[str, tuple[float, Deployment]] = {}
         self._opened: dict[str, Timer] = {}
+        self.on_ring: Callable[[str], None] | None = None
+        """Is given the id of each record that this process rings, even with no timer."""
 
     async def deployment(self, app: str) -> Deployment | None:
         """None if the app was never deployed, or a later release's record cannot be read."""
@@ -71,6 +75,8 @@ class Directory:
 
     async def ring(self, app: str, ring: Ring, at: float) -> None:
         """Never raises: the write that it follows has been made, and the sweep will find it."""
+        if self.on_ring:
+            self.on_ring(ring.id)
         try:
             if timer := await self._timer(app):
                 await timer.ring(ring, at)

@@ -1,43 +1,80 @@
-"""Watching a store for due records, and handing each to a function, a few at a time."""
+"""Watching a store for due records, and handing each to a function, a few at a time.
+
+Each pass asks what is due now or soon, and starts all that there is room for. The next pass comes
+when the store announces work, a record falls due, or room is freed. When more is due than fits,
+it asks for the store's `backlog` instead, which puts the higher priorities first.
+"""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from torpor.control.table import Table
+from torpor.engine.clock_skew import correct_early_dates
+from torpor.engine.family import Family
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
 from torpor.model.store import Due, Watchable
 
 _IDLE = 5.0
 """The longest that a store which announces work goes unasked."""
+_BETWEEN_CORRECTIONS = 1.0
+
+
+class _Held(NamedTuple):
+    due_at: float
+    pause: float
+    until: float
 
 
 class Backoff:
     """Holds back a record that is found again, due at the same time, after it was handled."""
 
     def __init__(self, first: float, longest: float) -> None:
-        self._first, self._longest = first, longest
-        self._held: dict[str, tuple[float, float, float]] = {}
+        self._first = first
+        self._longest = longest
+        self._held: dict[str, _Held] = {}
 
     def __len__(self) -> int:
         return len(self._held)
 
     def handled(self, due: Due, now: float) -> None:
-        at, pause, _ = self._held.get(due.id, (None, 0, 0))
-        pause = min(pause * 2, self._longest) if at == due.at else self._first
-        self._held[due.id] = due.at, pause, now + pause
+        """Begin a pause, which is twice the last one if the due time has not moved."""
+        held = self._held.get(due.id)
+        pause = self._first
+        if held and held.due_at == due.at:
+            pause = min(held.pause * 2, self._longest)
+        self._held[due.id] = _Held(due.at, pause, now + pause)
 
     def ready_at(self, due: Due) -> float:
-        at, _, until = self._held.get(due.id, (None, 0, 0))
-        return until if at == due.at else due.at
+        """When the record may be handled."""
+        held = self._held.get(due.id)
+        return held.until if held and held.due_at == due.at else due.at
 
     def keep_only(self, found: set[str]) -> None:
+        """Forget all the other records."""
         self._held = {id: held for id, held in self._held.items() if id in found}
 
 
+class _Active(NamedTuple):
+    due_at: float
+    task: asyncio.Task[None]
+
+
 class Dispatcher:
-    """The heart of a worker and of the scheduler service. Any number may watch one store."""
+    """The heart of a worker and of the scheduler service. Any number may watch one store.
+
+    Args:
+        table: The store to watch.
+        app: Whose records to look for.
+        handle: Works the record of an id. If it raises, the record is tried again after a pause.
+        concurrency: The most records that are handled at once.
+        poll: The seconds between passes, where the store cannot announce work.
+        nudge: Is told of a record that has become due again while `handle` is at work on it.
+        only: Handle these runs, and no other records.
+    """
 
     def __init__(
         self,
@@ -48,17 +85,26 @@ class Dispatcher:
         concurrency: int = 256,
         poll: float = 0.25,
         nudge: Callable[[str], None] | None = None,
+        only: Family | None = None,
     ) -> None:
-        """`nudge` is told of a record that has become due again while `handle` is at work on it."""
-        self._table, self._app, self._handle, self._nudge = table, app, handle, nudge
-        self._concurrency, self._poll = concurrency, poll
-        self._active: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._table = table
+        self._app = app
+        self._handle = handle
+        self._concurrency = concurrency
+        self._poll = poll
+        self._nudge = nudge
+        self._only = only
+        self._active: dict[str, _Active] = {}
         self._backoff = Backoff(first=0.05, longest=30)
+        self._is_behind = False
         self._changed = asyncio.Event()
+        self._passed = asyncio.Event()
 
     async def run(self) -> None:
         """Until cancelled. What is being handled then goes on: see `drain`."""
-        store, watching = self._table.store, None
+        watchable = None if self._only else self._table.watchable
+        watching = None
+        correcting = asyncio.create_task(self._keep_correcting())
         try:
             while True:
                 self._changed.clear()
@@ -68,20 +114,29 @@ class Dispatcher:
                     log.error("Cannot look for due runs: %s", error)
                     await asyncio.sleep(1)
                     continue
-                if not isinstance(store, Watchable):
+                self._passed.set()
+                if watchable is None or self._is_behind or not self._room:
+                    # Only `due` uses up a store's notice, so a watch would return again and again.
                     seconds = min(seconds, self._poll)
                 elif watching is None or watching.done():
-                    watching = asyncio.create_task(self._watch(store))
+                    watching = asyncio.create_task(self._watch(watchable))
                 alarm = asyncio.get_running_loop().call_later(seconds, self._changed.set)
                 await self._changed.wait()
                 alarm.cancel()
         finally:
+            correcting.cancel()
             if watching:
                 watching.cancel()
 
+    def changed(self, id: str) -> None:
+        """Look again now, since this record may have been written."""
+        if self._only:
+            self._only.changed(id)
+        self._changed.set()
+
     async def drain(self, timeout: float | None = None) -> None:
         """Wait for what is being handled, and cancel what is left after `timeout`."""
-        tasks = [task for _, task in self._active.values()]
+        tasks = [active.task for active in self._active.values()]
         try:
             if tasks:
                 await asyncio.wait(tasks, timeout=timeout)
@@ -90,35 +145,74 @@ class Dispatcher:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
+    @property
+    def _room(self) -> int:
+        return self._concurrency - len(self._active)
+
     async def _watch(self, store: Watchable) -> None:
         with contextlib.suppress(Exception):  # The next look at the store will say what is wrong.
             await store.wait_for_work(self._app, _IDLE)
         self._changed.set()
 
+    async def _keep_correcting(self) -> None:
+        """After a pass, but at most once a second, and for at most half of the time."""
+        while True:
+            await self._passed.wait()
+            self._passed.clear()
+            began = time.monotonic()
+            try:
+                if await correct_early_dates(self._table, self._app):
+                    self._changed.set()
+            except Exception as error:
+                log.warning("Cannot look for runs that a fast clock has put off: %s", error)
+            await asyncio.sleep(max(_BETWEEN_CORRECTIONS, time.monotonic() - began))
+
     async def _dispatch(self) -> float:
         """Start what is due, and give the seconds until more will be."""
-        table = self._table
-        if len(self._active) >= self._concurrency:
+        if not self._room:
             return _IDLE
-        limit = self._concurrency + len(self._backoff) + 1
+        # What is found may be from before these ended, so they wait for the next pass.
         busy = set(self._active)
-        found = await table.retry_unavailable(
-            table.store.due, self._app, table.now() + _IDLE, limit
-        )
-        now, next_at = table.now(), table.now() + _IDLE
+        found = await self._find()
+        now = self._table.now()
+        next_at = now + _IDLE
         for due in found:
             ready_at = self._backoff.ready_at(due)
+            active = self._active.get(due.id)
             if ready_at > now:
                 next_at = min(next_at, ready_at)
-            elif due.id in self._active:
-                at, task = self._active[due.id]
-                if self._nudge and at != due.at:
-                    self._active[due.id] = due.at, task
+            elif active:
+                if self._nudge and active.due_at != due.at:
+                    self._active[due.id] = active._replace(due_at=due.at)
                     self._nudge(due.id)
-            elif due.id not in busy and len(self._active) < self._concurrency:
-                self._active[due.id] = due.at, asyncio.create_task(self._run_one(due))
+            elif due.id not in busy and self._room:
+                self._active[due.id] = _Active(due.at, asyncio.create_task(self._run_one(due)))
         self._backoff.keep_only({due.id for due in found})
         return next_at - now
+
+    async def _find(self) -> list[Due]:
+        """What is due now or soon, in the order in which to start it."""
+        table = self._table
+        store = table.store
+        # Enough to fill all the room, even if those that are active or held back come first.
+        limit = self._concurrency + len(self._backoff) + 1
+        if self._only:
+            return await self._only.backlog(table.now() + _IDLE, limit)
+        if self._is_behind:
+            found = await table.retry_unavailable(store.backlog, self._app, table.now(), limit)
+            if self._overflows(found):
+                return found
+        found = await table.retry_unavailable(store.due, self._app, table.now() + _IDLE, limit)
+        self._is_behind = self._overflows(found)
+        if self._is_behind:
+            return await table.retry_unavailable(store.backlog, self._app, table.now(), limit)
+        return found
+
+    def _overflows(self, found: list[Due]) -> bool:
+        """Whether more of these could start now than there is room for."""
+        now = self._table.now()
+        waiting = (due for due in found if due.id not in self._active)
+        return sum(self._backoff.ready_at(due) <= now for due in waiting) > self._room
 
     async def _run_one(self, due: Due) -> None:
         try:
@@ -129,10 +223,11 @@ class Dispatcher:
         finally:
             del self._active[due.id]
             self._backoff.handled(due, self._table.now())
-            self._changed.set()
+            self.changed(due.id)
 
 
 def report_failure(id: str, error: Exception) -> None:
+    """Log that a wake failed, with a traceback unless the error is one of Torpor's own."""
     log.error(
         "Could not wake %r, and will try again: %s",
         id,

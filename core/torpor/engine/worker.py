@@ -1,4 +1,8 @@
-"""`Worker`: a long-lived process that is its own timer."""
+"""`Worker`: a long-lived process that is its own timer.
+
+It joins an `Engine`, which works runs, to a `Dispatcher`, which finds those that are due. Each
+second it also looks for workers on this machine that have died, and ends their leases.
+"""
 
 import asyncio
 import contextlib
@@ -6,9 +10,9 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from torpor.control.table import StoredRun
 from torpor.engine.dispatcher import Dispatcher
 from torpor.engine.engine import Engine
+from torpor.engine.family import Family
 from torpor.engine.forking import default_signals_in_children
 from torpor.engine.observer import Observer
 from torpor.engine.worker_lock import WorkerLock
@@ -24,7 +28,21 @@ _QUESTION_EVERY = 60
 
 
 class Worker:
-    """Works the app's runs in the background for as long as its `async with` lasts."""
+    """Works the app's runs in the background for as long as its `async with` lasts.
+
+    Args:
+        app: The code.
+        store: A store or its URL. The default is TORPOR_STORE, or else sqlite:///.torpor/runs.db.
+        concurrency: The most runs that are awake at once. The others wait, by priority.
+        lease: How long after it dies a worker on another machine can take its runs.
+        grace: On leaving, how long its steps get to finish.
+        only: Work the run of this id and the runs that it starts, and no others.
+        observers: They are told of wakes and commits.
+
+    Raises:
+        TypeError: `app` is not an `App`.
+        ValueError: `concurrency` is less than 1.
+    """
 
     engine: Engine
 
@@ -39,17 +57,17 @@ class Worker:
         only: str | None = None,
         observers: Sequence[Observer] = (),
     ) -> None:
-        """Up to `concurrency` runs are awake at once. On leaving, steps get `grace` to finish.
-
-        With `only`, it works the run of that id and the runs that it starts, and no others.
-        """
         if not isinstance(app, App):
             raise TypeError(f"Worker takes an App, and got {app!r}.")
         if concurrency < 1:
             raise ValueError(f"concurrency={concurrency!r}: it must be 1 or more.")
-        self._app, self._only, self._observers = app, only, observers
+        self._app = app
+        self._only = only
+        self._observers = observers
         self._store = store or os.environ.get("TORPOR_STORE") or DEFAULT_STORE
-        self._concurrency, self._lease, self._grace = concurrency, lease, to_seconds(grace)
+        self._concurrency = concurrency
+        self._lease = lease
+        self._grace = to_seconds(grace)
         self._clean = True
 
     async def __aenter__(self) -> Self:
@@ -74,13 +92,17 @@ class Worker:
             lock = WorkerLock(deployment.origin, holder)
             stack.callback(lambda: lock.close(released=self._clean))
             await self._rescue(lock)
+            table = engine.control.table
             self._dispatcher = Dispatcher(
-                engine.control.table,
+                table,
                 self._app.name,
                 self._wake,
                 concurrency=self._concurrency,
                 nudge=engine.nudge,
+                only=None if self._only is None else Family(table, self._app.name, self._only),
             )
+            if self._only is not None:
+                engine.control.directory.on_ring = self._dispatcher.changed
             self._loops = [
                 asyncio.create_task(self._dispatcher.run()),
                 asyncio.create_task(self._keep_rescuing(lock)),
@@ -97,21 +119,11 @@ class Worker:
             await asyncio.gather(*self._loops, return_exceptions=True)
 
     async def _wake(self, id: str) -> None:
-        if self._only is not None and not await self._descends(id):
-            return
         try:
             await self.engine.wake(id)
         except BaseException:
             self._clean = False
             raise
-
-    async def _descends(self, id: str | None) -> bool:
-        seen = set()
-        while id is not None and id != self._only and id not in seen:
-            seen.add(id)
-            record = await self.engine.control.table.load(id)
-            id = StoredRun.of(record).state.parent if record and record.kind == "run" else None
-        return id == self._only
 
     async def _rescue(self, lock: WorkerLock) -> None:
         if dead := lock.dead():

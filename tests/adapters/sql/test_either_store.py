@@ -174,3 +174,23 @@ asyncio.run(torpor_sql.postgres.open_store("postgresql://127.0.0.1:9/none"))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert 'needs psycopg. Install it: pip install "psycopg' in done.stderr.splitlines()[-1]
+
+
+async def test_messaged_gives_a_run_from_an_append_until_its_next_commit(new_url, opened):
+    store = await opened(new_url())
+    records = {
+        "soon": new_record(id="soon", app="a", status="waiting", due_at=50.0),
+        "later": new_record(id="later", app="a", status="waiting", due_at=None),
+        "due": new_record(id="due", app="a", status="waiting", due_at=5.0),
+        "running": new_record(id="running", app="a", status="running", due_at=50.0),
+        "other": new_record(id="other", app="b", status="waiting", due_at=50.0),
+    }
+    await store.create(new_record(id="asleep", app="a", status="waiting", due_at=50.0), None)
+    for record in records.values():
+        await store.create(record, None)
+        await store.append(record, "key", "message", due_at=300.0, below=None)
+    soon, later = await store.messaged("a", 10.0, 10)
+    assert [soon, later] == [await store.load("soon"), await store.load("later")]
+    assert await store.messaged("a", 10.0, 1) == [soon]
+    assert await store.commit(soon, successor(soon, None), None, check_inbox=False)
+    assert await store.messaged("a", 10.0, 10) == [later]

@@ -37,6 +37,7 @@ _JOURNAL = f"SELECT torpor.read_journal({_RANGE})"
 _INBOX = f"SELECT torpor.read_inbox({_RANGE})"
 _DUE = "SELECT torpor.due($1::text, $2::text::numeric, $3::text::bigint)"
 _BACKLOG = "SELECT torpor.backlog($1::text, $2::text::numeric, $3::text::bigint)"
+_MESSAGED = "SELECT torpor.messaged($1::text, $2::text::numeric, $3::text::bigint)"
 _FILTERS = "$1::text, $2::text, $3::text, $4::text, $5::text, $6::text"
 _LIST = f"""
     SELECT torpor.list_records({_FILTERS}, $7::text::numeric, $8::text::bigint, $9::text::bigint)"""
@@ -121,6 +122,10 @@ class PostgresStore:
 
     async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
         return await self._find_due(_BACKLOG, app, until, limit)
+
+    async def messaged(self, app: str, after: float, limit: int) -> list[Record]:
+        rows = await self._read(_MESSAGED, app, after, limit)
+        return [from_fields(json.loads(row)) for row in rows]
 
     async def count(self, query: Query, cursor: str | None) -> Count:
         refuse_cursor(cursor)

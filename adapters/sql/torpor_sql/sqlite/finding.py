@@ -16,6 +16,10 @@ _DUE_WITHOUT_PRIORITY = f"{_DUE_BY} AND priority = 0 ORDER BY due_at LIMIT ?3"
 _DUE_WITH_PRIORITY = """
     SELECT id, due_at FROM torpor_records INDEXED BY torpor_backlog
     WHERE app = ?1 AND due_at <= ?2 AND priority <> 0 AND priority = ?4 ORDER BY due_at LIMIT ?3"""
+_MESSAGED = f"""
+    SELECT {COLUMNS} FROM torpor_records INDEXED BY torpor_messaged
+    WHERE messaged AND app = ?1 AND due_at > ?2 AND kind = 'run' AND status <> 'running'
+    ORDER BY due_at LIMIT ?3"""
 
 # In all that follow, parameters 1 to 6 are those of `filters_of`. In a listing, 7 and 8 are the
 # cursor's place, and 9 is the limit.
@@ -75,6 +79,10 @@ def backlog(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
             rows = execute(_DUE_WITH_PRIORITY, (app, until, wanted, priority))
         found |= {id: Due(id, float(at)) for id, at in rows}
     return [*found.values()]
+
+
+def messaged(execute: Execute, app: str, after: float, limit: int) -> list[Row]:
+    return [*execute(_MESSAGED, (app, after, limit))]
 
 
 def newest(execute: Execute, query: Query, cursor: str | None, limit: int) -> list[Row]:

@@ -71,6 +71,8 @@ _LABELS_AND_PRIORITIES = Migration(
         "ALTER TABLE torpor_format ADD COLUMN oldest INTEGER NOT NULL DEFAULT 2",
         "ALTER TABLE torpor_records ADD COLUMN labels TEXT",
         "ALTER TABLE torpor_records ADD COLUMN priority INTEGER NOT NULL DEFAULT 0",
+        # Whether there has been an append since the last commit.
+        "ALTER TABLE torpor_records ADD COLUMN messaged INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE torpor_keys ADD COLUMN expires_at REAL",
         """CREATE INDEX torpor_expiring_keys ON torpor_keys (record, expires_at)
         WHERE expires_at IS NOT NULL""",
@@ -88,6 +90,7 @@ _LABELS_AND_PRIORITIES = Migration(
         WHERE due_at IS NOT NULL AND priority <> 0""",
         """CREATE INDEX torpor_backlog ON torpor_records (app, priority, due_at)
         WHERE due_at IS NOT NULL AND priority <> 0""",
+        "CREATE INDEX torpor_messaged ON torpor_records (app, due_at) WHERE messaged",
     ),
 )
 

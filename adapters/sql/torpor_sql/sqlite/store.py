@@ -112,6 +112,9 @@ class SqliteStore:
     async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
         return await self._read(lambda t: t.backlog(app, until, limit), many_statements=True)
 
+    async def messaged(self, app: str, after: float, limit: int) -> list[Record]:
+        return await self._read(lambda tables: tables.messaged(app, after, limit))
+
     async def count(self, query: Query, cursor: str | None) -> Count:
         return await self._scan(lambda tables: tables.count(query, cursor))
 

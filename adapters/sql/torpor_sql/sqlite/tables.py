@@ -24,6 +24,7 @@ class _Stored(NamedTuple):
     due_at: float | None
     inbox: int
     inbox_read: int
+    messaged: int
 
 
 _INSERT = f"INSERT INTO torpor_records ({COLUMNS}) VALUES ({', '.join('?' * len(Record._fields))})"
@@ -147,7 +148,8 @@ class Tables:
             self.execute("INSERT INTO torpor_keys (record, key) VALUES (?, ?)", (serial, key))
         self._write("torpor_messages", serial, stored.inbox, message)
         self.execute(
-            "UPDATE torpor_records SET inbox = inbox + 1, due_at = ? WHERE serial = ?",
+            """UPDATE torpor_records SET inbox = inbox + 1, messaged = 1, due_at = ?
+            WHERE serial = ?""",
             (due_at if stored.due_at is None else min(due_at, stored.due_at), serial),
         )
         return "appended"
@@ -160,6 +162,9 @@ class Tables:
 
     def backlog(self, app: str, until: float, limit: int) -> list[Due]:
         return finding.backlog(self.execute, app, until, limit)
+
+    def messaged(self, app: str, after: float, limit: int) -> list[Record]:
+        return [to_record(row) for row in finding.messaged(self.execute, app, after, limit)]
 
     def count(self, query: Query, cursor: str | None) -> Count:
         refuse_cursor(cursor)
@@ -195,6 +200,8 @@ class Tables:
             changes["status"] = after.status
         if after.due_at != stored.due_at:
             changes["due_at"] = after.due_at
+        if stored.messaged:
+            changes["messaged"] = 0
         if after.incarnation != before.incarnation:
             changes["incarnation"] = after.incarnation
         if after.labels != before.labels:

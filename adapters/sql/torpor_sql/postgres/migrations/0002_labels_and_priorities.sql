@@ -7,7 +7,11 @@ INSERT INTO torpor.format (format, oldest) VALUES (2, 2);
 
 ALTER TABLE torpor.records
     ADD COLUMN labels text[] NOT NULL DEFAULT '{}',
-    ADD COLUMN priority smallint NOT NULL DEFAULT 0;
+    ADD COLUMN priority smallint NOT NULL DEFAULT 0,
+    -- Whether there has been an append since the last commit.
+    ADD COLUMN messaged boolean NOT NULL DEFAULT false;
+
+CREATE INDEX records_messaged ON torpor.records (app, due_at) WHERE messaged;
 
 -- A record of priority 0 is in the first of these alone, and any other is in the other two.
 DROP INDEX torpor.records_due;
@@ -73,6 +77,34 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION torpor.commit_record(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    r torpor.records := jsonb_populate_record(NULL::torpor.records, op->'record');
+BEGIN
+    UPDATE torpor.records SET
+        status = r.status, incarnation = r.incarnation, revision = r.revision, writer = r.writer,
+        pages = r.pages, inbox_read = r.inbox_read, due_at = r.due_at, expires_at = r.expires_at,
+        state = r.state, messaged = false
+    WHERE id = r.id AND incarnation = op->>'incarnation' AND revision = (op->>'revision')::bigint
+        AND inbox = coalesce((op->>'inbox')::bigint, inbox)
+    RETURNING serial INTO r.serial;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    IF r.incarnation <> op->>'incarnation' THEN
+        DELETE FROM torpor.pages WHERE record = r.serial;
+    END IF;
+    IF op ? 'page' THEN
+        INSERT INTO torpor.pages VALUES (r.serial, r.pages - 1, op->>'page');
+    END IF;
+    -- Bounded below, or each commit would walk the dead index entries of all earlier messages.
+    IF r.inbox_read > (op->>'inbox_read')::bigint THEN
+        DELETE FROM torpor.messages WHERE record = r.serial
+            AND position >= (op->>'inbox_read')::bigint AND position < r.inbox_read;
+    END IF;
+    RETURN true;
+END $$;
+
 -- A commit that gives labels to a record that has none.
 CREATE FUNCTION torpor.label_record(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -107,7 +139,8 @@ BEGIN
     END IF;
     INSERT INTO torpor.keys VALUES (r.serial, op->>'key', key_expires_at);
     INSERT INTO torpor.messages VALUES (r.serial, r.inbox, op->>'message');
-    UPDATE torpor.records SET inbox = inbox + 1, due_at = least(due_at, (op->>'due_at')::numeric)
+    UPDATE torpor.records
+    SET inbox = inbox + 1, messaged = true, due_at = least(due_at, (op->>'due_at')::numeric)
     WHERE id = r.id;
     RETURN 'appended';
 END $$;
@@ -289,6 +322,15 @@ BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
 END $$;
 
+CREATE FUNCTION torpor.messaged(of_app text, after numeric, most bigint)
+RETURNS SETOF text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY SELECT to_json(r)::text FROM torpor.records r
+    WHERE r.messaged AND app = of_app AND due_at > after AND kind = 'run' AND status <> 'running'
+    ORDER BY due_at LIMIT most;
+END $$;
+
 -- Whether a record passes the filters of a query. A filter that is NULL passes every record.
 CREATE FUNCTION torpor.matches(
     r torpor.records, of_app text, of_status text, of_workflow text, search text
@@ -395,7 +437,7 @@ BEGIN
             AND new.proname IN (
                 'index_labels', 'label_record', 'write_records', 'load_record', 'read_journal',
                 'read_inbox', 'due_records', 'unless_locked', 'backlog', 'matches',
-                'list_labelled', 'list_records', 'count_records'
+                'list_labelled', 'list_records', 'count_records', 'messaged'
             )
     LOOP
         EXECUTE format('ALTER %s OWNER TO %s', item.name, item.owner::regrole);

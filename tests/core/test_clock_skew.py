@@ -1,0 +1,135 @@
+"""A client whose clock is an hour ahead, and a worker with no timer."""
+
+import asyncio
+import time
+
+import pytest
+
+from tests.behaviour.support import ONCE, decline
+from tests.core.stage import Tap
+from torpor import Client, RunCancelled, RunFailed, Worker
+from torpor.control.control import Control
+from torpor.control.table import Table
+from torpor.engine import dispatcher
+from torpor.engine.clock_skew import correct_early_dates
+from torpor.model.plugins import open_store
+
+AHEAD = 3600
+
+
+def client_on(store, clock):
+    return Client(Control(Table(store, clock)))
+
+
+@pytest.fixture
+async def store(tmp_path):
+    store = await open_store(f"sqlite:///{tmp_path}/runs.db")
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+def fast(store, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_BETWEEN_CORRECTIONS", 0.01)
+    return client_on(store, lambda: time.time() + AHEAD)
+
+
+async def reaches(run, status):
+    async with asyncio.timeout(20):
+        while (await run.info()).status != status:
+            await asyncio.sleep(0.005)
+
+
+async def test_start_signal_settlement_and_cancel_do_not_wait(app, store, fast):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_signal("go", timeout="10m")
+        promise = await ctx.promise()
+        ctx.report(promise.id)
+        ctx.report(await promise.result())
+        await ctx.sleep("1d")
+
+    async def progress_after(last):
+        async with asyncio.timeout(20):
+            while (progress := (await run.info()).progress) == last:
+                await asyncio.sleep(0.005)
+        return progress
+
+    async with Worker(app, store):
+        run = await fast.start("run", flow)
+        await reaches(run, "waiting")
+        await run.send_signal("go")
+        promise_id = await progress_after(None)
+        await fast.resolve(promise_id, "kept")
+        assert await progress_after(promise_id) == "kept"
+        await run.cancel()
+        with pytest.raises(RunCancelled):
+            await run.result(20)
+
+
+async def test_retry_and_resume_do_not_wait(app, store, fast):
+    steps = [decline]
+
+    async def charge():
+        return await steps.pop()() if steps else "paid"
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_signal("go")
+        return await ctx.options(retry=ONCE).run(charge)
+
+    async with Worker(app, store):
+        run = await client_on(store, time.time).start("run", flow)
+        await reaches(run, "waiting")
+        run = await fast.get("run")
+        await run.suspend()
+        await run.send_signal("go")
+        await run.resume()
+        with pytest.raises(RunFailed):
+            await run.result(20)
+        await run.retry()
+        assert await run.result(20) == "paid"
+
+
+async def test_delay_counts_from_the_start_and_not_from_the_clients_time(app, store, fast):
+    @app.workflow
+    async def flow(ctx):
+        return ctx.now().timestamp()
+
+    async with Worker(app, store):
+        began = time.time()
+        run = await fast.options(delay="200ms").start("run", flow)
+        assert await run.result(20) >= began + 0.2
+
+
+async def test_signal_that_is_read_after_the_deadline_still_beats_the_timeout(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.wait_for_signal("go", timeout="1m") is not None
+
+    run = await stage.start(app, flow)
+    await stage.engine(app).wake("run")
+    fast = client_on(stage.store, lambda: stage.now + AHEAD)
+    await (await fast.get("run")).send_signal("go")
+    stage.now += 61
+    await stage.engine(app).wake("run")
+    assert await run.result(0) is True
+
+
+async def test_each_run_is_corrected_once_and_others_cost_nothing(app, store, fast):
+    @app.workflow
+    async def flow(ctx):
+        pass
+
+    honest = client_on(store, time.time).options(delay="1d")
+    await asyncio.gather(*(honest.start(None, flow) for _ in range(50)))
+    tap = Tap(store)
+    assert not await correct_early_dates(Table(tap), app.name)
+    assert tap.calls == ["list", "messaged"]
+
+    await asyncio.gather(*(fast.start(f"fast-{n}", flow) for n in range(10)))
+    await (await fast.options(delay="1d").start("delayed", flow)).send_signal("go")
+    for _ in range(3):
+        await correct_early_dates(Table(tap), app.name)
+    assert len(await store.due(app.name, time.time(), 100)) == 11
+    assert (await store.load("delayed")).revision == (await store.load("fast-0")).revision == 1
