@@ -66,6 +66,10 @@ Input = Annotated[
         "--input", metavar="FILE.json", help="Arguments as a JSON object. NAME=VALUE overrides it."
     ),
 ]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="TEXT", help="A text to find the run by. Give it up to 8 times."),
+]
 Priority = Annotated[
     int | None,
     typer.Option("--priority", metavar="N", help="From -10 to 10, higher first. Default: 0."),
@@ -99,6 +103,15 @@ StatusFilter = Annotated[
 ]
 WorkflowFilter = Annotated[
     str | None, typer.Option("--workflow", metavar="NAME", help="Runs of this workflow.")
+]
+TagFilter = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="TEXT", help="Runs with this tag.")
+]
+ParentFilter = Annotated[
+    str | None, typer.Option("--parent", metavar="ID", help="Runs that this run started.")
+]
+SearchFilter = Annotated[
+    str | None, typer.Option("--search", metavar="TEXT", help="Runs with this text in their ids.")
 ]
 AppFilter = Annotated[str | None, typer.Option("--app", metavar="NAME", help="Runs of this app.")]
 Cursor = Annotated[

@@ -41,6 +41,7 @@ class StartRun(Closed):
     app: str | None = None
     priority: Annotated[int, _Option("priority")] | None = None
     delay: Annotated[float | str, _Option("delay")] | None = None
+    tags: Annotated[list[str], _Option("tags")] | None = None
 
     @classmethod
     def of(cls, request: Start) -> "StartRun":
@@ -54,6 +55,7 @@ class StartRun(Closed):
             app=request.app,
             priority=request.options.priority or None,
             delay=request.options.delay or None,
+            tags=[*request.options.tags] or None,
         )
 
     def request(self, take: Callable[[Any, str], Any]) -> Start:
@@ -66,7 +68,7 @@ class StartRun(Closed):
             {name: take(value, f"The argument {name[:80]}") for name, value in args.items()},
             self.text,
             self.app,
-            NO_OPTIONS.updated(priority=self.priority, delay=self.delay),
+            NO_OPTIONS.updated(priority=self.priority, delay=self.delay, tags=self.tags),
         )
 
 

@@ -63,6 +63,7 @@ def run(
     pairs: options.Pairs = None,
     id: options.NewId = None,
     input: options.Input = None,
+    tags: options.Tags = None,
     priority: options.Priority = None,
     delay: options.Delay = None,
     on: Annotated[
@@ -94,7 +95,9 @@ def run(
     with tapped() as taps:
         code, workflow = load_workflow(file, app)
         request = request_for(id, workflow, code.name, pairs or [], input)
-        request = request._replace(options=NO_OPTIONS.updated(priority=priority, delay=delay))
+        request = request._replace(
+            options=NO_OPTIONS.updated(tags=tags, priority=priority, delay=delay)
+        )
         check_input(request, code)
         rerun_command = target.command(
             "run",

@@ -110,6 +110,7 @@ def _summary(run: RunInfo, full: bool) -> Iterator[Text]:
     facts: dict[str, Text | str | None] = {
         "workflow": Text.assemble(safe(run.workflow), (f"  {version}app {safe(run.app)}", "dim")),
         "parent": run.parent and safe(run.parent),
+        "tags": safe(", ".join(run.tags)) or None,
         "priority": str(run.priority) if run.priority else None,
         "started": _when(run.created_at),
     }

@@ -47,6 +47,7 @@ def start(
     pairs: options.Pairs = None,
     id: options.NewId = None,
     input: options.Input = None,
+    tags: options.Tags = None,
     priority: options.Priority = None,
     delay: options.Delay = None,
     app: options.AppName = None,
@@ -67,7 +68,9 @@ def start(
         with contextlib.redirect_stdout(sys.stderr):
             code, workflow = loading.load_workflow(workflow, app)
     request = request_for(id, workflow, code.name if code else app, pairs or [], input)
-    request = request._replace(options=NO_OPTIONS.updated(priority=priority, delay=delay))
+    request = request._replace(
+        options=NO_OPTIONS.updated(tags=tags, priority=priority, delay=delay)
+    )
     if code:
         check_input(request, code)
 

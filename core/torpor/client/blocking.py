@@ -9,7 +9,7 @@ import copy
 import functools
 import threading
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from torpor.client.client import Client, open_backend
@@ -169,9 +169,15 @@ class SyncClient:
             self._portal.close(self._close)
 
     @_documented_as(Client.options)
-    def options(self, *, priority: int | None = None, delay: Duration | None = None) -> Self:
+    def options(
+        self,
+        *,
+        tags: Sequence[str] | None = None,
+        priority: int | None = None,
+        delay: Duration | None = None,
+    ) -> Self:
         client = copy.copy(self)
-        client._inner = self._inner.options(priority=priority, delay=delay)
+        client._inner = self._inner.options(tags=tags, priority=priority, delay=delay)
         client._made_from = self._made_from or self
         return client
 
@@ -186,6 +192,10 @@ class SyncClient:
     @_documented_as(Client.start)
     def start(self, id: str | None, workflow: Any, /, *args: Any, **kwargs: Any) -> SyncRun[Any]:
         return SyncRun(self, self._portal.wait(self._inner.start(id, workflow, *args, **kwargs)))
+
+    @_documented_as(Client.handle)
+    def handle(self, id: str) -> SyncRun[Any]:
+        return SyncRun(self, self._inner.handle(id))
 
     get = _blocking(Client.get)
     list = _blocking(Client.list)

@@ -8,7 +8,7 @@ about runs, so it behaves the same on both. The calls on one run are in `torpor.
 import contextlib
 import copy
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
 
 from torpor.client.run import Run, Runs, is_over, result_hint
@@ -57,12 +57,20 @@ class Client:
         self._app = app
         self._options = NO_OPTIONS
 
-    def options(self, *, priority: int | None = None, delay: Duration | None = None) -> Self:
+    def options(
+        self,
+        *,
+        tags: Sequence[str] | None = None,
+        priority: int | None = None,
+        delay: Duration | None = None,
+    ) -> Self:
         """Give options to a start: `await client.options(delay="1h").start(...)`.
 
         A start that reconnects to a run leaves that run's options as they are.
 
         Args:
+            tags: Up to 8 texts to find the run by, such as "customer:42". They are fixed for its
+                life, and the runs that it starts inherit them.
             priority: From -10 to 10, and by default 0. Among runs that are due and wait for a
                 worker, a higher one goes first. The runs that a run starts inherit it.
             delay: The run exists at once, and its code first runs after this long.
@@ -74,7 +82,7 @@ class Client:
             BadInput: A value is not allowed.
         """
         client = copy.copy(self)
-        client._options = self._options.updated(priority=priority, delay=delay)
+        client._options = self._options.updated(tags=tags, priority=priority, delay=delay)
         return client
 
     @overload
@@ -125,6 +133,20 @@ class Client:
         )
         await start_with_code(self.backend, request, known.code)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
+
+    def handle(self, id: str) -> Run[Any]:
+        """Give a run's handle, without asking whether the run exists.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            The handle. If there is no such run, its calls raise `RunNotFound`.
+
+        Raises:
+            BadInput: No run can have such an id.
+        """
+        return Run(self.backend, check_id(id))
 
     async def get(self, id: str) -> Run[Any]:
         """Find a run that exists.

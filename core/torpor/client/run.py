@@ -26,7 +26,7 @@ _LONGEST_PAUSE = 0.5
 
 
 class Run(Generic[T]):
-    """A handle on a run, from `Client.start`, `Client.get` or `Client.list`.
+    """A handle on a run, from `Client.start`, `Client.handle`, `Client.get` or `Client.list`.
 
     It holds nothing but the id, so every call asks the store or the function again.
 
@@ -84,6 +84,8 @@ class Run(Generic[T]):
             TimeoutError: The timeout passed. The run goes on.
         """
         outcome = await self._wait(math.inf if timeout is None else to_seconds(timeout))
+        if self._hint is None and isinstance(self._backend, Control) and self._backend.apps:
+            self._hint = result_hint(self._backend, (await self._backend.info(self.id)).workflow)
         if outcome.status == "completed":
             return cast(T, decode_or_plain(outcome.data, self._hint))
         if outcome.status == "failed":

@@ -20,7 +20,7 @@ from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
 from torpor.model.names import check_id, check_name, message_key
 from torpor.model.state import Link
-from torpor.model.store import FINAL, Query, Status
+from torpor.model.store import FINAL, Query, Record, Status
 from torpor.model.timer import Timer
 from torpor.model.views import HistoryPage, JournalPart, Outcome, RunInfo, RunPage, WorkflowInfo
 from torpor.workflow.app import App
@@ -60,7 +60,7 @@ class Control:
         self,
         request: Start,
         code: App | None = None,
-        parent: str | None = None,
+        parent: Record | None = None,
         link: Link | None = None,
     ) -> tuple[StoredRun, bool]:
         """The run, and whether it is new.
@@ -68,7 +68,7 @@ class Control:
         Args:
             request: What to start.
             code: The workflow's app, for checking the arguments if no hosted app has it.
-            parent: The id of the run that starts this one.
+            parent: The run that starts this one.
             link: The parent's call that waits for the result.
         """
         if request.app is not None:

@@ -7,6 +7,7 @@ from torpor.control.table import StoredRun, Table
 from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.failures import describe_error, error_traceback
+from torpor.model.labels import tags_of
 from torpor.model.store import FINAL, Record
 from torpor.model.times import to_datetime
 from torpor.model.values import to_plain
@@ -32,6 +33,7 @@ def describe(run: StoredRun, progress: Any = None) -> RunInfo:
         progress=progress,
         parent=state.parent,
         priority=record.priority,
+        tags=[*tags_of(record)],
     )
 
 
@@ -50,6 +52,7 @@ def describe_listed(record: Record) -> RunInfo:
         updated_at=created_at,
         error=str(formats.newer_format(record)),
         waiting_on=[] if record.status in FINAL else ["a newer Torpor"],
+        tags=[*tags_of(record)],
     )
 
 

@@ -7,8 +7,10 @@ from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.errors import RunConflict
+from torpor.model.labels import TAG
 from torpor.model.names import check_id
 from torpor.model.state import RULES, Link, RunState
+from torpor.model.store import Record
 from torpor.model.timer import Ring
 from torpor.model.times import later
 from torpor.workflow.app import App
@@ -20,7 +22,7 @@ async def start(
     directory: Directory,
     request: Start,
     code: App | None,
-    parent: str | None = None,
+    parent: Record | None = None,
     link: Link | None = None,
 ) -> tuple[StoredRun, bool]:
     """The run, and whether it is new."""
@@ -41,17 +43,33 @@ async def start(
     else:
         app, version, input = request.app or "", None, accept_unseen(name, None, *given)
 
+    labels = [*(TAG + tag for tag in options.tags)]
+
     async def create() -> tuple[StoredRun, bool]:
         now = table.now()
         links = [link] if link else []
         state = RunState(
-            table.token(16), [input_digest(input)], now, version, parent, links, rules=RULES
+            table.token(16),
+            [input_digest(input)],
+            now,
+            version,
+            parent.id if parent else None,
+            links,
+            rules=RULES,
         )
         due_at = later(now, options.delay)
         if options.delay:
             state = state._replace(wake_at=due_at, waits=["delay"])
         record, new = await table.create(
-            id, "run", app, state, due_at, name, [j.Started(input)], priority=options.priority
+            id,
+            "run",
+            app,
+            state,
+            due_at,
+            name,
+            [j.Started(input)],
+            labels=labels,
+            priority=options.priority,
         )
         run = StoredRun.of(record)
         if not new:

@@ -8,6 +8,7 @@ from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.errors import Unserializable, WrongCall, WrongStatus
 from torpor.model.failures import encode_error
+from torpor.model.labels import tags_of
 from torpor.model.logs import log
 from torpor.model.names import message_key
 from torpor.model.start_options import StartOptions
@@ -31,9 +32,9 @@ async def perform(
             return CallOutcome(call.position, "ok")
         request = _request_for(call, caller)
         if call.kind == "spawn":
-            await control.start_run(request, parent=link.id)
+            await control.start_run(request, parent=caller)
             return CallOutcome(call.position, "ok", call.target)
-        return await retry_on_conflict(_call, control, request, link)
+        return await retry_on_conflict(_call, control, request, caller, link)
     except (WrongCall, Unserializable) as error:
         return CallOutcome(call.position, "error", encode_error(error))
 
@@ -41,13 +42,13 @@ async def perform(
 def _request_for(call: Call, parent: Record) -> Start:
     work: ChildWork = call.work
     given = work.options or {}
-    inherited = StartOptions(priority=parent.priority)
+    inherited = StartOptions(priority=parent.priority, tags=tags_of(parent))
     options = inherited.updated(**{name: given.get(name) for name in StartOptions._fields})
     return Start(call.target, call.name, work.args, work.kwargs, {}, work.app, options)
 
 
-async def _call(control: Control, request: Start, link: Link) -> CallOutcome | None:
-    child, _ = await control.start_run(request, parent=link.id, link=link)
+async def _call(control: Control, request: Start, caller: Record, link: Link) -> CallOutcome | None:
+    child, _ = await control.start_run(request, parent=caller, link=link)
     record, state = child
     if any(tuple(known) == link for known in state.links):
         return None

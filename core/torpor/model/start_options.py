@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 
 from torpor.model.duration import to_seconds
 from torpor.model.errors import BadInput
+from torpor.model.names import check_name
 from torpor.model.store import MAX_PRIORITY, MIN_PRIORITY
+
+MAX_TAGS = 8
 
 
 class StartOptions(NamedTuple):
@@ -19,15 +22,48 @@ class StartOptions(NamedTuple):
     priority: int = 0
     delay: float = 0
     """Seconds from the start until the run's code first runs."""
+    tags: tuple[str, ...] = ()
 
     def updated(self, **given: Any) -> "StartOptions":
         """These options, with those that a user gave. None leaves an option as it is.
+
+        Tags are added to those that are there.
 
         Raises:
             BadInput: A value is not allowed.
         """
         read = {name: READERS[name](value) for name, value in given.items() if value is not None}
+        if self.tags and "tags" in read:
+            read["tags"] = _add_tags(self.tags, read["tags"])
         return self._replace(**read)
+
+
+def read_tag(given: Any) -> str:
+    """A tag without the spaces around it. Raises `BadInput` if no run can have it."""
+    return check_name(given.strip() if isinstance(given, str) else given, "A tag")
+
+
+def _read_tags(given: Any) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple):
+        example = given if isinstance(given, str) else "customer:42"
+        raise BadInput(
+            f"The tags must be a list of texts.\n    wrong: tags={given!r:.80}\n"
+            f"    right: tags=[{example!r:.80}]"
+        )
+    tags = tuple(dict.fromkeys(map(read_tag, given)))
+    if len(tags) > MAX_TAGS:
+        raise BadInput(f"A run can have up to {MAX_TAGS} tags, and {len(tags):,} were given.")
+    return tags
+
+
+def _add_tags(present: tuple[str, ...], added: tuple[str, ...]) -> tuple[str, ...]:
+    tags = tuple(dict.fromkeys([*present, *added]))
+    if len(tags) > MAX_TAGS:
+        raise BadInput(
+            f"A run can have up to {MAX_TAGS} tags, and this one would have {len(tags)}: "
+            f"{len(present)} that it inherits, and {len(tags) - len(present)} more."
+        )
+    return tags
 
 
 def _read_priority(given: Any) -> int:
@@ -47,6 +83,10 @@ def _read_delay(given: Any) -> float:
         raise BadInput(f"The delay does not fit. {error}") from None
 
 
-READERS: dict[str, Callable[[Any], Any]] = {"priority": _read_priority, "delay": _read_delay}
+READERS: dict[str, Callable[[Any], Any]] = {
+    "priority": _read_priority,
+    "delay": _read_delay,
+    "tags": _read_tags,
+}
 """For each option, what checks a user's value and gives the field's."""
 NO_OPTIONS = StartOptions()

@@ -63,6 +63,8 @@ class RunInfo:
     parent: str | None = None
     """The id of the run that started this one, if any did."""
     priority: int = 0
+    tags: list[str] = field(default_factory=list)
+    """Those that it inherited, and then its own."""
 
 
 @dataclass(frozen=True, slots=True)

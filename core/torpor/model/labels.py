@@ -1,0 +1,24 @@
+"""A run's labels: the texts by which a store finds it. They are stored, so their spelling stays.
+
+    tag:TEXT     one of its tags
+    parent:ID    the run that started it
+    family:ID    an ancestor above its parent, as a rule the topmost one
+
+A run with no tags and no parent has no labels. `torpor.model.lineage` chooses the last two kinds.
+"""
+
+from torpor.model.store import Record
+
+TAG = "tag:"
+PARENT = "parent:"
+FAMILY = "family:"
+
+
+def labelled(record: Record, prefix: str) -> list[str]:
+    """What follows the prefix, in each of the record's labels that has it."""
+    return [label.removeprefix(prefix) for label in record.labels if label.startswith(prefix)]
+
+
+def tags_of(record: Record) -> tuple[str, ...]:
+    """A run's tags, in the order in which they were given."""
+    return tuple(labelled(record, TAG))
