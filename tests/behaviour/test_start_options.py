@@ -5,7 +5,7 @@ import gc
 import pytest
 
 import torpor
-from tests.behaviour.support import START, Notes, after
+from tests.behaviour.support import START, Notes, after, change, echo, failure
 from torpor import BadInput, RunCancelled
 
 
@@ -102,6 +102,102 @@ def test_delay_is_not_repeated_by_a_restart_and_the_priority_stays(app, simulate
 
     run = simulate(app).options(priority=-4, delay="1h").start("run", flow, True)
     assert (run.result(), run.info().priority) == (after(hours=1), -4)
+
+
+def test_children_and_spawned_runs_inherit_the_priority_unless_given_one(app, simulate):
+    @app.workflow
+    async def leaf(ctx):
+        pass
+
+    @app.workflow
+    async def middle(ctx):
+        await ctx.options(id="grandchild").call(leaf)
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="child").call(middle)
+        await ctx.options(id="spawned").spawn(leaf)
+        await ctx.options(id="plain", priority=0).spawn(leaf)
+        await ctx.options(id="low", priority=-2).call(leaf)
+
+    sim = simulate(app)
+    sim.options(priority=7).start("run", flow).result()
+    priorities = {run.id: run.info().priority for run in sim.list()}
+    assert priorities == {
+        "run": 7,
+        "child": 7,
+        "grandchild": 7,
+        "spawned": 7,
+        "plain": 0,
+        "low": -2,
+    }
+
+
+def test_call_and_spawn_take_a_delay_which_is_not_inherited(app, simulate):
+    @app.workflow
+    async def when(ctx):
+        return ctx.now()
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="spawned", delay="1d").spawn(when)
+        return [await ctx.call(when), await ctx.options(delay="2h").call(when)]
+
+    sim = simulate(app)
+    run = sim.options(delay="1h").start("run", flow)
+    assert run.result() == [after(hours=1), after(hours=3)]
+    assert sim.get("spawned").result() == after(days=1, hours=1)
+
+
+def test_delayed_child_is_cancelled_with_its_parent(app, simulate, ran):
+    @app.workflow
+    async def child(ctx):
+        ran.append(ctx.now())
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="child", delay="1h").call(child)
+
+    sim = simulate(app)
+    run = sim.start("run", flow)
+    sim.advance("1m")
+    run.cancel()
+    sim.advance("2h")
+    assert (run.info().status, sim.get("child").info().status, ran) == (
+        "cancelled",
+        "cancelled",
+        [],
+    )
+
+
+def test_adding_changing_or_removing_options_stalls_no_sleeping_run(simulate):
+    def order_with(*options):
+        async def order(ctx, depth: int = 0):
+            if not depth:
+                for each in options:
+                    await ctx.options(**each).spawn("order", 1)
+                await ctx.sleep("1d")
+            return "done"
+
+        return order
+
+    old = order_with({}, {"priority": 1, "delay": 1}, {"priority": 1, "delay": 1})
+    new = order_with({"priority": 1, "delay": 1}, {"priority": 2, "delay": 2}, {})
+    _, run = change(simulate, old, new)
+    assert run.result() == "done"
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [({"priority": 99}, BadInput, "from -10 to 10"), ({"delay": 1}, TypeError, "ctx.spawn")],
+)
+def test_bad_option_in_a_workflow_raises_where_it_is_given(begin, options, error, message):
+    async def flow(ctx):
+        await ctx.options(**options).run(echo, 1)
+
+    raised = failure(begin(flow)[1])
+    assert isinstance(raised, error)
+    assert message in str(raised)
 
 
 BAD = [

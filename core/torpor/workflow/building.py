@@ -122,6 +122,7 @@ class CallBuilder:
             app,
             [encode(value, what) for value in args],
             {key: encode(value, what) for key, value in kw.items()},
+            options,
         )
         read = functools.partial(decode_or_plain, hint=hint)
         call = Call(kind, name, site, work=work, read=read, target=id)

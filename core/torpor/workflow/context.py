@@ -128,7 +128,8 @@ class Context:
 
         Args:
             **options: For `run`, those of `@step`, which they override. For `call` and `spawn`,
-                the new run's `id` and the `app` that has its workflow.
+                the new run's `id`, the `app` that has its workflow, and its `priority` and `delay`
+                as in `Client.options`. By default it has this run's priority.
 
         Returns:
             A context of the same run, with these options added. This one is unchanged.

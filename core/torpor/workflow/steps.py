@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import Fatal, TorporError
 from torpor.model.names import check_id, check_name
+from torpor.model.start_options import READERS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -96,6 +97,8 @@ class StepOptions(TypedDict, total=False):
 class Options(StepOptions, total=False):
     id: str
     app: str
+    priority: int
+    delay: Duration
 
 
 def checked(options: Mapping[str, Any], allowed: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,6 +122,8 @@ def checked(options: Mapping[str, Any], allowed: Mapping[str, Any]) -> dict[str,
             check_name(value, "A step's name")
         elif name in ("id", "app"):
             check_id(value, f"{name}=")
+        elif name in READERS:
+            result[name] = READERS[name](value)
     return result
 
 
