@@ -10,8 +10,10 @@ from torpor import Client, Worker
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.engine import Dispatcher
+from torpor.engine.family import Family
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
+from torpor.model.state import ScheduleState
 
 
 @pytest.fixture
@@ -145,3 +147,13 @@ async def test_worker_for_one_run_finds_what_that_spawned_before_a_restart(
     await spawned.send_signal("go", 1)
     async with Worker(app, store, only="root"):
         assert await spawned.result(20) == 1
+
+
+async def test_family_includes_a_record_that_only_serves_runs_and_no_schedule(store):
+    table = Table(store)
+    family = Family(table, "shop", "root")
+    state = ScheduleState("* * * * *", "UTC", 0)
+    for kind in "helper", "schedule":
+        await table.create(f"{kind}/shop/x", kind, "shop", state, 1.0)
+        family.changed(f"{kind}/shop/x")
+    assert [due.id for due in await family.backlog(table.now(), 10)] == ["helper/shop/x"]

@@ -21,6 +21,7 @@ _SHORTEST_PAUSE = 0.2
 _PAUSE_PER_SECOND_READ = 10
 _AT_ONCE = 64
 _GLANCE = 16
+_STARTS_OR_IS_A_RUN = ("run", "schedule", "app")
 
 
 @dataclass
@@ -96,6 +97,12 @@ class Family:
         member.due_at = None
         if record is None:
             return []  # It may be about to be started.
+        if record.kind not in _STARTS_OR_IS_A_RUN and record.app == self._app:
+            # It runs no workflow's code, and a member may be waiting for what it sends.
+            member.due_at = record.due_at
+            if record.due_at is None and id not in self._stale:
+                del self._watched[id]
+            return []
         is_run = record.kind == "run" and formats.is_readable(record)
         state = StoredRun.of(record).state if is_run else None
         if state is None or not (id in self._belong or state.parent in self._belong):
