@@ -43,15 +43,20 @@ def sleep(until):
     return lambda builder: Call("sleep", "", SITE, until=until)
 
 
-def turn(asked, records=(), rules=2, ledger=None, accept=False):
-    """Take one turn, as the last of a journal. Gives the calls' positions and the new entries."""
+def begin(records=(), rules=2, ledger=None, accept=False):
+    """Begin a turn, as the last of a journal."""
     app = App("a")
     app.workflow(flow)
-    builder = CallBuilder(app.latest("flow"), rules, lambda name: False)
     recorded = RecordedTurn(j.Began(0), ledger or Ledger())
     recorded.calls += records
     positions = Positions("run", "0" * 12, rules)
     positions.begin_turn(recorded, True, accept)
+    return CallBuilder(app.latest("flow"), rules, lambda name: False), positions
+
+
+def turn(asked, records=(), rules=2, **options):
+    """Take such a turn. Gives the calls' positions and the new entries."""
+    builder, positions = begin(records, rules, **options)
     calls = [make(builder) for make in asked]
     positions.assign(calls, lambda: ("ends", "before it"))
     return [call.position for call in calls], positions.take_notes()
@@ -180,3 +185,10 @@ def test_wide_fan_out_with_a_new_price_is_paired_in_any_order():
     old = [step(pay, number, 10) for number in numbers]
     new = [revised(number, 12) for number in reversed(numbers)]
     assert rematch(old, new) == [number + 1 for number in reversed(numbers)]
+
+
+@both_formats
+@pytest.mark.parametrize(("made", "is_patched"), [("ann", True), ("bob", False)])
+def test_patch_takes_effect_only_after_the_very_calls_that_were_recorded(rules, made, is_patched):
+    builder, positions = begin(turn([step(pay, "ann")], rules=rules)[1], rules)
+    assert positions.patched("new", [step(pay, made)(builder)], ()) is is_patched

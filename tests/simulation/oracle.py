@@ -40,6 +40,9 @@ class Oracle:
             self.expect(label not in self._began, f"at-most-once step {label} ran twice")
         self._began |= {attempt, label}
 
+    def has_outcome(self, label):
+        return self._keys.get(label) in self._recorded
+
     def created(self, record, page):
         if record.kind == "run":
             self.wrote(record, page)

@@ -7,8 +7,20 @@ import torpor
 from torpor import App, Retry
 
 SIGNALS = ("a", "b")
+SHAPES = ("arguments", "lambda", "method")
+"""The ways in which a step is told what to work on."""
 ROOTS = ("r0", "r1", "r2")
-_LEAVES = {"step": 8, "sleep": 3, "wait": 4, "send": 1.5, "promise": 1, "patch": 1, "fan": 1}
+_LEAVES = {
+    "step": 8,
+    "sleep": 3,
+    "wait": 4,
+    "send": 1.5,
+    "promise": 1,
+    "patch": 1,
+    "fan": 1,
+    "loop": 1,
+    "choice": 2,
+}
 _BRANCHES = {"gather": 2, "race": 2, "timeout": 1.5, "finally": 1, "call": 2, "spawn": 0.5}
 
 
@@ -24,8 +36,10 @@ def _operation(rng, depth):
         case "step":
             style = rng.choices(["plain", "flaky", "once", "fatal", "slow"], [10, 3, 2, 1, 0.5])
             return kind, style[0]
-        case "sleep" | "promise":
+        case "sleep" | "promise" | "choice":
             return kind, seconds
+        case "fan" | "loop":
+            return kind, rng.choice(SHAPES)
         case "wait":
             return kind, rng.choice(SIGNALS), rng.choice([seconds, seconds, None])
         case "send":
@@ -57,11 +71,34 @@ def build(world, release):
     async def publish(label, promise_id):
         world.settle_later(promise_id, label)
 
-    async def step(ctx, label, style="plain"):
+    class Job:
+        def __init__(self, label):
+            self.label = label
+            self.key = release  # Rotated with each release.
+
+        async def run(self):
+            return await work(self.label, "plain")
+
+    def call(ctx, label, style="plain", shape="arguments"):
         options = ctx.options(at_most_once=style == "once", retry=Retry(attempts=None))
+        if shape == "lambda":
+            return options.run(lambda: work(label, style))
+        return options.run(Job(label).run) if shape == "method" else options.run(work, label, style)
+
+    async def step(ctx, label, style="plain", shape="arguments"):
         with contextlib.suppress(torpor.StepInterrupted):
-            got = await options.run(work, label, style)
+            got = await call(ctx, label, style, shape)
             oracle.expect(got == label, f"step {label} was given the result of {got}")
+
+    async def loop(ctx, label, shape):
+        """As over a set, whose order in another process may differ. That must stall the run."""
+        labels = [f"{label}x", f"{label}y"]
+        with ctx.unchecked():
+            if not world.calm and oracle.has_outcome(labels[0]) and rng.random() < 0.3:
+                oracle.seen["reordered"] += 1
+                labels.reverse()
+        got = [await call(ctx, each, shape=shape) for each in labels]
+        oracle.expect(got == labels, f"loop {labels} was given the result of {got}")
 
     async def play(ctx, operations, path):
         for index, operation in enumerate(operations):
@@ -92,9 +129,17 @@ def build(world, release):
             case ["patch"]:
                 if release == 2 and ctx.patched(label):
                     await step(ctx, label)
-            case ["fan"]:
+            case ["choice", seconds]:
+                is_new = release == 2 and ctx.patched(label)
+                await ctx.sleep(seconds)
+                await step(ctx, f"{label}{'new' if is_new else 'old'}")
+            case ["fan", shape]:
                 # Another order on every replay, as over a set in another process.
-                await asyncio.gather(*(step(ctx, f"{label}{c}") for c in rng.sample("wxyz", 4)))
+                with ctx.unchecked():
+                    letters = rng.sample("wxyz", 4)
+                await asyncio.gather(*(step(ctx, label + c, shape=shape) for c in letters))
+            case ["loop", shape]:
+                await loop(ctx, label, shape)
             case ["gather", left, right]:
                 await asyncio.gather(play(ctx, left, f"{label}l"), play(ctx, right, f"{label}r"))
             case ["race", left, right]:

@@ -18,6 +18,8 @@ from torpor.model.memory import MemoryStore
 from torpor.replay import pairing
 from torpor.replay.matching import Pair
 from torpor.replay.mixups import MixUps
+from torpor.replay.patches import Patches
+from torpor.workflow.identity import functions
 
 
 def no_fencing(patch):
@@ -98,6 +100,18 @@ def calls_are_matched_by_order(patch):
     patch(MixUps, "compare", lambda *args: None)
 
 
+def closures_are_not_looked_at(patch):
+    patch(functions, "variables_of", lambda fn: [])
+
+
+def methods_may_change_places(patch):
+    patch(MixUps, "compare", lambda *args: None)
+
+
+def old_code_ignores_a_patch(patch):
+    patch(Patches, "note_turn", lambda self, recorded: None)
+
+
 def a_finished_run_can_be_cancelled(patch):
     patch(Lifecycle, "cancel", lambda self, run, force: self._end(run))
 
@@ -114,6 +128,9 @@ BUGS = {
     the_report_to_a_parent_is_not_owed: "never ends",
     at_most_once_is_forgotten: "at-most-once",
     calls_are_matched_by_order: "given the result of|key",
+    closures_are_not_looked_at: "given the result of|key",
+    methods_may_change_places: "given the result of|key",
+    old_code_ignores_a_patch: "never ends",
     a_finished_run_can_be_cancelled: "two outcomes",
 }
 

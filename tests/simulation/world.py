@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
+from unittest import mock
 
 import torpor
 from tests.simulation import programs
@@ -98,6 +99,14 @@ class World:
                 await asyncio.sleep(self.rng.choice([0, 10]))
             await asyncio.sleep(self.rng.choice([0, 20]))
 
+    async def overlap(self):
+        """A long rollout, in which old workers keep restarting beside new ones."""
+        for _ in range(12):
+            self.release = self.rng.choice([1, 2])
+            self.replace(self.rng.choice(self.workers))
+            await asyncio.sleep(self.rng.choice([1, 4, 10]))
+        await self.roll_out([2])
+
     async def on_any_run(self, operation, *args):
         if self.oracle.records:
             await operation(self.rng.choice([*self.oracle.records]), *args)
@@ -108,8 +117,10 @@ class World:
         def soon():
             return rng.choice([rng.uniform(0, 3), rng.uniform(0, 30), rng.uniform(0, STORM)])
 
+        overlaps = rng.random() < 0.15
+        patches = [("choice", 5), ("choice", 20)] if overlaps else []
         for id in programs.ROOTS[: rng.choice([1, 1, 2, 3])]:
-            arguments = [id, encode(programs.block(rng)), rng.choice([0, 0, 0, 1])]
+            arguments = [id, encode(programs.block(rng) + patches), rng.choice([0, 0, 0, 1])]
             for _ in range(rng.choice([1, 2])):
                 self.later(0, client.start, Start(id, "main", arguments, {}, {}, "sim"))
         for number in range(rng.randint(0, 6)):
@@ -119,7 +130,9 @@ class World:
         for operation, chance in zip(meddling, (0.25, 0.2, 0.08, 0.5), strict=True):
             if rng.random() < chance:
                 self.later(soon(), self.on_any_run, *operation)
-        if rng.random() < 0.3:
+        if overlaps:
+            self.later(0, self.overlap)
+        elif rng.random() < 0.3:
             self.later(soon(), self.roll_out, rng.choice([[2], [0, 1], [0, 2]]))
 
     async def live(self):
@@ -166,12 +179,20 @@ class World:
             oracle.expect(idle < PATIENCE, f"{record.id} never ends: {record.status}, {state}")
 
 
+async def call_at_once(fn, /, *args, **kwargs):
+    """Stands in for the thread of a lambda, whose timing no seed could repeat."""
+    return fn(*args, **kwargs), None
+
+
 def simulate(seed):
     """What the seed exercised. Raises AssertionError, with the seed, if a promise was broken."""
     world = World(seed)
     logging.disable(logging.CRITICAL)
     try:
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        with (
+            mock.patch("torpor.engine.attempt.in_thread", call_at_once),
+            asyncio.Runner(loop_factory=VirtualLoop) as runner,
+        ):
             runner.run(world.live())
     except Exception as error:
         world.errors.append(error)
