@@ -31,7 +31,7 @@ from torpor.model.errors import (
 from torpor.model.views import Event, RunInfo
 from torpor.workflow.app import App
 from torpor.workflow.context import Context, Promise, Signal
-from torpor.workflow.steps import Retry, Step, current_step, step
+from torpor.workflow.steps import Retry, RetryAfter, Step, current_step, step
 
 if TYPE_CHECKING:
     from torpor.client import Client, Run, SyncClient, SyncRun, connect, connect_sync
@@ -40,8 +40,8 @@ if TYPE_CHECKING:
 __all__ = [
     "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull",
     "NewerFormat", "NotDurable", "Promise", "PromiseNotFound", "PromiseRejected", "PromiseSettled",
-    "Retry", "Run", "RunCancelled", "RunConflict", "RunFailed", "RunFinished", "RunInfo",
-    "RunNotFound", "RunStalled", "Signal", "Step", "StepInterrupted", "StoreError",
+    "Retry", "RetryAfter", "Run", "RunCancelled", "RunConflict", "RunFailed", "RunFinished",
+    "RunInfo", "RunNotFound", "RunStalled", "Signal", "Step", "StepInterrupted", "StoreError",
     "StoreUnavailable", "SyncClient", "SyncRun", "TorporError", "Unserializable", "Worker",
     "WorkflowNotFound", "WrongCall", "WrongStatus", "connect", "connect_sync", "current_step",
     "step",

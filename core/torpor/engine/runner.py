@@ -311,7 +311,9 @@ class Runner:
         if was_last or (counted and retry.gives_up(failures, error)):
             self._live.deliver(CallOutcome(call.position, "error", encode_error(error)))
             return
-        pause = retry.backoff(failures, self._jitter(call)) if counted and not crashed else 0
+        pause = retry.asked_delay(error, now)
+        if pause is None:
+            pause = retry.backoff(failures, self._jitter(call)) if counted and not crashed else 0
         encoded = encode_error(error)
         self._live.record(
             j.AttemptFailed(

@@ -9,11 +9,31 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.errors import Fatal, TorporError
+from torpor.model.errors import Fatal, StepInterrupted, TorporError
+from torpor.model.logs import log
 from torpor.model.names import check_id, check_name
+from torpor.model.retry_after import retry_after
 from torpor.model.start_options import READERS
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class RetryAfter(TorporError):
+    """Raise this in a step to set the delay before its next attempt. It counts as an attempt.
+
+    Args:
+        delay: The next attempt is never sooner, whatever the retry's `max_delay` is.
+
+    Raises:
+        BadInput: `delay` is not a length of time.
+    """
+
+    def __init__(self, delay: Duration) -> None:
+        self.seconds = to_seconds(delay)
+        super().__init__(self.seconds)
+
+    def __str__(self) -> str:
+        return f"The step asked to be tried again after {self.seconds:g} s."
 
 
 @dataclass(frozen=True)
@@ -26,10 +46,11 @@ class Retry:
         factor: What each further failure multiplies the sleep by.
         max_delay: The longest sleep.
         never: Exception classes that are not retried. `Fatal` never is.
+        when: Takes the exception, and says whether to retry it. It is not asked about a crash.
 
     Raises:
         ValueError: `attempts` or `factor` is less than 1.
-        TypeError: `never` holds something other than exception classes.
+        TypeError: `never` holds something other than exception classes, or `when` is no function.
         BadInput: A delay is not a length of time.
     """
 
@@ -38,6 +59,7 @@ class Retry:
     factor: float = 2
     max_delay: Duration = "5m"
     never: tuple[type[BaseException], ...] = ()
+    when: Callable[[Any], object] | None = None
 
     def __post_init__(self) -> None:
         if self.attempts is not None and (type(self.attempts) is not int or self.attempts < 1):
@@ -54,6 +76,11 @@ class Retry:
         if not all(isinstance(item, type) and issubclass(item, BaseException) for item in never):
             raise TypeError(f"Retry(never={given!r}): it takes exception classes.")
         object.__setattr__(self, "never", never)
+        if self.when is not None and not _is_plain_function(self.when):
+            raise TypeError(
+                f"Retry(when={self.when!r}): it takes a plain function of the exception.\n"
+                "    right: Retry(when=lambda error: isinstance(error, ConnectionError))"
+            )
 
     def gives_up(self, failures: int, error: BaseException) -> bool:
         """Decide whether a step has failed for good.
@@ -66,7 +93,31 @@ class Retry:
             True if there is to be no other attempt.
         """
         spent = self.attempts is not None and failures >= self.attempts
-        return spent or isinstance(error, (Fatal, *self.never))
+        if spent or isinstance(error, (Fatal, *self.never)):
+            return True
+        if self.when is None or isinstance(error, StepInterrupted):
+            return False
+        try:
+            return not self.when(error)
+        except Exception as raised:
+            log.error("Retry(when=) raised %r, so the step is not tried again.", raised)
+            return True
+
+    def asked_delay(self, error: BaseException, now: float) -> float | None:
+        """Find the sleep that an exception asks for, in place of the backoff.
+
+        Args:
+            error: What an attempt raised.
+            now: The time, in seconds since 1970.
+
+        Returns:
+            The seconds of a `RetryAfter`, or of an HTTP error's `Retry-After` up to `max_delay`.
+            None for any other exception, and for a header that asks for no wait.
+        """
+        if isinstance(error, RetryAfter):
+            return error.seconds
+        seconds = retry_after(error, now)
+        return min(seconds, to_seconds(self.max_delay)) if seconds else None
 
     def backoff(self, failures: int, jitter: float) -> float:
         """Work out the sleep before the next attempt.
@@ -82,6 +133,10 @@ class Retry:
         longest = max(delay, to_seconds(self.max_delay))
         growth = math.exp(min((failures - 1) * math.log(self.factor), 100))
         return min(min(delay * growth, longest) * (0.9 + jitter / 5), longest)
+
+
+def _is_plain_function(given: object) -> bool:
+    return callable(given) and not (inspect.isclass(given) or inspect.iscoroutinefunction(given))
 
 
 class StepOptions(TypedDict, total=False):
