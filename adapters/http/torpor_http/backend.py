@@ -76,16 +76,14 @@ class HttpBackend:
         read = functools.partial(
             self.journal, record.id, incarnation=record.incarnation, start=start, stop=stop
         )
-        fragments: list[str] = []
-        with contextlib.suppress(RunNotFound):
-            part = await read()
-            while part.fragment:
-                fragments.append(part.fragment)
-                part = await read(offset=sum(map(len, fragments)))
-            if part.pages:
-                first, *rest = part.pages
-                return ["".join([*fragments, first]), *rest]
-        return []
+        return await _whole_texts(read)
+
+    async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
+        """As `Store.read_inbox`: the first of the messages, and none if they have been dropped."""
+        read = functools.partial(
+            self.inbox, record.id, origin=record.origin, start=start, stop=stop
+        )
+        return await _whole_texts(read)
 
     async def close(self) -> None:
         await self._remote.close()
@@ -166,3 +164,17 @@ def _key_header(verb: Verb, key: str | None) -> str:
 
 def _escape(text: str) -> str:
     return quote(text, safe="").replace(".", "%2E")
+
+
+async def _whole_texts(read: Callable[..., Any]) -> list[str]:
+    """The pages of the `JournalPart` that `read` gives, with the first put together if need be."""
+    fragments: list[str] = []
+    with contextlib.suppress(RunNotFound):
+        part = await read()
+        while part.fragment:
+            fragments.append(part.fragment)
+            part = await read(offset=sum(map(len, fragments)))
+        if part.pages:
+            first, *rest = part.pages
+            return ["".join([*fragments, first]), *rest]
+    return []

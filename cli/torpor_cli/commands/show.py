@@ -1,6 +1,7 @@
 """`torpor show`."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated
@@ -31,6 +32,7 @@ from torpor_cli.output import (
 from torpor_cli.target import Target
 from torpor_cli.timeline import Timeline, details, headline, value_text
 
+_UNREAD_SHOWN = 10
 _OVERDUE = 90
 """Past this many seconds, even a sweep should have woken it."""
 
@@ -118,6 +120,7 @@ def _summary(run: RunInfo, full: bool) -> Iterator[Text]:
         took = span((run.updated_at - run.created_at).total_seconds())
         facts["ended"] = _when(run.updated_at).append(f", after {took}", "dim")
     facts["waits for"] = waits(run)
+    facts["unread"] = _unread(run, full)
     facts["wakes"] = _when(run.wake_at) if run.wake_at else None
     if run.progress is not None:
         facts["progress"] = value_text(run.progress, None if full else 200)
@@ -126,6 +129,20 @@ def _summary(run: RunInfo, full: bool) -> Iterator[Text]:
     for name, fact in facts.items():
         if fact:
             yield _fit(Text.assemble((f"  {name:11}", "dim"), fact), full)
+
+
+def _unread(run: RunInfo, full: bool) -> Text | None:
+    """Such as "paid (3), cancel  waiting to be read"."""
+    if not run.unread:
+        return None
+    names = []
+    for name, repeats in itertools.groupby(run.unread):
+        count = len([*repeats])
+        names.append(safe(name) if count == 1 else f"{safe(name)} ({count:,})")
+    if len(names) > _UNREAD_SHOWN and not full:
+        names[_UNREAD_SHOWN:] = [f"… {len(run.unread):,} in all"]
+    note = "never read" if run.status in ("completed", "cancelled") else "waiting to be read"
+    return Text.assemble(", ".join(names), (f"  {note}", "dim"))
 
 
 def _fit(line: Text, full: bool) -> Text:

@@ -15,6 +15,7 @@ from torpor.control.directory import Directory
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.table import StoredRun, Table, retry_on_conflict
+from torpor.control.unread import read_unread
 from torpor.model.backend import Start
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
@@ -79,7 +80,8 @@ class Control:
 
     async def info(self, id: str) -> RunInfo:
         async def read(run: StoredRun) -> RunInfo:
-            return history.describe(run, await history.read_progress(self.table, run))
+            progress = await history.read_progress(self.table, run)
+            return history.describe(run, progress, await read_unread(self.table, run))
 
         return await self._with_run(id, read)
 
@@ -126,6 +128,16 @@ class Control:
             if run.record.incarnation != incarnation:
                 return JournalPart([])
             return await paging.read_journal(self.table, run.record, start, stop, offset)
+
+        return await self._with_run(id, read)
+
+    async def inbox(
+        self, id: str, *, origin: str, start: int, stop: int, offset: int = 0
+    ) -> JournalPart:
+        async def read(run: StoredRun) -> JournalPart:
+            if run.record.origin != origin:
+                return JournalPart([])
+            return await paging.read_inbox(self.table, run.record, start, stop, offset)
 
         return await self._with_run(id, read)
 

@@ -17,7 +17,7 @@ from torpor.workflow.inputs import plain_input
 _MESSAGES: dict[str, EventType] = {"suspend": "suspended", "resume": "resumed"}
 
 
-def describe(run: StoredRun, progress: Any = None) -> RunInfo:
+def describe(run: StoredRun, progress: Any = None, unread: Sequence[str] = ()) -> RunInfo:
     record, state = run
     return RunInfo(
         id=record.id,
@@ -32,6 +32,7 @@ def describe(run: StoredRun, progress: Any = None) -> RunInfo:
         waiting_on=[*state.waits],
         progress=progress,
         parent=state.parent,
+        unread=[*unread],
         priority=record.priority,
         tags=[*tags_of(record)],
     )

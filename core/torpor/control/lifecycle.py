@@ -7,8 +7,10 @@ from typing import Literal
 from torpor.control.directory import Directory
 from torpor.control.history import describe
 from torpor.control.messaging import Messaging
+from torpor.control.reading import read_ledger, read_outline
 from torpor.control.rewind import rewind
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
+from torpor.control.unread import note_unread
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
@@ -19,6 +21,9 @@ from torpor.model.store import FINAL, Record, Status
 from torpor.model.timer import Ring
 from torpor.model.times import later
 from torpor.model.views import Outcome
+
+_KEEP_OUTCOME_KEY = 7 * 86_400
+"""In seconds. A later repeat is dropped all the same, since its call is no longer open."""
 
 
 class Lifecycle:
@@ -93,7 +98,9 @@ class Lifecycle:
                     f'Run "{record.id}" cannot be retried: its parent "{state.links[0][0]}" has '
                     "seen it fail. If that failed too, retry it instead."
                 )
-            entries = rewind(record.id, j.in_force(await self._table.entries(record)))
+            earlier = await read_outline(self._table, record)
+            entries = rewind(record.id, earlier)
+            state = note_unread(state, Ledger(j.in_force([*earlier, *entries])))
             state = state._replace(links=[link] if link else (), error=None, holder=None, lease=0)
             state = state._replace(reports_pending=False, hook_pending=False)
         elif record.status != "stalled":
@@ -128,8 +135,9 @@ class Lifecycle:
             return
         links = [Link(*fields) for fields in state.links]
         if state.forced:
-            unread = await self._table.messages(record, record.inbox_read, record.inbox)
-            links += [Link(*message.value) for message in unread if message.kind == "watch"]
+            async for _, message in self._table.messages(record, run.inbox_scanned, record.inbox):
+                if message.kind == "watch":
+                    links.append(Link(*message.value))
             await self._cancel_children(record)
         ended = await self.ended(record)
         how, value = outcome_for_parent(record.id, ended)
@@ -138,7 +146,8 @@ class Lifecycle:
             if parent and parent.incarnation == link.incarnation:
                 at = self._table.now()
                 message = j.Message("outcome", at, link.incarnation, value, link.position, how)
-                await self._messaging.post(parent, message, message_key("outcome", *link))
+                key = message_key("outcome", *link)
+                await self._messaging.post(parent, message, key, keep_key=_KEEP_OUTCOME_KEY)
         if announcer := await self._directory.announcer(record.app):
             await announcer.announce(
                 describe(run), Outcome(record.status, ended.value, state.error)
@@ -168,7 +177,7 @@ class Lifecycle:
             await self._table.commit(record, Commit(told, expires_at))
 
     async def _cancel_children(self, record: Record) -> None:
-        ledger = Ledger(j.in_force(await self._table.entries(record)))
+        ledger = await read_ledger(self._table, record)
         for call in ledger.open.values():
             if call.kind == "call":
                 link = Link(record.id, record.incarnation, call.position, call.round)

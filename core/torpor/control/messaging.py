@@ -1,5 +1,6 @@
 """Messages to a run: appended to its inbox, and followed by a ring."""
 
+from collections.abc import AsyncIterator
 from typing import Any
 
 from torpor.control.directory import Directory
@@ -9,26 +10,48 @@ from torpor.model.errors import InboxFull, PromiseSettled, RunFinished, RunNotFo
 from torpor.model.names import check_name, message_key, no_such_promise, promise_address
 from torpor.model.store import Appended, Record
 from torpor.model.timer import Ring
+from torpor.model.times import later
 
 MAX_UNREAD = 10_000
+_KEEP_RANDOM_KEY = 3600
+"""In seconds. A key that nobody chose is used again only by the retries of one `post`."""
 
 
 class Messaging:
     def __init__(self, table: Table, directory: Directory) -> None:
-        self._table, self._directory = table, directory
+        self._table = table
+        self._directory = directory
 
     async def post(
-        self, record: Record, message: j.Message, key: str | None = None, below: int | None = None
+        self,
+        record: Record,
+        message: j.Message,
+        key: str | None = None,
+        below: int | None = None,
+        keep_key: float | None = None,
     ) -> Appended:
+        """Append a message, and ring for its run.
+
+        Args:
+            record: The run's.
+            message: What to append.
+            key: A message with the key of an earlier one is dropped.
+            below: It is refused if the inbox has ever had this many.
+            keep_key: For how many seconds `key` counts. None is for as long as the run exists.
+        """
         table = self._table
-        # Every message has a key, so that one whose reply was lost is not added twice.
+        if key is None:
+            # Every message has a key, so that one whose reply was lost is not added twice.
+            key = table.token()
+            keep_key = _KEEP_RANDOM_KEY
         result = await table.retry_unavailable(
             table.store.append,
             record,
-            key or table.token(),
+            key,
             j.to_text(message),
             due_at=message.at,
             below=below,
+            key_expires_at=None if keep_key is None else later(message.at, keep_key),
         )
         if result in ("appended", "duplicate"):
             await self._directory.ring(record.app, Ring(record.id, None), message.at)
@@ -37,8 +60,10 @@ class Messaging:
     async def send(self, run: StoredRun, message: j.Message, key: str | None = None) -> Appended:
         """Like `post`, but raises where the run cannot take the message."""
         record, state = run
-        limited = message.kind in ("signal", "settle")
-        below = record.inbox_read - state.unread + MAX_UNREAD if limited else None
+        below = None
+        if message.kind in ("signal", "settle"):
+            unread = state.unread + sum(signals.count for signals in run.deferred.values())
+            below = run.inbox_scanned - unread + MAX_UNREAD
         result = await self.post(record, message, key, below)
         if result == "missing":
             raise RunNotFound(f'There is no run "{record.id}".')
@@ -90,17 +115,33 @@ class Messaging:
                     return
                 taken, first_page = turn, record.pages
                 continue
+            has_rival = False
             try:
-                unread = await table.messages(record, record.inbox_read, record.inbox)
-                entries = await table.entries(record, first_page)
+                async for other in self._unread_settlements(run):
+                    # After a lost reply, the settlement that has taken the key is this very one.
+                    if other.name == name:
+                        return
+                    has_rival = has_rival or other.position == position
+                if await self._was_received(record, first_page, name):
+                    return
             except WriteConflict:
                 continue
-            # After a lost reply, the settlement that has taken the key is this very one.
-            read = [entry.message for entry in entries if isinstance(entry, j.Received)]
-            if any(other.kind == "settle" and other.name == name for other in unread + read):
-                return
-            rivals = (other.kind == "settle" and other.position == position for other in unread)
-            if not (address.typed and any(rivals)):
+            if not (address.typed and has_rival):
                 raise PromiseSettled("The promise has been settled already.")
             await self.send(run, message)
             return
+
+    async def _unread_settlements(self, run: StoredRun) -> AsyncIterator[j.Message]:
+        record = run.record
+        async for _, message in self._table.messages(record, run.inbox_scanned, record.inbox):
+            if message.kind == "settle":
+                yield message
+
+    async def _was_received(self, record: Record, first_page: int, name: str) -> bool:
+        """Whether the journal, from that page on, has the settlement of this name."""
+        async for pages in self._table.page_batches(record, first_page, record.pages):
+            for entry in j.read_pages(pages):
+                message = entry.message if isinstance(entry, j.Received) else None
+                if message and message.kind == "settle" and message.name == name:
+                    return True
+        return False

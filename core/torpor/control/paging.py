@@ -86,10 +86,28 @@ async def read_journal(
     table: Table, record: Record, start: int, stop: int, offset: int
 ) -> JournalPart:
     """The first of the pages from `start` to `stop`, less `offset` characters at the front."""
+    _check_start(start, offset)
+    stop = min(stop, record.pages, start + _MAX_JOURNAL_PAGES)
+    return _part(await _first_batch(table, record, start, stop), offset)
+
+
+async def read_inbox(
+    table: Table, record: Record, start: int, stop: int, offset: int
+) -> JournalPart:
+    """As `read_journal`, for the messages that the store still keeps."""
+    _check_start(start, offset)
+    stop = min(stop, record.inbox, start + _MAX_JOURNAL_PAGES)
+    if not record.inbox_read <= start < stop:
+        return JournalPart([])
+    return _part(await table.first_messages(record, start, stop), offset)
+
+
+def _check_start(start: int, offset: int) -> None:
     if start < 0 or offset < 0:
         raise BadInput(f"start and offset cannot be negative, and are {start} and {offset}.")
-    stop = min(stop, record.pages, start + _MAX_JOURNAL_PAGES)
-    pages = await _first_batch(table, record, start, stop)
+
+
+def _part(pages: list[str], offset: int) -> JournalPart:
     if not pages:
         return JournalPart([])
     first = pages[0][offset:]

@@ -1,5 +1,6 @@
 """Retrying a failed run: taking its journal back to just before the failure."""
 
+from torpor.control.reading import has_references
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
@@ -7,7 +8,7 @@ from torpor.model.ledger import Ledger
 
 
 def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
-    """What to add to a failed run's journal, given the entries that are in force.
+    """What to add to a failed run's journal, given what `read_outline` makes of it.
 
     Turns from the failure on are taken back. Facts that arrived since then are recorded again,
     so no message is lost and no finished step repeats.
@@ -22,7 +23,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
         raise refusal
     cut = _cut(entries, ended)
     still_open = Ledger(entries[:cut]).open
-    kept: list[j.Entry] = [j.Rewound(cut)]
+    kept: list[j.Entry] = []
     renewed: list[j.Entry] = []
     for entry in entries[cut:]:
         if isinstance(entry, j.Called):
@@ -55,7 +56,8 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             elif entry.how == "error":
                 renewed.append(j.Renewed(entry.position))
     # It may have failed while a suspension waited for its last step. A retry means "go on".
-    return [*kept, *renewed, j.Received(-1, j.Message("resume", 0))]
+    resume = j.Received(-1, j.Message("resume", 0))
+    return [j.Rewound(cut, has_references(kept) or None), *kept, *renewed, resume]
 
 
 def _is_cancelled_child(entry: j.Settled) -> bool:

@@ -6,6 +6,7 @@ each write carries a random token, by which the table knows its own work when it
 """
 
 import asyncio
+import contextlib
 import math
 import os
 import time
@@ -16,7 +17,7 @@ from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import RunNotFound, StoreUnavailable
 from torpor.model.names import check_id
-from torpor.model.state import RunState, State, read_state, write_state
+from torpor.model.state import Deferred, RunState, State, read_state, write_state
 from torpor.model.store import FINAL, Kind, Query, Record, Status, Store, Watchable
 from torpor.model.times import Clock
 from torpor.model.wrappers import wrap_store
@@ -47,6 +48,16 @@ class StoredRun(NamedTuple):
         return cls(record, read_state(record, RunState))
 
     @property
+    def inbox_scanned(self) -> int:
+        """How many of its messages a wake has looked at. Any further ones are news."""
+        return max(self.record.inbox_read, self.state.inbox_scanned)
+
+    @property
+    def deferred(self) -> dict[str, Deferred]:
+        """By name, the signals that a wake has looked at and left in the inbox."""
+        return {name: Deferred(*fields) for name, fields in (self.state.deferred or {}).items()}
+
+    @property
     def is_untouched(self) -> bool:
         """Whether none of its code has run."""
         record, state = self
@@ -73,7 +84,7 @@ class Commit(NamedTuple, Generic[S]):
     Without it, a commit that sets a later `due_at` could put off a message for good.
     """
     inbox_read: int | None = None
-    """How many messages have now been dealt with. None leaves it as it is."""
+    """How many messages the store may now drop. None leaves it as it is."""
     expires_at: float | None = None
     """When a run that ends with this commit is to be deleted."""
     restarts: bool = False
@@ -246,10 +257,23 @@ class Table:
         """What those pages hold. By default they are the whole journal."""
         return j.read_pages(await self.pages(record, start, record.pages if stop is None else stop))
 
-    async def messages(self, record: Record, start: int, stop: int) -> list[j.Message]:
-        """Messages `start` to `stop - 1`. Raises `WriteConflict` if they have been dropped."""
+    async def first_messages(self, record: Record, start: int, stop: int) -> list[str]:
+        """As many of messages `start` to `stop - 1` as one read gives, and at least one.
+
+        Raises `WriteConflict` if they have been dropped.
+        """
         batches = self._batches(self.store.read_inbox, record, start, stop, "inbox")
-        return [j.read_message(text) async for batch in batches for text in batch]
+        async with contextlib.aclosing(batches):
+            return await anext(batches)
+
+    async def messages(
+        self, record: Record, start: int, stop: int
+    ) -> AsyncIterator[tuple[int, j.Message]]:
+        """All those messages, each after its number. Only one read's worth is held at a time."""
+        while start < stop:
+            for text in await self.first_messages(record, start, stop):
+                yield start, j.read_message(text)
+                start += 1
 
     def _changed(self, before: Record, commit: Commit[S]) -> Record:
         status = commit.status or before.status

@@ -6,6 +6,7 @@ These functions only describe a commit. The wake decides when to make one, and t
 from collections.abc import Sequence
 
 from torpor.control.table import Commit, StoredRun
+from torpor.control.unread import note_unread
 from torpor.engine.host import Host
 from torpor.engine.lease import RunCommit
 from torpor.engine.live import LiveRun
@@ -98,7 +99,7 @@ def _summary(
             report_page = record.pages
         elif type(entry) is j.Began and entry.input is not None:
             inputs = [*state.inputs, input_digest(entry.input)]
-    return state._replace(
+    return note_unread(state, live.ledger)._replace(
         inputs=inputs,
         version=live.execution.definition.version,
         links=live.links,
@@ -106,7 +107,8 @@ def _summary(
         waits=live.waits(),
         error=None,
         progress=report_page,
-        unread=live.ledger.unread,
+        deferred={**live.deferred},
+        inbox_scanned=live.inbox_scanned if live.deferred else 0,
         rejected_settlements=live.ledger.rejected_settlements,
         crashed_wakes=crashed_wakes,
         stalls=0,

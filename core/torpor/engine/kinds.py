@@ -31,11 +31,6 @@ class WakeRequest(NamedTuple):
         assert self.record.due_at is not None
         return self.loaded_at - self.record.due_at
 
-    @property
-    def has_new_message(self) -> bool:
-        """Whether a sender asks for this wake. Its clock, which set `due_at`, may be ahead."""
-        return self.generation is None and self.record.inbox > self.record.inbox_read
-
 
 Handler = Callable[[WakeRequest], Awaitable[None]]
 """Works a record of one kind. If it raises `WriteConflict`, the record is loaded again."""

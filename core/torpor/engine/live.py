@@ -8,32 +8,37 @@ ledger says what is earliest among the timers and the messages. The workflow run
 and the calls that it made are recorded after the outcome that began the turn.
 """
 
-import contextlib
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from torpor.control.table import StoredRun, Table
+from torpor.control.table import StoredRun
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, Unserializable
 from torpor.model.failures import encode_error
 from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
+from torpor.model.state import Deferred
 from torpor.model.store import Record
-from torpor.model.times import CLOCK_TOLERANCE
 from torpor.replay.ending import Restart
 from torpor.replay.execution import Execution
 from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
-from torpor.replay.patches import Builds, OlderThanPatch, without_ignored_patches
+from torpor.replay.patches import Builds
 from torpor.replay.replayer import replay
-from torpor.replay.turns import RecordedTurn, continues
+from torpor.replay.turns import RecordedTurn
 from torpor.workflow.app import App, Definition
 from torpor.workflow.calls import describe_call
 from torpor.workflow.inputs import fit
+from torpor.workflow.outdated import change_of_awaited_class
 
+# When a page is full, in entries and in characters. Messages have a share of their own, so that
+# neither they nor the turns can keep the other out.
 _MAX_PENDING = 2000
+_MAX_PENDING_SIZE = 4 * 1024 * 1024
+_MAX_RECEIVED = 1000
+_MAX_RECEIVED_SIZE = 1024 * 1024
 _WAITS_SHOWN = 20
 
 
@@ -55,7 +60,7 @@ class WorkflowMissing(ReplayMismatch):
 
 
 class LiveRun:
-    """Make one with `resume`, and `discard` it unless it is cached."""
+    """Make one with `torpor.engine.resuming.resume`, and `discard` it unless it is cached."""
 
     def __init__(
         self, definition: Definition, run: StoredRun, guard: GuardOptions, builds: Builds
@@ -69,6 +74,8 @@ class LiveRun:
             definition, record.id, record.incarnation, state.seed, state.rules, guard, builds
         )
         self.pending: list[j.Entry] = []
+        self._pending_size = 0
+        self._received_size = 0
         self.outcomes: OrderedDict[int, CallOutcome] = OrderedDict()
         """Of steps and effects that have ended, for the workflow to be given."""
         self.to_cancel: OrderedDict[int, OpenCall] = OrderedDict()
@@ -77,64 +84,21 @@ class LiveRun:
         """How the run ends without a turn, because its input does not fit."""
         self.mismatch: ReplayMismatch | None = None
         """Why no more turns can be taken under today's code."""
-        self.inbox_read = 0
-        """How many of the inbox's messages it has taken in."""
+        self.inbox_scanned = 0
+        """How many of the inbox's messages it has looked at."""
+        self.deferred: dict[str, Deferred] = {}
+        """By name, the signals among those that it has left in the inbox."""
         self.links: list[Sequence[Any]] = []
         """The calls of other runs that wait for its outcome."""
 
-    @classmethod
-    async def resume(
-        cls,
-        table: Table,
-        app: App,
-        run: StoredRun,
-        guard: GuardOptions,
-        builds: Builds,
-        cached: "LiveRun | None" = None,
-    ) -> "LiveRun":
-        """Replay what `cached` has not seen, or else everything. Raises `ReplayMismatch`."""
-        record, state = run
-        if cached is not None:
-            try:
-                if cached.incarnation == record.incarnation and not state.accept:
-                    entries = await table.entries(record, cached.pages)
-                    if continues(entries):
-                        return await cached._replay(run, [entries])
-            except ReplayMismatch:
-                pass  # Only a replay from the start can tell.
-            except BaseException:
-                cached.discard()
-                raise
-            cached.discard()
-        definition = definition_for(app, run)
-        pages = await table.pages(record, 0, record.pages)
-
-        async def replay_all(batches: Iterable[list[j.Entry]]) -> "LiveRun":
-            live = cls(definition, run, guard, builds)
-            try:
-                return await live._replay(run, batches)
-            except BaseException:
-                live.discard()
-                raise
-
-        try:
-            return await replay_all(j.read_in_force(pages))
-        except OlderThanPatch:
-            raise
-        except ReplayMismatch:
-            # Code that ignored a patch may have taken the old path.
-            if entries := without_ignored_patches(j.in_force(j.read_pages(pages))):
-                with contextlib.suppress(ReplayMismatch):
-                    return await replay_all([entries])
-            raise
-
-    async def _replay(self, run: StoredRun, batches: Iterable[list[j.Entry]]) -> "LiveRun":
+    async def replay(self, run: StoredRun, batches: AsyncIterator[list[j.Entry]]) -> None:
+        """Catch up with the run, given the entries not yet seen. Raises `ReplayMismatch`."""
         self.pages = run.record.pages
-        self.inbox_read = run.record.inbox_read
+        self.inbox_scanned = run.inbox_scanned
+        self.deferred = run.deferred
         self.links = [*run.state.links]
         for entry in await replay(self.execution, self.ledger, batches, run.state.accept):
             self.record(entry)
-        return self
 
     def discard(self) -> None:
         """Unwind the workflow's code, with no durable effect."""
@@ -143,16 +107,12 @@ class LiveRun:
     def committed(self, record: Record) -> None:
         """Note that the pending entries are now in this record's journal."""
         self.pending = []
+        self._pending_size = self._received_size = 0
         self.pages = record.pages
 
     def deliver(self, outcome: CallOutcome) -> None:
         """Queue the outcome of a step or an effect for a turn. The first for a call stands."""
-        if self.mismatch is None:
-            self.outcomes.setdefault(outcome.position, outcome)
-        elif outcome.how != "cancelled" and outcome.position not in self.ledger.outcomes:
-            # No turn can take it, so it waits in the journal, as a child's outcome does.
-            held = j.Message("outcome", 0, "", outcome.value, outcome.position, outcome.how)
-            self.record(j.Received(-1, held))
+        self.outcomes.setdefault(outcome.position, outcome)
 
     def record(self, entry: j.Entry) -> None:
         """Fold an entry into the ledger, and keep it for the next commit."""
@@ -160,6 +120,11 @@ class LiveRun:
         self.pending.append(entry)
         if type(entry) is j.Settled:
             self.to_cancel.pop(entry.position, None)
+            self._pending_size += j.size_of(entry.value)
+        elif type(entry) is j.Received and entry.number >= 0:
+            self._received_size += j.size_of(entry.message.value)
+        elif type(entry) in (j.Received, j.Reported, j.Heartbeat, j.AttemptFailed):
+            self._pending_size += j.size_of(entry)
         elif (
             type(entry) is j.Called
             and entry.kind == "signal"
@@ -175,8 +140,33 @@ class LiveRun:
 
     @property
     def is_full(self) -> bool:
-        """Whether to commit before the next turn. A step's outcome is never left waiting."""
-        return len(self.pending) >= _MAX_PENDING and not self.outcomes
+        """Whether to commit before the next turn. Only its size makes a step's outcome wait."""
+        has_many = len(self.pending) >= _MAX_PENDING and not self.outcomes
+        return has_many or self._pending_size >= _MAX_PENDING_SIZE
+
+    @property
+    def has_room_for_messages(self) -> bool:
+        """Whether more may be taken from the inbox before the next commit."""
+        return len(self.pending) < _MAX_RECEIVED and self._received_size < _MAX_RECEIVED_SIZE
+
+    @property
+    def inbox_read(self) -> int:
+        """How many of the inbox's first messages it has no more need of."""
+        return min((each.next for each in self.deferred.values()), default=self.inbox_scanned)
+
+    def signal_to_fetch(self) -> str | None:
+        """The name of a deferred signal that may be what begins the next turn."""
+        ledger = self.ledger
+        if not self.deferred or ledger.suspended or self.mismatch or self.ending:
+            return None
+        awaited = (
+            Next(signals.at, False, signals.next, "signal", name)
+            for name, signals in self.deferred.items()
+            if name in ledger.waits and name not in ledger.signals
+        )
+        first = min(awaited, default=None)
+        rival = ledger.next()
+        return first.key if first and (rival is None or first < rival) else None
 
     def deadlock(self) -> ReplayMismatch | None:
         """The reason for a stall, if the workflow waits and nothing could ever wake it."""
@@ -209,39 +199,20 @@ class LiveRun:
         item = None if self.ledger.suspended else self.ledger.next()
         return item is not None and item.is_timer and start < item.at <= end
 
-    def receive(self, message: j.Message, now: float) -> None:
-        """Move the inbox's next message into the journal, unless it is for what is over."""
-        ledger = self.ledger
-        number = self.inbox_read
-        self.inbox_read += 1
-        if message.kind == "watch":
-            self.links.append(message.value)
-            return
-        message = message._replace(at=self._time_sent(message, now))
-        if message.kind in ("settle", "outcome") and not message.name.startswith(self.incarnation):
-            return
-        if message.kind == "outcome" and message.position not in ledger.open:
-            return
-        if message.kind == "settle":
-            position = message.position
-            if position in ledger.settlements:
-                return
-            try:
-                if message.how == "ok":
-                    as_type = self.execution.promise_types.get(position, Any)
-                    message = message._replace(value=fit(message.value, as_type))
-            except BadInput as error:
-                self._reject(j.Rejected(number, "", str(error), position))
-                return
-        self.record(j.Received(number, message))
+    def fit(self, message: j.Message, as_type: Any) -> Any:
+        """The value of a signal or a settlement, converted for the journal.
 
-    def _time_sent(self, message: j.Message, now: float) -> float:
-        """Senders' clocks differ. The order of the inbox, and our own clock, bound their claims."""
-        at = message.at
-        if at > now + CLOCK_TOLERANCE and (first := self.ledger.next()) and first.at > 0:
-            # Its time says nothing, and it may have come in time, so it must beat every timeout.
-            at = first.at
-        return min(max(at, self.ledger.last_message_at), now)
+        Raises:
+            BadInput: It does not fit the type, and is to be rejected.
+            ReplayMismatch: It is an instance of the awaited class, which has changed since.
+        """
+        try:
+            return fit(message.value, as_type)
+        except BadInput:
+            change = change_of_awaited_class(message.value, as_type)
+            if change is None or self.execution.rules < 2:
+                raise
+            raise outdated(message, change) from None
 
     def advance(self, now: float, inbox_read_at: float) -> None:
         """Take every turn that can be taken.
@@ -250,16 +221,25 @@ class LiveRun:
         since a signal that was accepted before it could still be unseen.
         """
         try:
-            self._take_turns(now, inbox_read_at)
+            if self.mismatch is None:
+                self._take_turns(now, inbox_read_at)
         except ReplayMismatch as mismatch:
-            self._stop_at(mismatch)
+            self.stop_at(mismatch)
+        if self.mismatch is not None:
+            self._hold_outcomes()
 
-    def _stop_at(self, mismatch: ReplayMismatch) -> None:
+    def stop_at(self, mismatch: ReplayMismatch) -> None:
         """Keep the outcome that began the turn, and nothing that the workflow did with it."""
         self.mismatch = mismatch
         self.execution.cancelling.clear()
-        while self.outcomes:
-            self.deliver(self.outcomes.popitem(last=False)[1])
+
+    def _hold_outcomes(self) -> None:
+        """No turn can take them, so they wait in the journal, as a child's outcome does."""
+        while self.outcomes and not self.is_full:
+            _, outcome = self.outcomes.popitem(last=False)
+            if outcome.how != "cancelled" and outcome.position not in self.ledger.outcomes:
+                held = j.Message("outcome", 0, "", outcome.value, outcome.position, outcome.how)
+                self.record(j.Received(-1, held))
 
     def _take_turns(self, now: float, inbox_read_at: float) -> None:
         with self.execution.loop.running():
@@ -274,12 +254,12 @@ class LiveRun:
                     return  # The engine must stop those calls before anything else starts.
 
     def can_advance(self, inbox_read_at: float) -> bool:
-        """Whether a turn can be taken."""
-        if self.ending is not None or self.mismatch is not None:
+        """Whether a turn can be taken or, after a mismatch, an outcome is still to be kept."""
+        if self.ending is not None:
             return False
         if self.outcomes:
             return True
-        if self.ledger.suspended:
+        if self.mismatch is not None or self.ledger.suspended or self.signal_to_fetch():
             return False
         item = self.ledger.next()
         return not self.ledger.began or (item is not None and _is_ripe(item, inbox_read_at))
@@ -314,9 +294,9 @@ class LiveRun:
             call = next(iter(ledger.waits[item.key].values()))
             signal = ledger.signals[item.key][item.order]
             try:
-                payload = fit(signal.value, self.execution.open[call.position].call.work)
+                payload = self.fit(signal, self.execution.open[call.position].call.work)
             except BadInput as error:
-                self._reject(j.Rejected(item.order, item.key, str(error)))
+                self.reject(j.Rejected(item.order, item.key, str(error)))
                 return None
             return self._settled(at, call, "ok", [item.order, signal.at, payload])
         call = ledger.open[item.key]
@@ -330,7 +310,8 @@ class LiveRun:
         unused = how == "ok" and self.execution.open[call.position].cancel_requested
         return j.Settled(at, call.position, call.kind, call.name, how, value, unused or None)
 
-    def _reject(self, entry: j.Rejected) -> None:
+    def reject(self, entry: j.Rejected) -> None:
+        """Record and log that a signal or a settlement does not fit."""
         self.record(entry)
         what = f"signal {entry.name!r}" if entry.name else "a promise's value"
         self._warn("rejected %s: %r", what, entry.reason)
@@ -338,6 +319,12 @@ class LiveRun:
     def _warn(self, message: str, *args: object) -> None:
         id = self.execution.run_id
         log.warning(f"Run %r {message}", id, *args, extra={"run_id": id})
+
+
+def outdated(message: j.Message, change: Exception) -> ReplayMismatch:
+    """The stall for a signal or a settlement whose class has changed since it was sent."""
+    what = f"signal {message.name!r}" if message.kind == "signal" else "value of a promise"
+    return ReplayMismatch(f"an unread {what} cannot be read. Nothing was lost. {change}")
 
 
 def _is_ripe(item: Next, inbox_read_at: float) -> bool:

@@ -22,9 +22,11 @@ from torpor.engine import commits
 from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
 from torpor.engine.delay import keep_delayed
 from torpor.engine.host import Host
+from torpor.engine.inbox import Inbox
 from torpor.engine.kinds import WakeRequest, handle_early_ring
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
+from torpor.engine.resuming import resume
 from torpor.engine.rollout import leave_or_stall
 from torpor.engine.runner import Runner
 from torpor.model import journal as j
@@ -43,7 +45,6 @@ _GRACE_AFTER_OUTAGE = 6
 """Longer, in seconds, than a holder pauses between its tries at a store that is down."""
 _POLL = 1.0
 """How often, in seconds, a wake with a long step looks for a cancellation or a signal."""
-_MESSAGES_AT_ONCE = 500
 _MAX_REFUSALS = 3
 """After new messages have kept out this many commits in a row, the next is made regardless."""
 
@@ -71,6 +72,7 @@ class Wake:
     """The handler for a record of the kind "run". Each wake is a new object."""
 
     _live: LiveRun
+    _inbox: Inbox
     _runner: Runner
 
     def __init__(self, host: Host, request: WakeRequest) -> None:
@@ -120,8 +122,9 @@ class Wake:
         if begins_at is not None and begins_at > request.loaded_at:
             await keep_delayed(host, request, self._lease.run)
             return False
-        is_new = record.status == "pending" and request.generation is None
-        has_news = (is_new or request.has_new_message) and record.status not in FINAL
+        # A sender's clock, which set the due time, may be ahead. So its ring is believed.
+        is_sent_to = record.status == "pending" or record.inbox > self._lease.run.inbox_scanned
+        has_news = is_sent_to and request.generation is None and record.status not in FINAL
         if not (request.lateness >= 0 or has_stale_lease or has_news):
             await handle_early_ring(host, request)
             return False
@@ -161,10 +164,11 @@ class Wake:
             # A turn holds up the whole process, whose leases have two thirds left at the least.
             guard = GuardOptions(turn_limit=host.lease / 2)
             builds = Builds(host.build, host.earlier_builds)
-            self._live = await LiveRun.resume(self._table, host.app, run, guard, builds, cached)
+            self._live = await resume(self._table, host.app, run, guard, builds, cached)
         except ReplayMismatch as mismatch:
             await leave_or_stall(host, self._lease, mismatch)
             return False
+        self._inbox = Inbox(self._table, self._lease, self._live)
         self._runner = Runner(host, self._live, self._request.budget, self._notify)
         self._lease.has_work_to_lose = self._runner.has_work_to_lose
         host.nudges[run.record.id] = self._nudge
@@ -177,23 +181,27 @@ class Wake:
         its deadline, so a signal that came in time always wins.
         """
         live = self._live
+        inbox = self._inbox
         runner = self._runner
         self._notified = False
-        await self._read_inbox()
-        inbox_read_at = self._lease.inbox_read_at
+        await self._look_for_messages()
+        await inbox.scan()
         now = self._table.now()
-        runner.collect(now)
         while True:
-            if live.can_advance(inbox_read_at):
+            runner.collect(now)
+            if live.can_advance(inbox.read_at):
                 if live.is_full:
                     return now
-                live.advance(now, inbox_read_at)
+                live.advance(now, inbox.read_at)
+            elif inbox.has_more:
+                if not await inbox.fetch():
+                    return now
+                now = self._table.now()
             elif runner.interrupted:
                 # Only now, so that a cancellation or a timeout that came first is given first.
                 runner.recover(now)
             else:
                 return now
-            runner.collect(now)
 
     async def _commit_progress(self, plan: Plan, now: float) -> bool:
         """Step 4. False if a new message kept the commit out, so that it must be read first.
@@ -204,9 +212,10 @@ class Wake:
         live = self._live
         lease = self._lease
         self._runner.save_progress()
-        has_news = live.pending or plan.attempts or live.inbox_read > lease.record.inbox_read
+        has_news = live.pending or plan.attempts or live.inbox_scanned > lease.run.inbox_scanned
         if lease.held and now < lease.renew_at and not has_news:
             return True
+        is_behind = self._inbox.is_behind
         commit = commits.progress(
             lease.run,
             live,
@@ -215,14 +224,16 @@ class Wake:
             crashed_wakes=0 if self._runner.progressed else lease.state.crashed_wakes,
             # The check lets a suspend or a cancel stop these attempts. It is left out in the end,
             # so that a flood of signals cannot keep a run from its steps.
-            check_inbox=self._refusals < _MAX_REFUSALS,
+            check_inbox=self._refusals < _MAX_REFUSALS and not is_behind,
         )
         if not await lease.hold(commit):
             self._refusals += 1
             return False
-        self._refusals = 0
+        if not is_behind:
+            self._refusals = 0
         live.committed(lease.record)
-        self._runner.unrecorded.clear()
+        unrecorded = self._runner.unrecorded
+        unrecorded[:] = [each for each in unrecorded if each.call.position in live.outcomes]
         return True
 
     async def _run_steps(self, plan: Plan) -> None:
@@ -236,7 +247,8 @@ class Wake:
             await lease.renew()
         self._runner.launch(lease.run, plan.attempts, plan.effects)
         await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
-        if not (self._notified or self._live.can_advance(lease.inbox_read_at)):
+        inbox = self._inbox
+        if not (self._notified or inbox.has_more or self._live.can_advance(inbox.read_at)):
             await self._wait(plan.wake_at)
 
     async def _let_go(self, now: float) -> Round:
@@ -249,7 +261,10 @@ class Wake:
         lease = self._lease
         live = self._live
         ending = live.ending
-        if isinstance(ending, Restart):
+        if self._inbox.has_more:  # The wake has no time left for it.
+            if await self._park(now):
+                return Round.PARKED
+        elif isinstance(ending, Restart):
             if await lease.release(commits.restart(host, lease.run, live, ending)):
                 return Round.RESTARTED
         elif ending is not None:
@@ -259,16 +274,20 @@ class Wake:
         elif mismatch := live.mismatch or live.deadlock():
             if await stall(host, lease, commits.park(lease.run, live, None), str(mismatch)):
                 return Round.STALLED
-        else:
-            wake_at = now if self._runner.queued else live.wake_at(now)
-            if await lease.release(commits.park(lease.run, live, wake_at)):
-                live.committed(lease.record)
-                return Round.PARKED
+        elif await self._park(now if self._runner.queued else live.wake_at(now)):
+            return Round.PARKED
         self._refusals += 1
         if self._refusals >= _MAX_REFUSALS and live.pending:
             # Under a stream of signals, record what is done, or each try would carry more.
             await self._commit_progress(Plan([], [], live.wake_at(now)), now)
         return Round.AGAIN
+
+    async def _park(self, wake_at: float | None) -> bool:
+        """False if a new message kept the commit out."""
+        if not await self._lease.release(commits.park(self._lease.run, self._live, wake_at)):
+            return False
+        self._live.committed(self._lease.record)
+        return True
 
     def _plan(self, now: float) -> Plan | None:
         """What to start next. None if the run has no reason to stay awake."""
@@ -276,11 +295,15 @@ class Wake:
         runner = self._runner
         if live.mismatch is not None:
             # The steps that are running end first, so that the mended code does not repeat them.
-            return Plan([], [], None) if runner.running else None
+            return Plan([], [], None) if runner.running or live.outcomes else None
+        if self._inbox.has_more:
+            # A cancellation may be among the messages that are still to be read, so nothing starts.
+            may_stay = runner.running or live.outcomes or runner.has_time(now)
+            return Plan([], [], None) if may_stay else None
         if live.ending is not None and not runner.running:
             return None
         wake_at = live.wake_at(now)
-        if live.can_advance(self._lease.inbox_read_at):
+        if live.can_advance(self._inbox.read_at):
             # A cancellation may be among the turns that are still to be taken, so nothing starts.
             return Plan([], [], wake_at)
         plan = Plan(runner.choose(now), runner.choose_effects(now), wake_at)
@@ -289,24 +312,16 @@ class Wake:
         is_soon = wake_at is not None and wake_at <= now + self._host.linger
         return plan if is_soon and runner.has_time(now) else None
 
-    async def _read_inbox(self) -> None:
+    async def _look_for_messages(self) -> None:
+        """Read the record again, if there may be a new message or a timer is about to fire."""
         lease = self._lease
-        live = self._live
-        if self._nudged or live.has_timer_between(lease.inbox_read_at, self._table.now()):
+        if self._inbox.is_behind:
+            return  # Or a flood could keep the scan from ever reaching the end.
+        if self._nudged or self._live.has_timer_between(lease.inbox_read_at, self._table.now()):
             self._nudged = False
             await lease.refresh()
-        while live.inbox_read < lease.record.inbox:
-            stop = min(lease.record.inbox, live.inbox_read + _MESSAGES_AT_ONCE)
-            messages = await lease.persist(
-                self._table.messages, lease.record, live.inbox_read, stop
-            )
-            now = self._table.now()
-            for message in messages:
-                live.receive(message, now)
 
     async def _wait(self, wake_at: float | None) -> None:
-        if self._live.inbox_read < self._lease.record.inbox:
-            return
         now = self._table.now()
         until = min(self._lease.renew_at, wake_at or math.inf)
         seconds = min(until - now, self._runner.seconds_until_needed(now))

@@ -129,6 +129,19 @@ class Backend(Protocol):
             offset: How many characters of the first page to leave out.
         """
 
+    @verb("GET /runs/{id}/inbox", raises=_NO_RUN)
+    async def inbox(
+        self, id: str, *, origin: str, start: int, stop: int, offset: int = 0
+    ) -> JournalPart:
+        """Give a run's stored messages in the form of a journal's pages, for `torpor check`.
+
+        Args:
+            origin: That of the run's record. If the id is now another run's, nothing is given.
+            start: The number of the first message, from 0.
+            stop: The number of the message after the last. Fewer are given if they are large.
+            offset: How many characters of the first message to leave out.
+        """
+
     @verb(
         "POST /runs/{id}/signals/{name:path}",
         body="payload",

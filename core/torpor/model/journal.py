@@ -7,7 +7,7 @@ A new field has the default None. `format_needed` says which format a page then 
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
 from torpor.model.errors import NewerFormat
@@ -171,6 +171,8 @@ class Rewound(NamedTuple):
     """A failed run was retried: only the first `length` entries still count, and what follows."""
 
     length: int
+    refers: bool | None = None
+    """Whether entries of this page refer to earlier values: see `torpor.control.reading`."""
 
 
 class Renewed(NamedTuple):
@@ -228,7 +230,7 @@ _ENTRIES: tuple[Any, ...] = get_args(Entry)
 _TAGS = {entry: tag for tag, entry in enumerate(_ENTRIES)}
 _NULLS = [[[None] * n for n in range(len(entry._fields), -1, -1)] for entry in _ENTRIES]
 """By tag and by the number of fields that were stored: those that were left out."""
-_REACHES_BACK = re.compile(rf",\[(?:{_TAGS[Accepted]}|{_TAGS[Rewound]}),")
+_AMENDS = re.compile(rf",\[(?:{_TAGS[Accepted]}|{_TAGS[Rewound]}),")
 
 _FORMAT_1_FIELDS = (1, 2, 7, 4, 6, 7, 3, 1, 3, 2, 4, 1, 1, 1, 2, 4, 1, 1)
 """By tag: how many fields an entry has in format 1."""
@@ -280,16 +282,14 @@ def read_pages(pages: list[str]) -> list[Entry]:
     return _entries_of(json.loads(f"[{','.join(pages)}]"))
 
 
-def read_in_force(pages: list[str]) -> Iterator[list[Entry]]:
-    """A whole journal, in short batches, which a replay frees before the garbage collector comes.
+def may_amend(page: str) -> bool:
+    """False if the page surely has no entry that changes the meaning of earlier ones."""
+    return _AMENDS.search(page) is not None
 
-    Where an entry may change the meaning of earlier ones, there is only one batch.
-    """
-    if any(map(_REACHES_BACK.search, pages)):
-        yield in_force(read_pages(pages))
-    else:
-        for start in range(0, len(pages), 50):
-            yield read_pages(pages[start : start + 50])
+
+def size_of(value: Any) -> int:
+    """How many characters a part of an entry takes in a page."""
+    return 4 if value is None else len(to_text(value))
 
 
 def _entries_of(pages: list[list[Any]]) -> list[Entry]:

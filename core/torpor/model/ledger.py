@@ -47,6 +47,9 @@ class Ledger:
         self.cancel_delivered = False
         self.last_message_at = 0.0
         self.unread = 0
+        self.unread_size = 0
+        """Of the unread signals' payloads, in characters."""
+        self._signal_sizes: dict[int, int] = {}
         self.rejected_settlements: dict[str, int] = {}
         # OrderedDict finds its first item in constant time after many deletions; dict does not.
         self.open: OrderedDict[int, OpenCall] = OrderedDict()
@@ -136,6 +139,7 @@ class Ledger:
         if not self.signals[name]:
             del self.signals[name]
         self.unread -= 1
+        self.unread_size -= self._signal_sizes.pop(number)
         self._offer_signal(name)
 
     def _started(self, entry: j.Started) -> None:
@@ -221,6 +225,8 @@ class Ledger:
         if message.kind == "signal":
             self.signals.setdefault(message.name, OrderedDict())[entry.number] = message
             self.unread += 1
+            size = self._signal_sizes[entry.number] = j.size_of(message.value)
+            self.unread_size += size
             self._offer_signal(message.name)
         elif message.kind == "settle":
             self.settlements[message.position] = entry

@@ -28,6 +28,20 @@ class Link(NamedTuple):
     """How often that call has been renewed by a retry."""
 
 
+class Deferred(NamedTuple):
+    """The unread signals of one name that a wake has left in the inbox."""
+
+    next: int
+    """They are all the signals of that name from this number up to where the scan has got."""
+    count: int  # type: ignore[assignment]
+    size: int
+    """Of all of them, in characters."""
+    at: float
+    """None counts as sent before this time."""
+    last_at: float
+    """None counts as sent after this time."""
+
+
 class RunState(NamedTuple):
     """A run's lease, and a summary of its journal for those who do not replay it."""
 
@@ -69,12 +83,18 @@ class RunState(NamedTuple):
     """It was ended from outside, so it may have children at work and an unread inbox."""
     rules: int = 1
     """The format whose rules of replay it follows. It is fixed at the run's first start."""
+    unread_names: Sequence[Sequence[Any]] = ()
+    """The number and name of each unread message in the journal. Empty if there are many."""
+    deferred: Mapping[str, Sequence[Any]] | None = None
+    """A `Deferred` for each name that has any."""
+    inbox_scanned: int = 0
+    """While signals are deferred, how many messages have been scanned."""
     unknown: Unknown = None
 
     @property
     def format(self) -> int:
         """The lowest format in which these fields can be understood."""
-        return self.rules
+        return max(self.rules, 2) if self.deferred else self.rules
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""

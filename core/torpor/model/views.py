@@ -63,6 +63,11 @@ class RunInfo:
     parent: str | None = None
     """The id of the run that started this one, if any did."""
     priority: int = 0
+    unread: list[str] = field(default_factory=list)
+    """The names of the signals, and the requests such as "cancel", that it has yet to take.
+
+    Oldest first. Listings leave it out.
+    """
     tags: list[str] = field(default_factory=list)
     """Those that it inherited, and then its own."""
 

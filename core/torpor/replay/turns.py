@@ -1,6 +1,5 @@
 """A journal, cut into the turns that a replay goes through."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torpor.model import journal as j
@@ -51,25 +50,29 @@ class RecordedTurn:
         return len(named) == 1 and named[0].position not in self.ledger.open
 
 
-def turns_of(
-    batches: Iterable[list[j.Entry]], ledger: Ledger
-) -> Iterator[tuple[RecordedTurn, bool]]:
-    """Each turn, and whether it is the last."""
-    turn: RecordedTurn | None = None
-    for entries in batches:
-        accepted = _accepted(entries)
+class TurnCutter:
+    """Cuts a journal into turns, as its entries come. They must be those that are in force."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.last: RecordedTurn | None = None
+        """The latest turn, to which further entries may still add."""
+
+    def cut(self, entries: list[j.Entry]) -> list[RecordedTurn]:
+        """The turns that these further entries show to be complete."""
+        complete = []
+        turn = self.last
         for entry in entries:
             if type(entry) is j.Attempted:
                 continue
             if type(entry) is j.Settled or type(entry) is j.Began or type(entry) is j.Cancelling:
                 if turn is not None:
-                    yield turn, False
-                turn = RecordedTurn(entry, ledger)
+                    complete.append(turn)
+                turn = RecordedTurn(entry, self._ledger)
             elif turn is None:
                 continue
             elif type(entry) is j.Called:
-                digest = accepted.get(entry.position) if accepted else None
-                turn.calls.append(entry._replace(digest=digest) if digest else entry)
+                turn.calls.append(entry)
             elif type(entry) is j.Dropped:
                 turn.drops.append(entry)
             elif type(entry) is j.Drawn:
@@ -80,19 +83,8 @@ def turns_of(
                 turn.patches[entry.name] = RecordedPatch(entry, len(turn.calls), len(turn.drops))
             elif type(entry) is j.PatchIgnored:
                 turn.ignored_patches += (entry,)
-    if turn is not None:
-        yield turn, True
-
-
-def _accepted(entries: list[j.Entry]) -> dict[int, str]:
-    """By position, the digests that have replaced recorded ones."""
-    accepted: dict[int, str] = {}
-    for entry in entries if j.Accepted in map(type, entries) else ():
-        if type(entry) is j.Accepted:
-            accepted[entry.position] = entry.digest
-        elif type(entry) is j.Called:  # A retry took back the call that had this position.
-            accepted.pop(entry.position, None)
-    return accepted
+        self.last = turn
+        return complete
 
 
 def continues(entries: list[j.Entry]) -> bool:

@@ -1,0 +1,100 @@
+"""Bringing a run back into memory: from a cached copy if that will do, or else from its journal.
+
+The journal is replayed as it is read, so a wake needs little more memory than the workflow does.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable
+
+from torpor.control.reading import Amended, JournalReader
+from torpor.control.table import StoredRun, Table
+from torpor.engine.live import LiveRun, definition_for
+from torpor.model import journal as j
+from torpor.model.store import Record
+from torpor.replay.guard import GuardOptions
+from torpor.replay.matching import ReplayMismatch
+from torpor.replay.patches import Builds, OlderThanPatch, without_ignored_patches
+from torpor.replay.turns import continues
+from torpor.workflow.app import App
+
+Batches = AsyncGenerator[list[j.Entry], None]
+
+
+async def resume(
+    table: Table,
+    app: App,
+    run: StoredRun,
+    guard: GuardOptions,
+    builds: Builds,
+    cached: LiveRun | None = None,
+) -> LiveRun:
+    """Replay what `cached` has not seen, or else everything. Raises `ReplayMismatch`."""
+    record, state = run
+    if cached is not None and cached.incarnation == record.incarnation and not state.accept:
+        # After either of these, only a replay from the start can tell.
+        with contextlib.suppress(ReplayMismatch, Amended):
+            return await _replay(cached, run, _later_entries(table, record, cached.pages))
+    elif cached is not None:
+        cached.discard()
+    definition = definition_for(app, run)
+    reader = JournalReader(table, record)
+
+    async def replay_all(batches: Batches) -> LiveRun:
+        return await _replay(LiveRun(definition, run, guard, builds), run, batches)
+
+    while True:  # At most twice, since a reader raises `Amended` only once.
+        with contextlib.suppress(Amended):
+            try:
+                return await replay_all(reader.batches())
+            except ReplayMismatch as mismatch:
+                # This reads to the end, and so also meets any amendment that undoes the mismatch.
+                ignored = await _ignored_patches(reader.batches())
+                if ignored and not isinstance(mismatch, OlderThanPatch):
+                    # Code that ignored a patch may have taken the old path.
+                    with contextlib.suppress(ReplayMismatch):
+                        return await replay_all(_without_patches(reader.batches(), ignored))
+                raise
+
+
+async def _replay(live: LiveRun, run: StoredRun, batches: Batches) -> LiveRun:
+    try:
+        async with contextlib.aclosing(batches):
+            await live.replay(run, batches)
+    except BaseException:
+        live.discard()
+        raise
+    return live
+
+
+async def _later_entries(table: Table, record: Record, start: int) -> Batches:
+    """Those from page `start` on. Raises `Amended` if they change an earlier turn."""
+    async for pages in table.page_batches(record, start, record.pages):
+        entries = j.read_pages(pages)
+        if not continues(entries):
+            raise Amended
+        yield entries
+
+
+async def _ignored_patches(batches: Batches) -> Counter[str]:
+    """By name, how many of the first `Patched` entries were ignored afterwards."""
+    patches: list[j.Entry] = []
+    async for entries in batches:
+        patches += (entry for entry in entries if isinstance(entry, j.Patched | j.PatchIgnored))
+    kept = without_ignored_patches(patches)
+    return Counter() if kept is None else _count_patches(patches) - _count_patches(kept)
+
+
+def _count_patches(entries: Iterable[j.Entry]) -> Counter[str]:
+    return Counter(entry.name for entry in entries if type(entry) is j.Patched)
+
+
+async def _without_patches(batches: Batches, to_drop: Counter[str]) -> Batches:
+    async for entries in batches:
+        kept = []
+        for entry in entries:
+            if type(entry) is j.Patched and to_drop[entry.name]:
+                to_drop[entry.name] -= 1
+            else:
+                kept.append(entry)
+        yield kept
