@@ -5,11 +5,13 @@ Such a message is in one of three places. It is in the journal, or it is a defer
 names the few that a journal usually has. So most runs need no read but that of the record.
 """
 
+import contextlib
 from collections.abc import AsyncIterator
 
 from torpor.control.reading import read_ledger
 from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
+from torpor.model.errors import NewerFormat
 from torpor.model.ledger import Ledger
 from torpor.model.state import Deferred, RunState
 
@@ -41,11 +43,13 @@ async def read_unread(table: Table, run: StoredRun) -> list[str]:
         ((name, signals),) = deferred.items()
         found = [(signals.next, name)] * signals.count
         deferred = {}
-    async for number, message in unread_in_inbox(table, run, deferred):
-        if message.kind == "signal":
-            found.append((number, message.name))
-        elif message.kind in _REQUESTS:
-            found.append((number, message.kind))
+    # A wake stops at a message that only a later release understands, and so does this list.
+    with contextlib.suppress(NewerFormat):
+        async for number, message in unread_in_inbox(table, run, deferred):
+            if message.kind == "signal":
+                found.append((number, message.name))
+            elif message.kind in _REQUESTS:
+                found.append((number, message.kind))
     return [name for _, name in sorted(found)]
 
 

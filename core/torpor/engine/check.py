@@ -9,7 +9,7 @@ from torpor.control.unread import unread_in_inbox
 from torpor.engine.live import LiveRun, outdated
 from torpor.engine.resuming import resume
 from torpor.model import journal as j
-from torpor.model.errors import BadInput
+from torpor.model.errors import BadInput, NewerFormat
 from torpor.model.store import FINAL
 from torpor.model.values.scopes import local_classes
 from torpor.replay.guard import GuardOptions
@@ -35,7 +35,8 @@ async def find_mismatch(table: Table, app: App, id: str, build: str = "") -> Rep
             live = await resume(table, app, run, guard_options, Builds(build))
             try:
                 if run.state.rules >= 2:
-                    await _check_unread(table, run, live)
+                    with contextlib.suppress(NewerFormat):  # That run waits, but does not stall.
+                        await _check_unread(table, run, live)
                 return live.deadlock()
             finally:
                 live.discard()
