@@ -131,6 +131,21 @@ def test_fan_out_in_another_order_gives_each_its_own_result(simulate, shape):
     assert run.result() == {who: who for who in NAMES}
 
 
+def test_lambda_that_indexes_a_list_in_another_order_stalls(simulate):
+    def indexing(order):
+        async def payroll(ctx):
+            names = list(order)
+            for index in range(len(names)):
+                await ctx.run(lambda index=index: pay(names[index]))
+                await ctx.sleep("1d")
+
+        return payroll
+
+    _, run = change(simulate, indexing(NAMES), indexing(NAMES[::-1]))
+    assert "another order" in stall(run)
+    assert paid == ["ann"]
+
+
 async def ann_then_bob(ctx):
     await ctx.run(lambda: pay("ann"))
     await ctx.sleep("1d")

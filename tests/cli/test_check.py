@@ -93,3 +93,31 @@ def test_renamed_app_is_warned_of(torpor, flow):
 def test_mistyped_store_does_not_pass(torpor):
     assert "no database" in torpor("check", "flow.py", "--store", "sqlite:///typo.db").refusal
     assert not Path("typo.db").exists()
+
+
+def test_swapped_lambdas_and_a_changed_argument_are_named(torpor, flow, park):
+    more = """
+def bill(customer, cents):
+    pass
+
+@app.workflow
+async def swap(ctx):
+    await ctx.run(lambda: "first")
+    await ctx.run(lambda: "second")
+    await ctx.sleep("30d")
+
+@app.workflow
+async def monthly(ctx):
+    await ctx.run(bill, "ann", 900)
+    await ctx.sleep("30d")
+"""
+    park(flow(OLD + more))
+    torpor("start", "swap")
+    torpor("start", "monthly")
+    park()
+    for old, new in ("first", "was"), ("second", "first"), ("was", "second"), ("900", "1200"):
+        more = more.replace(old, new)
+    done = torpor("check", flow(OLD + more, "new.py"))
+    assert done.status == 1
+    for part in "changed places", "with other arguments: cents", "@step(revision=2)":
+        assert part in done.out

@@ -7,7 +7,8 @@ those that the call has **gained**. All traits of a new call count as gained. A 
 trait that was lost elsewhere, by a record that this call fits better than the record's own call.
 
 A lambda can show it sooner. If the recorded one is still in the workflow's code and no call has
-used it, it was moved and not edited.
+used it, it was moved and not edited. And a list that it closes over may have the recorded items in
+another order.
 """
 
 import inspect
@@ -19,10 +20,20 @@ from torpor.model.journal import Called
 from torpor.replay.matching import WAYS_OUT, ReplayMismatch, located, mismatch
 from torpor.workflow.calls import Call
 from torpor.workflow.identity.functions import code_mark, code_within
-from torpor.workflow.identity.text import AGAIN, ARGUMENT, CODE, Description, Hint, read_traits
+from torpor.workflow.identity.text import (
+    AGAIN,
+    ARGUMENT,
+    CODE,
+    Description,
+    Hint,
+    is_reordered,
+    read_traits,
+)
 
 _KEPT = 8
 """How many hints are kept for one trait. One that many share, such as a zero, says little."""
+
+_ELSEWHERE = ", which the code now makes at another point"
 
 Traits = dict[str, str]
 
@@ -93,11 +104,14 @@ class MixUps:
             new = read_traits(hint.whole, hint.traits)
             differences = _differences(old, new)
             misfit = _Misfit(position, located(call), old, differences)
+            if is_reordered(old, new):
+                raise _mixed_up(misfit, f"{call}, over a list in another order")
             self._lose(call, hint.slot, misfit)
             gained = {name: new[name] for name in differences}
             self._look_for_owner(call, hint.slot, gained, new)
+            stray = _Stray(located(call, _ELSEWHERE), new)
             for name, value in gained.items():
-                self._gained[_trait(call, hint.slot, name, value)].append(_Stray(misfit.call, new))
+                self._gained[_trait(call, hint.slot, name, value)].append(stray)
             if hint.slot == CODE and _is_in_code(whole, call):
                 self._unused_code.setdefault(whole, misfit)
 
@@ -113,7 +127,7 @@ class MixUps:
         for name, value in gained.items():
             for misfit in self._lost.get(_trait(call, slot, name, value), ()):
                 if misfit.is_explained_by(traits):
-                    raise _mixed_up(misfit, located(call))
+                    raise _mixed_up(misfit, located(call, _ELSEWHERE))
 
 
 def has_other_hints(call: Call, record: Called) -> bool:
@@ -146,6 +160,6 @@ def _mixed_up(misfit: _Misfit, owner: str) -> ReplayMismatch:
         "asks for",
         misfit.call,
         "These calls have changed places, so one would get the other's result. They differ in "
-        "their functions, or in objects that cannot be stored. A loop over a set does this: sort "
-        f"it.\n{WAYS_OUT}\nIf each result is right where it is, retry the run with accept.",
+        "their functions, or in objects that cannot be stored.\nIf the code loops over a set, "
+        f"sort it.\n{WAYS_OUT}\nIf each result is right where it is, retry the run with accept.",
     )

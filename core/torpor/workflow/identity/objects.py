@@ -17,12 +17,15 @@ from typing import Any
 from torpor.model.values.records import slots_of
 from torpor.model.values.scalars import SCALARS, scalar_tag
 from torpor.model.values.scopes import held_by
+from torpor.workflow.identity.text import MEMBERS, ORDER
 
 _MAX_ATTRIBUTES = 64
 _MAX_TRAITS = 16
 _MAX_DEPTH = 4
 _MAX_VALUES = 64
 _MAX_TEXT = 1000
+_MAX_IDS = 10_000
+_MAX_ITEMS = 16
 _NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
 _ATOMS = (str, bytes, int, float)
 _SEQUENCES = (list, tuple, deque)
@@ -35,11 +38,23 @@ def outlines_of(value: Any) -> dict[str, str]:
         parts = _parts(value)
         if content := _Outline().content(value, has_parts=bool(parts), depth=0):
             outlines["value"] = content
+        if type(value) is list and (items := _items(value)):
+            outlines[ORDER] = ",".join(items)
+            outlines[MEMBERS] = ",".join(sorted(items))
         for name, part in parts:
             outlines[f".{name}"] = _Outline().of(part, 1)
     except Exception:  # Another thread changed it, or its class is unusual. It is only a hint.
         return outlines
     return outlines if len(outlines) <= _MAX_TRAITS else _folded(outlines)
+
+
+def _items(values: list[Any]) -> list[str]:
+    """A text for each item of a list, if that is cheap."""
+    if len(values) <= _MAX_IDS and {str, int}.issuperset(map(type, values)):
+        return list(map(str, values))
+    if len(values) <= _MAX_ITEMS:
+        return [_Outline().of(value, _MAX_DEPTH - 2) for value in values]
+    return []
 
 
 def _folded(outlines: dict[str, str]) -> dict[str, str]:

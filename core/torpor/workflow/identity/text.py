@@ -29,6 +29,9 @@ OBJECT = "!o"
 ARGUMENT = "#"
 """Begins the slot of an argument that cannot be stored. A variable's slot is a hash of its name."""
 AGAIN = "&"
+MEMBERS = "members"
+"""The trait of a list that is the same for its items in any order."""
+ORDER = "order"
 
 _BLANK = blake2b(digest_size=9)
 MARKED_ARGUMENTS = 12
@@ -172,6 +175,14 @@ def write_traits(attributes: dict[str, str]) -> str:
 def read_traits(whole: str, traits: str) -> dict[str, str]:
     """By the hash of an attribute's name, that of its value. The whole is one more of them."""
     return {"": whole} | {piece[:2]: piece[2:] for piece in _pieces(traits, 6)}
+
+
+def is_reordered(old: dict[str, str], new: dict[str, str]) -> bool:
+    """Whether these are the traits of two lists with the same items in another order."""
+    members = mark(MEMBERS, 2)
+    order = mark(ORDER, 2)
+    is_list = {members, order} <= old.keys() & new.keys()
+    return is_list and old[members] == new[members] and old[order] != new[order]
 
 
 def _pieces(text: str, width: int) -> list[str]:
