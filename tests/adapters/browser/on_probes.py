@@ -1,7 +1,12 @@
 """The entry file of the page under test: the shared probes, and some of the browser's own."""
 
 import asyncio
+import os
+from datetime import datetime
+from pathlib import Path
 
+import httpx
+import pydantic
 from probes import app, failed_checks, once
 
 import torpor_browser
@@ -65,3 +70,23 @@ async def month_beside_a_step(ctx: Context):
     async with asyncio.timeout(90 * 86400):
         await asyncio.gather(ctx.sleep("30d"), ctx.run(asyncio.sleep, 0.3))
     return "woken"
+
+
+class Stamped(pydantic.BaseModel):
+    at: datetime = pydantic.Field(default_factory=datetime.now)
+
+
+@app.workflow
+async def careless(ctx: Context, uses: str):
+    ctx.log.warning("Logging reads the clock, and httpx draws random bytes for a form.")
+    httpx.Request("POST", "http://127.0.0.1/", files={"file": b""})
+    await ctx.run(str, ctx.uuid())
+    if uses == "clock":
+        datetime.now()
+    elif uses == "environment":
+        os.getenv("HOME")
+    elif uses == "file":
+        Path("words.txt").read_text()
+    elif uses == "factory":
+        Stamped()
+    return "completed"

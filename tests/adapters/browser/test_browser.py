@@ -216,6 +216,18 @@ class TestInOneBrowser:
             eventually(lambda: {"/hang", "/hang?cancelled"} <= set(site.hung_up))
             assert self.result_of(page, "blocking", url=site.url) == "unpacked"
 
+    def test_the_guard_stalls_the_apps_own_code_and_lets_libraries_work(self, page):
+        assert self.result_of(page, "careless", uses="nothing") == "completed"
+        for uses, wrong in {
+            "clock": "datetime.now()",
+            "environment": "os.environ",
+            "file": "pathlib.read_text()",
+            "factory": "the default_factory of Stamped.at",
+        }.items():
+            id = call(page, "start", None, "careless", {"uses": uses})
+            error = until(page, lambda id=id: call(page, "info", id)["error"])
+            assert f"wrong: {wrong} at on_probes.py:" in error
+
     def test_models_children_large_values_signals_and_promises_work(self, page):
         id = call(page, "start", "tour é", "tour", {"order": {"item": "tea", "quantity": 3}})
         call(page, "signal", id, "go", {"item": "thé", "quantity": 1})
