@@ -69,6 +69,36 @@ def test_task_group_cancels_its_tasks_in_one_order_and_lets_them_clean_up(result
     assert sorted(notes) == [*range(8)]
 
 
+def test_cancelled_scope_cancels_each_later_wait_of_its_task(result_of):
+    async def flow(ctx):
+        with anyio.move_on_after(60) as scope:
+            for _ in range(3):
+                with contextlib.suppress(asyncio.CancelledError):
+                    await slow_step(ctx)
+            await ctx.sleep("1d")
+        return [scope.cancelled_caught, ctx.now()]
+
+    assert result_of(flow) == [True, after(minutes=1)]
+
+
+def test_cancelling_a_wide_group_cancels_each_task_only_a_few_times(result_of):
+    async def branch(ctx, counts):
+        try:
+            await slow_step(ctx)
+        finally:
+            counts.append(asyncio.current_task().cancelling())
+
+    async def flow(ctx):
+        counts = []
+        with anyio.move_on_after(60):
+            async with anyio.create_task_group() as group:
+                for _ in range(30):
+                    group.start_soon(branch, ctx, counts)
+        return max(counts)
+
+    assert result_of(flow) < 15
+
+
 def test_failure_in_a_task_group_stops_the_other_steps(begin):
     async def fail(ctx):
         await ctx.sleep("1m")

@@ -116,6 +116,13 @@ def test_nothing_in_the_body_can_swallow_the_stall_or_get_the_effect_through(beg
     assert "TORPOR_TEST_EFFECT" not in os.environ
 
 
+def test_place_that_called_something_harmless_is_still_watched(begin):
+    async def flow(ctx):
+        return [function() for function in (dict, list, time.time)]
+
+    assert "time.time()" in stall(begin(flow)[1])
+
+
 def test_mended_run_goes_on_and_repeats_no_step(simulate):
     notes = Notes()
 

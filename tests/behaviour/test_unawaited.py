@@ -111,6 +111,22 @@ def test_calls_that_a_cancelled_task_held_are_exempt(result_of):
     assert result_of(flow) == "done"
 
 
+def test_many_calls_among_much_data_are_exempt_too(result_of):
+    async def in_turn(data, jobs):
+        for _, job in jobs:
+            await job["call"]
+
+    async def flow(ctx):
+        data = [{"row": [n]} for n in range(10_000)]
+        jobs = [(n, {"call": ctx.sleep("1d")}) for n in range(2000)]
+        task = asyncio.create_task(in_turn(data, jobs))
+        await ctx.sleep("1h")
+        task.cancel()
+        return "done"
+
+    assert result_of(flow) == "done"
+
+
 def test_cancel_does_not_excuse_a_call_that_was_thrown_away(begin):
     async def flow(ctx):
         [ctx.run(echo, 1)]

@@ -129,10 +129,40 @@ def _bytecode() -> bool:
     )
 
 
+def _statements() -> bool:
+    counts = []
+    statements = []
+    sites = []
+
+    def note(*_: object) -> Any:
+        frame = bytecode.frame_at(1)
+        counts.append(bytecode.argument_count(frame))
+        statements.append(bytecode.statement_at(bytecode.site_of(frame)))
+        sites.append(bytecode.site_of(frame))
+        return 0
+
+    def sample() -> Any:
+        note(1)
+        note(1)
+        note(1, 2).bit_length()
+        return note()
+
+    sample()
+    first, same, other, last = statements
+    return (
+        counts == [1, 1, 2, 0]
+        and first.label == same.label != other.label
+        and last.returns
+        and not other.returns
+        and [bytecode.is_used_at_once(site) for site in sites] == [False, False, True, False]
+    )
+
+
 _ASSUMPTIONS: dict[str, Callable[[], bool]] = {
     "asyncio's handles are": _with_own_loop(_handles),
     "asyncio's tasks are": _with_own_loop(_tasks),
     "asyncio.gather is": _with_own_loop(_gather),
     "asyncio.as_completed is": _with_own_loop(_as_completed),
-    "its bytecode is": _bytecode,
+    "its bytecode for calls is": _bytecode,
+    "its bytecode for statements is": _statements,
 }

@@ -10,6 +10,7 @@ A watcher stops a call by raising an exception, which the caller gets in place o
 
 import functools
 import sys
+from collections import Counter
 from collections.abc import Callable
 from threading import get_ident
 from types import (
@@ -104,9 +105,12 @@ class _Monitoring:
 
     _SPARE_TOOLS = (3, 4)
     """The ids that Python keeps for neither debuggers, coverage, profilers nor optimisers."""
+    _OFTEN = 1000
 
     def __init__(self, chosen: Chosen) -> None:
         self._chosen = chosen
+        self._calls: Counter[int] = Counter()
+        """For the address of each place that stays on, how many calls were looked at there."""
         self._monitoring = monitoring = vars(sys)["monitoring"]
         self._disable = monitoring.DISABLE
         free = [tool for tool in self._SPARE_TOOLS if monitoring.get_tool(tool) is None]
@@ -120,23 +124,29 @@ class _Monitoring:
             monitoring.set_events(self._tool, events.CALL | events.PY_START)
 
     def _on_call(self, code: CodeType, offset: int, function: Any, first: object) -> object:
+        place = id(code) + offset
+        watcher = _watchers.get(get_ident())
+        if watcher is None and place in self._calls:
+            return None
         while type(function) is functools.partial:
             function = function.func
         kind = type(function)
         name = getattr(function, "__name__", "") if kind in _FUNCTIONS else ""
         is_chosen = name in self._chosen.builtins
-        watcher = _watchers.get(get_ident())
-        # A watched place stays on whatever it calls now, since it may call something else later.
         if not (is_chosen or watcher):
             return self._disable
         frame = sys._getframe(1)
-        if self._chosen.ignores(frame):
+        if place not in self._calls and self._chosen.ignores(frame):
             return self._disable
-        if is_chosen and watcher:
-            if kind is BuiltinFunctionType:
-                watcher.calls_builtin(frame, name, function.__self__)
-            elif kind is MethodDescriptorType:
-                watcher.calls_builtin(frame, name, first)
+        self._calls[place] += 1
+        if not is_chosen:
+            # A place may call another function next time, unless it always calls one by name.
+            is_settled = self._calls[place] > self._OFTEN and name in code.co_names
+            return self._disable if is_settled else None
+        if watcher and kind is BuiltinFunctionType:
+            watcher.calls_builtin(frame, name, function.__self__)
+        elif watcher and kind is MethodDescriptorType:
+            watcher.calls_builtin(frame, name, first)
         return None
 
     def _on_start(self, code: CodeType, offset: int) -> object:
@@ -155,7 +165,7 @@ class _Monitoring:
             watcher.returns(sys._getframe(1), value)
 
 
-_FUNCTIONS = frozenset({BuiltinFunctionType, MethodDescriptorType, FunctionType, MethodType})
+_FUNCTIONS = frozenset({BuiltinFunctionType, MethodDescriptorType, FunctionType, MethodType, type})
 """The types whose `__name__` can be read without running any code."""
 
 _profile_hook: Any = None
@@ -195,8 +205,12 @@ def resume() -> None:
 
 def unwatched(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a function of Torpor's own at full speed. It makes many calls, and none matters."""
-    pause()
+    watcher = _watchers.get(get_ident())
+    if watcher is None:
+        return function(*args, **kwargs)
+    stop()
     try:
         return function(*args, **kwargs)
     finally:
+        start(watcher)
         resume()

@@ -60,6 +60,12 @@ def callback_of(handle: Any) -> Any:
     return handle._callback
 
 
+def task_of(handle: asyncio.Handle) -> asyncio.Task[Any] | None:
+    """The task that the handle's callback starts or wakes, if it is such a callback."""
+    owner = getattr(callback_of(handle), "__self__", None)
+    return owner if isinstance(owner, asyncio.Task) else None
+
+
 def is_scope_cancel(message: object) -> bool:
     """Whether a cancel with this message comes from one of anyio's cancel scopes."""
     return isinstance(message, str) and message.startswith(_SCOPE_MESSAGES)

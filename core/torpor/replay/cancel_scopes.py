@@ -2,7 +2,7 @@
 
 A cancelled scope cancels its tasks again in every round of the loop, until they have all left it.
 But a task that awaits a step can leave only in a later turn, when the step has stopped. So once a
-round has done nothing else, these repeats are put aside until the loop next has work.
+round has done nothing else, these repeats are put aside until a task has moved on to another wait.
 
 A scope also goes through its inner scopes in the order of a set, which differs between processes.
 So the tasks that it wakes are held, and then woken oldest first.
@@ -10,8 +10,9 @@ So the tasks that it wakes are held, and then woken oldest first.
 
 import asyncio
 from collections import deque
+from typing import Any
 
-from torpor.interpreter.tasks import is_scope_repeat
+from torpor.interpreter.tasks import is_scope_repeat, task_of
 
 
 class CancelScopes:
@@ -23,6 +24,7 @@ class CancelScopes:
         self._wake_ups: list[tuple[int, asyncio.Handle]] = []
         self._put_aside: list[asyncio.Handle] = []
         self._last_round_only_repeated = False
+        self._tasks_of_last_round: list[asyncio.Task[Any] | None] = []
 
     def hold_wake_ups(self, task_number: int, queue_length: int) -> None:
         """A scope has cancelled a task. Hold what that added to a queue of this length."""
@@ -35,11 +37,12 @@ class CancelScopes:
         self._wake_ups.sort(key=lambda wake_up: wake_up[0])
         ready.extend(handle for _, handle in self._wake_ups)
         self._wake_ups.clear()
-        only_repeats = all(map(is_scope_repeat, ready))
-        if not only_repeats:
+        if any(task and not task.done() for task in self._tasks_of_last_round):
             ready.extend(self._put_aside)
             self._put_aside.clear()
-        elif self._last_round_only_repeated:
+        self._tasks_of_last_round = [*map(task_of, ready)]
+        only_repeats = all(map(is_scope_repeat, ready))
+        if only_repeats and self._last_round_only_repeated:
             self._put_aside += ready
             ready.clear()
         self._last_round_only_repeated = only_repeats and bool(ready)

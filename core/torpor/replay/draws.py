@@ -18,7 +18,14 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from torpor.interpreter.bytecode import Site, describe_site, site_of, statement_at, statements_of
+from torpor.interpreter.bytecode import (
+    Site,
+    Statement,
+    describe_site,
+    site_of,
+    statement_at,
+    statements_of,
+)
 from torpor.replay.matching import WAYS_OUT, ReplayMismatch
 from torpor.replay.own_code import OwnCode, body_frames
 
@@ -43,6 +50,7 @@ class Draws:
         self._counts: Counter[str] = Counter()
         self._recorded: dict[str, int] = {}
         self._sites: dict[str, Site | None] = {}
+        self._statements: dict[tuple[int, int], tuple[Site, Statement | None]] = {}
         self._in_this_turn: dict[str, None] = {}
         self._taken_over: dict[str, str] = {}
         """For the label of each edited statement, the recorded label under which it draws."""
@@ -52,8 +60,8 @@ class Draws:
     def draw(self, kind: str, frame: FrameType) -> tuple[str, int]:
         """The label of the draw that this frame or a caller asks for, and its number from 1."""
         self.is_used = True
-        site = self._site_of_draw(frame)
-        written = kind + (statement_at(site).label if site else "")
+        site, statement = self._place_of_draw(frame)
+        written = kind + statement
         label = self._taken_over.get(written, written)
         if self.expected and not self._is_due(label):
             label = self._take_over(written, frame, site) or label
@@ -87,14 +95,22 @@ class Draws:
         self._recorded.update(counts)
         return counts
 
-    def _site_of_draw(self, frame: FrameType) -> Site | None:
-        site = None
+    def _place_of_draw(self, frame: FrameType) -> tuple[Site | None, str]:
+        """Where the user's statement is, and its label."""
+        place: tuple[Site | None, str] = None, ""
         for each in body_frames(frame):
-            if self._own.has_frame(each):
+            # A loop may come here very often, and code is slow to hash.
+            key = id(each.f_code), each.f_lasti
+            if key not in self._statements:
                 site = site_of(each)
-                if not statement_at(site).returns:
+                is_own = self._own.has_frame(each)
+                self._statements[key] = site, statement_at(site) if is_own else None
+            site, statement = self._statements[key]
+            if statement is not None:
+                place = site, statement.label
+                if not statement.returns:
                     break
-        return site
+        return place
 
     def _is_due(self, label: str) -> bool:
         return self._counts[label] < self.expected.get(label, 0)

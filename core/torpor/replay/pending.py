@@ -9,16 +9,19 @@ the workflow returns stalls the run.
 import asyncio
 import gc
 from collections import deque
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Iterator
 from types import CoroutineType, ModuleType
 from typing import Any, NoReturn
 
 from torpor.interpreter.bytecode import Site, describe_site
+from torpor.interpreter.hooks import unwatched
 from torpor.interpreter.tasks import held_directly_by
 from torpor.replay.matching import ReplayMismatch
 
-_MAX_HELD_OBJECTS = 100_000
-"""How many of a cancelled task's objects are searched for calls, nearest first."""
+_SEARCH_BUDGET = 3000
+"""How many of a cancelled task's objects are searched for calls. It may hold a great many."""
+_BUDGET_FOR_A_CALL = 100
+"""How many more are searched for each call that is found."""
 
 
 class PendingCall(Coroutine[Any, Any, Any]):
@@ -91,20 +94,28 @@ class PendingCalls:
 
     def excuse_held_by(self, task: asyncio.Task[Any]) -> None:
         """The task is about to be cancelled. Its calls may still be awaited, but need not be."""
-        if not self._waiting:
-            return
-        objects = deque([task.get_coro()])
-        budget = _MAX_HELD_OBJECTS
-        while objects and budget and self._waiting:
+        if self._waiting:
+            unwatched(self._search, task)
+
+    def _search(self, task: asyncio.Task[Any]) -> None:
+        """Take one object from each holder in turn, so that a large one hides no other."""
+        holders = deque(iter(held_directly_by(each)) for each in _coroutines_of(task))
+        budget = _SEARCH_BUDGET
+        while holders and budget and self._waiting:
             budget -= 1
-            value: Any = objects.popleft()
+            value = next(holders[0], holders)
+            if value is holders:
+                holders.popleft()
+                continue
+            holders.rotate(-1)
             if type(value) is PendingCall:
                 if value in self._waiting:
                     del self._waiting[value]
                     self._excused.append(value)
+                    budget += _BUDGET_FOR_A_CALL
             elif id(value) not in self.searched and _may_hold_calls(value):
                 self.searched[id(value)] = value
-                objects += held_directly_by(value)
+                holders.append(iter(held_directly_by(value)))
 
     def check(self) -> None:
         """Call this when the workflow has returned.
@@ -128,6 +139,14 @@ class PendingCalls:
                 call.close()
         self._excused.clear()
         self.searched.clear()
+
+
+def _coroutines_of(task: asyncio.Task[Any]) -> Iterator[object]:
+    """The task's own, the one that it awaits, and so on."""
+    coroutine = task.get_coro()
+    while type(coroutine) is CoroutineType:
+        yield coroutine
+        coroutine = coroutine.cr_await
 
 
 def _may_hold_calls(value: object) -> bool:

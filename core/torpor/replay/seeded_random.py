@@ -6,11 +6,13 @@ of numbers. Under later rules each statement that draws has sequences of its own
 
 import hashlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, wraps
 from random import Random
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from torpor.interpreter.bytecode import frame_at
+from torpor.interpreter.hooks import unwatched
 from torpor.model.errors import NotDurable
 from torpor.model.names import PromiseAddress
 from torpor.replay import draws
@@ -52,16 +54,16 @@ class SeededRandom:
             self._uuids += 1
             purpose = f"uuid {self._uuids}"
         else:
-            label, number = self._draws.draw(draws.UUID, frame_at(1))
+            label, number = unwatched(self._draws.draw, draws.UUID, frame_at(1))
             purpose = f"uuid {label} {number}"
         return UUID(bytes=self._derive(purpose)[:16], version=4)
 
     def promise_id(self, address: PromiseAddress) -> str:
         return address.sign(self._seed)
 
-    def _sequence_of_caller(self) -> Random:
+    def _sequence_of_caller(self, frame: FrameType) -> Random:
         assert self._draws is not None
-        label, _ = self._draws.draw(draws.RANDOM, frame_at(1))
+        label, _ = unwatched(self._draws.draw, draws.RANDOM, frame)
         if label not in self._sequences:
             self._sequences[label] = Random(self._derive(f"random {label}"))
         return self._sequences[label]
@@ -78,19 +80,8 @@ class _BodyOnly(Random):
     """
 
     is_current: Callable[[], bool]
-    choose_sequence: Callable[[], Random] | None = None
+    choose_sequence: Callable[[FrameType], Random] | None = None
     """None if the numbers come from this generator's own state."""
-
-    def random(self) -> float:
-        return Random.random(self._sequence())
-
-    def getrandbits(self, k: int, /) -> int:
-        return Random.getrandbits(self._sequence(), k)
-
-    def gauss(self, mu: float = 0.0, sigma: float = 1.0) -> float:
-        if self.choose_sequence:
-            self.gauss_next = None  # It makes two at once, and the spare may be another's.
-        return super().gauss(mu, sigma)
 
     # Code that sets the generator's state expects the numbers that follow from that state.
 
@@ -107,10 +98,22 @@ class _BodyOnly(Random):
         self.choose_sequence = None
         super().setstate(state)
 
-    def _sequence(self) -> Random:
+
+def _drawing(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def draw(self: _BodyOnly, /, *args: Any, **kwargs: Any) -> Any:
         if not self.is_current():
             raise NotDurable(
                 "The generator from ctx.random() works only in the workflow's own body. Give a "
                 "step a number from it, or let the step use the random module."
             )
-        return self.choose_sequence() if self.choose_sequence else self
+        sequence = self.choose_sequence(frame_at(1)) if self.choose_sequence else self
+        return unwatched(method, sequence, *args, **kwargs)
+
+    return draw
+
+
+# Every other public method draws.
+for _name in dir(Random):
+    if _name.islower() and not _name.startswith("_") and _name not in vars(_BodyOnly):
+        setattr(_BodyOnly, _name, _drawing(getattr(Random, _name)))
