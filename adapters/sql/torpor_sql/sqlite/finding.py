@@ -3,6 +3,7 @@
 Parameters are numbered, so that a statement can use one twice.
 """
 
+import re
 from typing import get_args
 
 from torpor.model.store import MAX_PRIORITY, MIN_PRIORITY, Due, Query, Status
@@ -21,12 +22,15 @@ _MESSAGED = f"""
     WHERE messaged AND app = ?1 AND due_at > ?2 AND kind = 'run' AND status <> 'running'
     ORDER BY due_at LIMIT ?3"""
 
-# In all that follow, parameters 1 to 6 are those of `filters_of`. In a listing, 7 and 8 are the
-# cursor's place, and 9 is the limit.
-_SEARCHED = "(?6 IS NULL OR instr(lower(id), ?6))"
+_LONGEST_PATTERN = 50
+"""In bytes. It is a Durable Object's limit for `LIKE`."""
+
+# In all that follow, parameters 1 to 7 are those of `_parameters`. In a listing, 8 and 9 are the
+# cursor's place, and 10 is the limit.
+_SEARCHED = "(?7 IS NULL OR id LIKE ?7 ESCAPE '!' AND (?6 IS NULL OR instr(lower(id), ?6)))"
 _MATCHES = f"""
-    app = coalesce(?2, app) AND status = coalesce(?3, status)
-    AND workflow = coalesce(?4, workflow) AND {_SEARCHED}"""
+    {_SEARCHED} AND (?2 IS NULL OR app = ?2) AND (?3 IS NULL OR status = ?3)
+    AND (?4 IS NULL OR workflow = ?4)"""
 
 # One index serves every mix of app, workflow and status, so that a commit has only one to keep
 # up. A lane is the part of it that has one value of each.
@@ -42,24 +46,24 @@ _IN_LANE = """
 _NEWEST_IN_LANES = f"""
     {_LANES} SELECT r.serial FROM lanes CROSS JOIN torpor_records r WHERE r.serial IN (
         SELECT serial FROM torpor_records
-        WHERE {_IN_LANE} AND (created_at, serial) < (?7, ?8) AND {_SEARCHED}
-        ORDER BY created_at DESC, serial DESC LIMIT ?9
+        WHERE {_IN_LANE} AND (created_at, serial) < (?8, ?9) AND {_SEARCHED}
+        ORDER BY created_at DESC, serial DESC LIMIT ?10
     )
-    ORDER BY r.created_at DESC, r.serial DESC LIMIT ?9"""
+    ORDER BY r.created_at DESC, r.serial DESC LIMIT ?10"""
 
 _LABELLED = f"""
     FROM torpor_labels l CROSS JOIN torpor_records ON serial = l.record
     WHERE l.label = ?5 AND l.kind = ?1 AND {_MATCHES}"""
 _NEWEST_LABELLED = f"""
-    SELECT serial {_LABELLED} AND (l.created_at, l.record) < (?7, ?8)
-    ORDER BY l.created_at DESC, l.record DESC LIMIT ?9"""
+    SELECT serial {_LABELLED} AND (l.created_at, l.record) < (?8, ?9)
+    ORDER BY l.created_at DESC, l.record DESC LIMIT ?10"""
 
 _COUNT_IN_LANES = f"""
     {_LANES} SELECT total((SELECT count(*) FROM torpor_records WHERE {_IN_LANE}))
-    FROM lanes WHERE ?6 IS NULL"""
+    FROM lanes WHERE ?7 IS NULL"""
 _COUNT_LABELLED = f"SELECT count(*) {_LABELLED}"
 # The index has no ids, and reading the table in order is faster than jumping to each row.
-_COUNT_SEARCHED = f"SELECT count(*) FROM torpor_records NOT INDEXED WHERE kind = ?1 AND {_MATCHES}"
+_COUNT_SEARCHED = f"SELECT count(*) FROM torpor_records NOT INDEXED WHERE {_MATCHES} AND kind = ?1"
 
 
 def due(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
@@ -91,7 +95,7 @@ def newest(execute: Execute, query: Query, cursor: str | None, limit: int) -> li
     select = f"""
         SELECT {COLUMNS}, serial FROM torpor_records WHERE serial IN ({serials})
         ORDER BY created_at DESC, serial DESC"""
-    return [*execute(select, (*filters_of(query), *read_cursor(cursor), limit))]
+    return [*execute(select, (*_parameters(query), *read_cursor(cursor), limit))]
 
 
 def count(execute: Execute, query: Query) -> int:
@@ -101,5 +105,25 @@ def count(execute: Execute, query: Query) -> int:
         select = _COUNT_SEARCHED
     else:
         select = _COUNT_IN_LANES
-    [(number,)] = execute(select, filters_of(query))
+    [(number,)] = execute(select, _parameters(query))
     return int(number)
+
+
+def _parameters(query: Query) -> tuple[str | None, ...]:
+    """Kind, app, status, workflow, label, a text for `instr`, and a pattern for `LIKE`.
+
+    `LIKE` is three times as fast, but its pattern is short, and ends at a NUL. So it looks for the
+    start of the search, and `instr` checks its finds only if there is more.
+    """
+    *filters, search = filters_of(query)
+    if search is None:
+        return *filters, None, None
+    start = search.partition("\0")[0][:_LONGEST_PATTERN]
+    while len(_pattern(start).encode()) > _LONGEST_PATTERN:
+        start = start[:-1]
+    return *filters, None if start == search else search, _pattern(start)
+
+
+def _pattern(text: str) -> str:
+    escaped = re.sub(r"[%_!]", r"!\g<0>", text)
+    return f"%{escaped}%"

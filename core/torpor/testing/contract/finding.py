@@ -22,6 +22,8 @@ from torpor.testing.contract.kit import (
     token,
 )
 
+_LONG = "\U0001f4a4" * 60
+
 
 @check
 async def due_gives_the_earliest_of_one_app_and_follows_each_write(store: Store) -> None:
@@ -93,12 +95,14 @@ async def a_search_finds_any_part_of_an_id(store: Store) -> None:
         return
     app = token()
     label = token()
-    endings = ["Order-1", "my-ORDER", "100%", "x_y", "xzy", "it's\\\"", "\xc9t\xe9", "[q]*"]
+    endings = ["Order-1", "my-ORDER", "100%", "x_y", "xzy", "it's\\\"", "\xc9t\xe9", "[q]*!"]
+    endings += [f"{_LONG}a", f"{_LONG}b"]
     records = [
         await create(store, id=f"{app}/{ending}", app=app, created_at=NOW - n, labels=(label,))
         for n, ending in enumerate(endings)
     ]
     searches = {"oRDer": [0, 1], "%": [2], "x_y": [3], "'s\\\"": [5], "\xc9T": [6], "\xe9t": []}
+    searches |= {f"{_LONG}A": [8], "!": [7]}
     searches |= {"[q]*": [7], f"{app.upper()}/x": [3, 4], "": [*range(len(records))]}
 
     async def shows(query: Query, expected: list[Record]) -> None:
