@@ -143,7 +143,7 @@ class PendingCalls:
 
 def _coroutines_of(task: asyncio.Task[Any]) -> Iterator[object]:
     """The task's own, the one that it awaits, and so on."""
-    coroutine = task.get_coro()
+    coroutine: Any = task.get_coro()
     while type(coroutine) is CoroutineType:
         yield coroutine
         coroutine = coroutine.cr_await
