@@ -46,7 +46,7 @@ def wait_is_interrupted():
 
 
 @pytest.mark.parametrize(("hang", "culprit"), [(spins, spins), (swallows, spins), (blocks, blocks)])
-async def test_run_stalls_with_its_line_and_others_go_on(app, store, hang, culprit):
+async def test_run_stalls_with_its_line_and_others_go_on(app, store, hang, culprit, caplog):
     @app.workflow
     async def bad(ctx):
         await ctx.run(int)
@@ -65,6 +65,7 @@ async def test_run_stalls_with_its_line_and_others_go_on(app, store, hang, culpr
         with pytest.raises(RunStalled, match=f"not yield.* at test_hanging_body.py:{line}\\."):
             await run.result(timeout="1m")
         assert await (await client.start("good", good)).result(timeout="1m") == 0
+    assert "step that makes a blocking call" not in caplog.text
 
 
 async def test_limit_is_for_each_turn_and_not_for_their_sum(app, store):

@@ -21,6 +21,7 @@ from torpor.model import formats
 from torpor.model.logs import log
 from torpor.model.plugins import open_store
 from torpor.model.times import later
+from torpor.replay.own_code import is_in_body
 
 _LONGEST_BLOCK = 3600
 """After this many seconds the loop is taken to have hung, and its runs are left to others."""
@@ -69,11 +70,14 @@ class LeaseKeeper:
         return bool(self._awake) and loop.is_running() and not self._answered.is_set()
 
     async def _renew_while_blocked(self, loop: asyncio.AbstractEventLoop, thread: int) -> None:
-        stack = traceback.format_stack(sys._current_frames()[thread], limit=6)
+        frame = sys._current_frames()[thread]
+        advice = "If this is an `async def` step that makes a blocking call, make it a plain `def`."
+        if is_in_body(frame):
+            advice = "A workflow's body is not yielding. Long work belongs in a step."
         log.warning(
-            "The event loop is blocked, so no other run here can go on. If this is an `async def` "
-            "step that makes a blocking call, make it a plain `def`.\n%s",
-            "".join(stack).rstrip(),
+            "The event loop is blocked, so no other run here can go on. %s\n%s",
+            advice,
+            "".join(traceback.format_stack(frame, limit=6)).rstrip(),
         )
         give_up_at = time.monotonic() + _LONGEST_BLOCK
         store = await open_store(self._store_url)

@@ -47,6 +47,11 @@ def body_frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_in_body(frame: FrameType) -> bool:
+    """Whether a workflow's loop led to this frame."""
+    return all(each.f_back for each in body_frames(frame))
+
+
 @functools.lru_cache(maxsize=4096)
 def is_python_or_torpor(module: str, file: str | None) -> bool:
     package = module.partition(".")[0]
