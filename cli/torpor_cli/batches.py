@@ -9,12 +9,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from torpor.model.backend import Backend
 from torpor.model.store import Status
 from torpor.model.views import RunInfo
-from torpor_cli.output import err
+from torpor_cli.output import err, looking
 from torpor_cli.target import every_run
 
 ACTIVE: tuple[Status, ...] = ("pending", "running", "waiting")
 """The statuses between which a run moves by itself."""
 UNFINISHED: tuple[Status, ...] = (*ACTIVE, "suspended", "stalled")
+FINISHED: tuple[Status, ...] = ("completed", "failed", "cancelled")
 _AT_ONCE = 16
 
 
@@ -23,9 +24,13 @@ async def find_runs(backend: Backend, statuses: Sequence[Status], **query: Any) 
     found: dict[str, RunInfo] = {}
     # A run that changes status between two listings is in neither, so list these twice.
     active = [status for status in statuses if status in ACTIVE]
-    for status in [*statuses, *(active if len(active) > 1 else ())]:
-        async for run in every_run(backend, status=status, **query):
-            found[run.id] = run
+    listed: list[Status | None] = [*statuses, *(active if len(active) > 1 else ())]
+    if len(statuses) == len(UNFINISHED + FINISHED):
+        listed = [None]
+    with looking() as show:
+        for status in listed:
+            async for run in every_run(backend, show, status=status, **query):
+                found[run.id] = run
     return sorted(found.values(), key=lambda run: run.created_at, reverse=True)
 
 

@@ -28,8 +28,10 @@ COMMANDS = {
     },
     "Look at runs": {
         "list": "listing:list_runs",
+        "count": "listing:count_runs",
         "show": "show:show",
         "result": "result:result",
+        "schedules": "schedules:schedules",
         "dashboard": "dashboard:dashboard",
     },
     "Act on runs": {

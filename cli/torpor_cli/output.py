@@ -1,11 +1,12 @@
 """Writing to the terminal. Users' text gets there only through `safe`, and is never markup."""
 
+import contextlib
 import json
 import re
 import shlex
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -138,3 +139,24 @@ def moment(at: datetime) -> str:
     """In local time, with the date unless that is today."""
     local = at.astimezone()
     return clock(at) if local.date() == now().date() else f"{local:%Y-%m-%d %H:%M:%S}"
+
+
+@contextlib.contextmanager
+def looking() -> Iterator[Callable[[int], None]]:
+    """Show a terminal how a long search gets on. Call what it gives with each page's matches."""
+    pages = 0
+    found = 0
+    status = err.status("")
+
+    def show(matches: int) -> None:
+        nonlocal pages, found
+        pages += 1
+        found += matches
+        if pages > 1 and err.is_interactive:
+            status.update(f"Found {found:,} in {pages:,} pages so far. Ctrl-C stops it.")
+            status.start()
+
+    try:
+        yield show
+    finally:
+        status.stop()

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -84,22 +84,32 @@ class Target:
         return " ".join(["torpor", name, *map(quote, words)])
 
 
-async def full_page(backend: Backend, limit: int, cursor: str | None, **query: Any) -> RunPage:
+async def full_page(
+    backend: Backend,
+    limit: int,
+    cursor: str | None,
+    on_page: Callable[[int], None] = lambda found: None,
+    **query: Any,
+) -> RunPage:
     """A store may give a short page though there is more."""
     runs: list[RunInfo] = []
     while len(runs) < limit:
         page = await backend.runs(**query, cursor=cursor, limit=min(limit - len(runs), MAX_PAGE))
         runs += page.runs
+        on_page(len(page.runs))
         cursor = page.cursor
         if cursor is None:
             break
     return RunPage(runs, cursor)
 
 
-async def every_run(backend: Backend, **query: Any) -> AsyncIterator[RunInfo]:
+async def every_run(
+    backend: Backend, on_page: Callable[[int], None] = lambda found: None, **query: Any
+) -> AsyncIterator[RunInfo]:
     cursor = None
     while True:
         page = await backend.runs(**query, cursor=cursor, limit=MAX_PAGE)
+        on_page(len(page.runs))
         for run in page.runs:
             yield run
         cursor = page.cursor

@@ -28,7 +28,7 @@ from torpor.model.errors import (
     WrongCall,
     WrongStatus,
 )
-from torpor.model.views import Event, RunInfo
+from torpor.model.views import Event, RunInfo, ScheduleInfo
 from torpor.workflow.app import App
 from torpor.workflow.context import Context, Promise, Signal
 from torpor.workflow.steps import Retry, RetryAfter, Step, current_step, step
@@ -41,7 +41,8 @@ __all__ = [
     "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull",
     "NewerFormat", "NotDurable", "Promise", "PromiseNotFound", "PromiseRejected", "PromiseSettled",
     "Retry", "RetryAfter", "Run", "RunCancelled", "RunConflict", "RunFailed", "RunFinished",
-    "RunInfo", "RunNotFound", "RunStalled", "Signal", "Step", "StepInterrupted", "StoreError",
+    "RunInfo", "RunNotFound", "RunStalled", "ScheduleInfo",
+    "Signal", "Step", "StepInterrupted", "StoreError",
     "StoreUnavailable", "SyncClient", "SyncRun", "TorporError", "Unserializable", "Worker",
     "WorkflowNotFound", "WrongCall", "WrongStatus", "connect", "connect_sync", "current_step",
     "step",

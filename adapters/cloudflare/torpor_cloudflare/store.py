@@ -29,7 +29,10 @@ class ObjectStore:
         self._storage = home[1] if home else None
 
     async def create(self, record: Record, page: str | None) -> bool:
-        return bool(await self._ask(record.id, "create", record, page))
+        created = bool(await self._ask(record.id, "create", record, page))
+        if record.labels:
+            await self._index_now(record.id, record if created else None)
+        return created
 
     async def load(self, id: str) -> Record | None:
         fields = await self._ask(id, "load", id)
@@ -38,7 +41,10 @@ class ObjectStore:
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
     ) -> bool:
-        return bool(await self._ask(before.id, "commit", before, after, page, check_inbox))
+        done = bool(await self._ask(before.id, "commit", before, after, page, check_inbox))
+        if after.labels and not before.labels:
+            await self._index_now(after.id, None)
+        return done
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
         pages: list[str] = await self._ask(record.id, "read", record, True, start, stop)
@@ -95,6 +101,12 @@ class ObjectStore:
 
     async def tell_index(self, news: News) -> None:
         await call(self._index, str(shard_of(news.id)), "take", news.id, news.record, news.gone)
+
+    async def _index_now(self, id: str, record: Record | None) -> None:
+        """Do not wait for the object's alarm: a delete of descendants trusts a listing by label."""
+        record = record or await self.load(id)
+        if record is not None:
+            await self.tell_index(News(id, record, gone=[], since=0))
 
     async def _ask(self, id: str, method: str, *args: Any) -> Any:
         if id == self._home:

@@ -1,4 +1,4 @@
-"""`torpor list`."""
+"""`torpor list` and `torpor count`."""
 
 import dataclasses
 import sys
@@ -10,9 +10,22 @@ import typer
 from rich.cells import cell_len
 from rich.text import Text
 
+from torpor.client.run import count_in_parts
 from torpor.model.views import RunInfo
 from torpor_cli import options
-from torpor_cli.output import STATUS_STYLES, now, out, print_json, relative, safe, say, span, write
+from torpor_cli.filters import Filter
+from torpor_cli.output import (
+    STATUS_STYLES,
+    looking,
+    now,
+    out,
+    print_json,
+    relative,
+    safe,
+    say,
+    span,
+    write,
+)
 from torpor_cli.target import Target, full_page
 
 _WIDEST_COLUMN = 40
@@ -25,6 +38,9 @@ async def list_runs(
     status: options.StatusFilter = None,
     workflow: options.WorkflowFilter = None,
     app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -42,13 +58,15 @@ async def list_runs(
     Examples:
         torpor list
         torpor list --status stalled --workflow checkout
+        torpor list --tag customer:42
         torpor list --all --json | jq -r '.[].id'
     """
     target = Target(store, token)
-    query = {"status": status, "workflow": workflow, "app": app}
+    query = Filter.given(status, workflow, app, tag, parent, search)._asdict()
     size = sys.maxsize if everything else limit or (20 if out.is_terminal else 100)
     async with target.open() as backend:
-        page = await full_page(backend, size, cursor, **query)
+        with looking() as show:
+            page = await full_page(backend, size, cursor, show, **query)
     if json:
         print_json([dataclasses.asdict(run) for run in page.runs], indent=2)
     elif page.runs:
@@ -61,6 +79,36 @@ async def list_runs(
             "list", **query, limit=str(limit or ""), json=json, cursor=page.cursor
         )
         say(f"There are more. Add --all, or for the next page:\n    {more}", "dim")
+
+
+async def count_runs(
+    status: options.StatusFilter = None,
+    workflow: options.WorkflowFilter = None,
+    app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
+    json: options.Json = False,
+    store: options.Store = None,
+    token: options.Token = None,
+) -> None:
+    """Print how many runs match.
+
+    Examples:
+        torpor count --status failed
+        torpor count --tag customer:42 --workflow checkout
+    """
+    target = Target(store, token)
+    query = Filter.given(status, workflow, app, tag, parent, search)._asdict()
+    total = 0
+    async with target.open() as backend:
+        with looking() as show:
+            async for number in count_in_parts(backend, **query):
+                total += number
+                show(number)
+    print_json(total)  # A number is its own JSON, so --json changes nothing.
+    if target.missing_file_message:
+        say(target.missing_file_message, "dim")
 
 
 def waits(run: RunInfo) -> str:

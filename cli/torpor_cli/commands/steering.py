@@ -8,12 +8,13 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from torpor.control.control import tidy_status
+from torpor.control.finding import tidy_status
 from torpor.model.backend import Backend
-from torpor.model.errors import BadInput, WrongCall, WrongStatus
+from torpor.model.errors import BadInput, RunNotFound, WrongCall, WrongStatus
 from torpor.model.store import Status
 from torpor_cli import options
-from torpor_cli.batches import ACTIVE, UNFINISHED, find_runs, for_each
+from torpor_cli.batches import ACTIVE, FINISHED, UNFINISHED, find_runs, for_each
+from torpor_cli.filters import Filter
 from torpor_cli.output import complain, count, say
 from torpor_cli.target import Target
 
@@ -34,12 +35,8 @@ class Action(NamedTuple):
     statuses: tuple[Status, ...]
     """Those that a filter takes."""
     perform: Callable[[Backend, str], Awaitable[None]]
-
-
-class Filter(NamedTuple):
-    status: str | None
-    workflow: str | None
-    app: str | None
+    takes_others: bool = False
+    """Whether it removes more runs than the one that it is given."""
 
 
 async def _steer(
@@ -48,7 +45,8 @@ async def _steer(
     filtered = any(part is not None for part in filter)
     if bool(ids) == filtered:
         raise BadInput(
-            f"Give either the ids of runs to {action.verb}, or --status, --workflow or --app."
+            f"Give either the ids of runs to {action.verb}, or --status, --workflow or --app, "
+            "or --tag, --parent or --search."
         )
     async with target.open() as backend:
         if ids and len(ids) == 1:
@@ -58,13 +56,15 @@ async def _steer(
             await _perform_all(backend, action, [*dict.fromkeys(ids)], None)
         else:
             statuses = _statuses(action, filter.status)
-            runs = await find_runs(backend, statuses, workflow=filter.workflow, app=filter.app)
+            runs = await find_runs(backend, statuses, **filter.besides_status)
             if not runs:
                 say(f"There is no such run to {action.verb}. {target.missing_file_message or ''}")
                 return
             kinds = Counter(f"{run.status} {run.workflow}" for run in runs)
             lines = [f"    {number:>7,}  {kind}" for kind, number in kinds.most_common()]
             say("\n".join([f"The filter matches {count(len(runs), 'run')}:", *lines]))
+            if action.takes_others:
+                say("All the runs that they started go with them.")
             if yes or _confirm(f"{action.verb.capitalize()} {count(len(runs), 'run')}?"):
                 await _perform_all(backend, action, [run.id for run in runs], statuses)
             else:
@@ -116,6 +116,11 @@ async def _perform_all(
                     raise WrongStatus(f'Run "{id}" is {run.status} now, and was left alone.')
             await action.perform(backend, id)
             done += 1
+        except RunNotFound as error:
+            if action.takes_others and statuses:
+                done += 1  # It went with another run that the filter matched.
+            else:
+                refusals.append(str(error))
         except WrongCall as error:
             refusals.append(str(error))
 
@@ -134,6 +139,9 @@ async def suspend(
     status: options.StatusFilter = None,
     workflow: options.WorkflowFilter = None,
     app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -147,7 +155,8 @@ async def suspend(
         torpor suspend --workflow checkout
     """
     action = Action("suspend", "Suspended", ACTIVE, lambda b, id: b.suspend(id))
-    await _steer(action, ids, Filter(status, workflow, app), yes, Target(store, token))
+    filter = Filter.given(status, workflow, app, tag, parent, search)
+    await _steer(action, ids, filter, yes, Target(store, token))
 
 
 async def resume(
@@ -155,6 +164,9 @@ async def resume(
     status: options.StatusFilter = None,
     workflow: options.WorkflowFilter = None,
     app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -166,7 +178,8 @@ async def resume(
         torpor resume --status suspended
     """
     action = Action("resume", "Resumed", ("suspended",), lambda b, id: b.resume(id))
-    await _steer(action, ids, Filter(status, workflow, app), yes, Target(store, token))
+    filter = Filter.given(status, workflow, app, tag, parent, search)
+    await _steer(action, ids, filter, yes, Target(store, token))
 
 
 async def cancel(
@@ -177,6 +190,9 @@ async def cancel(
     status: options.StatusFilter = None,
     workflow: options.WorkflowFilter = None,
     app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -189,7 +205,8 @@ async def cancel(
     """
     done = "Cancelled" if force else "Asked to cancel"
     action = Action("cancel", done, UNFINISHED, lambda b, id: b.cancel(id, force))
-    await _steer(action, ids, Filter(status, workflow, app), yes, Target(store, token))
+    filter = Filter.given(status, workflow, app, tag, parent, search)
+    await _steer(action, ids, filter, yes, Target(store, token))
 
 
 async def retry(
@@ -200,6 +217,9 @@ async def retry(
     status: options.StatusFilter = None,
     workflow: options.WorkflowFilter = None,
     app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -212,24 +232,40 @@ async def retry(
     """
     statuses: tuple[Status, ...] = ("failed", "stalled")
     action = Action("retry", "Asked to retry", statuses, lambda b, id: b.retry(id, accept))
-    await _steer(action, ids, Filter(status, workflow, app), yes, Target(store, token))
+    filter = Filter.given(status, workflow, app, tag, parent, search)
+    await _steer(action, ids, filter, yes, Target(store, token))
 
 
 async def delete(
     ids: Ids = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="End a live run first, and run none of its code.")
+    ] = False,
+    descendants: Annotated[
+        bool, typer.Option("--descendants", help="Also all the runs that it started, at any depth.")
+    ] = False,
     status: options.StatusFilter = None,
     workflow: options.WorkflowFilter = None,
     app: options.AppFilter = None,
+    tag: options.TagFilter = None,
+    parent: options.ParentFilter = None,
+    search: options.SearchFilter = None,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
 ) -> None:
-    """Remove a finished run, with its journal.
+    """Remove a finished run, with all that it holds.
 
     Examples:
         torpor delete order-42
         torpor delete --status completed --yes
+        torpor delete --tag customer:42 --force --descendants
     """
-    statuses: tuple[Status, ...] = ("completed", "failed", "cancelled")
-    action = Action("delete", "Deleted", statuses, lambda b, id: b.delete(id))
-    await _steer(action, ids, Filter(status, workflow, app), yes, Target(store, token))
+
+    async def perform(backend: Backend, id: str) -> None:
+        await backend.delete(id, force=force, descendants=descendants)
+
+    statuses = (*UNFINISHED, *FINISHED) if force else FINISHED
+    action = Action("delete", "Deleted", statuses, perform, takes_others=descendants)
+    filter = Filter.given(status, workflow, app, tag, parent, search)
+    await _steer(action, ids, filter, yes, Target(store, token))

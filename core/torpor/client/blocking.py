@@ -199,6 +199,10 @@ class SyncClient:
 
     get = _blocking(Client.get)
     list = _blocking(Client.list)
+    count = _blocking(Client.count)
+    schedule = _blocking(Client.schedule)
+    unschedule = _blocking(Client.unschedule)
+    schedules = _blocking(Client.schedules)
     resolve = _blocking(Client.resolve)
     reject = _blocking(Client.reject)
 

@@ -5,23 +5,25 @@ function's. The client encodes its user's values and asks the backend for a verb
 about runs, so it behaves the same on both. The calls on one run are in `torpor.client.run`.
 """
 
+import builtins
 import contextlib
 import copy
 import os
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
 
-from torpor.client.run import Run, Runs, is_over, result_hint
-from torpor.control.control import Control
+from torpor.client.run import Run, Runs, count_in_parts, is_over, result_hint
+from torpor.control.control import MAX_PAGE, Control
 from torpor.control.table import Table
 from torpor.model import plugins
 from torpor.model.backend import Backend, Start
 from torpor.model.duration import Duration
 from torpor.model.errors import BadInput
-from torpor.model.names import check_id
+from torpor.model.names import check_id, check_schedule_name
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import Status
 from torpor.model.values import Hint, encode, return_hint
+from torpor.model.views import ScheduleInfo
 from torpor.workflow.app import App, definition_of
 from torpor.workflow.context import Workflow
 
@@ -121,16 +123,7 @@ class Client:
             )
         id = os.urandom(12).hex() if id is None else check_id(id)
         known = self._identify(workflow)
-        what = f"An argument of workflow {known.name}"
-        request = Start(
-            id=id,
-            workflow=known.name,
-            args=[encode(value, what) for value in args],
-            kwargs={key: encode(value, what) for key, value in kwargs.items()},
-            text={},
-            app=known.app,
-            options=self._options,
-        )
+        request = self._request(id, known, args, kwargs)
         await start_with_code(self.backend, request, known.code)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
 
@@ -164,20 +157,136 @@ class Client:
         info = await self.backend.info(check_id(id))
         return Run(self.backend, id, result_hint(self.backend, info.workflow))
 
-    def list(self, status: Status | None = None, workflow: str | None = None) -> Runs:
+    def list(
+        self,
+        status: Status | None = None,
+        workflow: str | None = None,
+        *,
+        tag: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+    ) -> Runs:
         """List all the runs that match, newest first.
 
         Args:
             status: Only the runs with this status.
             workflow: Only the runs of the workflow with this name.
+            tag: Only the runs with this tag.
+            parent: Only the runs that the run with this id called or spawned.
+            search: Only the runs with this text in their ids, in either ASCII case.
 
         Returns:
             Their handles: `await` it, or use `async for`. The blocking client gives a list.
 
         Raises:
-            BadInput: There is no such status, or no workflow can have such a name.
+            BadInput: There is no such status, or no run could match another filter.
         """
-        return Runs(self.backend, app=self._app, status=status, workflow=workflow)
+        return Runs(
+            self.backend,
+            app=self._app,
+            status=status,
+            workflow=workflow,
+            tag=tag,
+            parent=parent,
+            search=search,
+        )
+
+    async def count(
+        self,
+        status: Status | None = None,
+        workflow: str | None = None,
+        *,
+        tag: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+    ) -> int:
+        """Count the runs that `list` would give.
+
+        Args:
+            status: Only the runs with this status.
+            workflow: Only the runs of the workflow with this name.
+            tag: Only the runs with this tag.
+            parent: Only the runs that the run with this id called or spawned.
+            search: Only the runs with this text in their ids, in either ASCII case.
+
+        Returns:
+            Their number.
+
+        Raises:
+            BadInput: There is no such status, or no run could match another filter.
+        """
+        parts = count_in_parts(
+            self.backend,
+            app=self._app,
+            status=status,
+            workflow=workflow,
+            tag=tag,
+            parent=parent,
+            search=search,
+        )
+        return sum([number async for number in parts])
+
+    async def schedule(
+        self,
+        name: str,
+        cron: str,
+        workflow: Workflow[..., Any] | str,
+        /,
+        *args: Any,
+        tz: str = "UTC",
+        **kwargs: Any,
+    ) -> None:
+        """Make or replace a schedule, which starts one run for each cron time from now on.
+
+        Deploys leave it alone. Its runs get this client's `options`.
+
+        Args:
+            name: Names the schedule within its app, and is part of its runs' ids.
+            cron: Such as "0 9 * * mon-fri", or "@daily".
+            workflow: The workflow's function, or its name.
+            *args: The workflow's arguments, without `ctx`.
+            tz: The time zone of the cron times, such as "Europe/Paris".
+            **kwargs: Its arguments by name.
+
+        Raises:
+            BadInput: The name, the cron text, the zone or an argument is wrong, or the app's code
+                declares a schedule of that name.
+            Unserializable: An argument cannot be stored.
+            WorkflowNotFound: No app has that workflow, or more than one has.
+        """
+        known = self._identify(workflow)
+        start = self._request(check_schedule_name(name), known, args, kwargs)
+        if isinstance(self.backend, Control):
+            await self.backend.schedule(name, cron, start, tz, known.code)
+        else:
+            await self.backend.schedule(name, cron, start, tz)
+
+    async def unschedule(self, name: str) -> bool:
+        """Remove a schedule that a client made. The runs that it has started go on.
+
+        Args:
+            name: The schedule's name.
+
+        Returns:
+            False if there was none of that name.
+
+        Raises:
+            BadInput: The app's code declares it, or several apps have one of that name.
+        """
+        return await self.backend.unschedule(check_schedule_name(name), app=self._app)
+
+    async def schedules(self) -> builtins.list[ScheduleInfo]:
+        """List the schedules that clients made, and those that the code declares.
+
+        Returns:
+            All of them, by app and then by name.
+        """
+        page = await self.backend.schedules(app=self._app, limit=MAX_PAGE)
+        found = page.schedules
+        while page.cursor is not None:
+            page = await self.backend.schedules(app=self._app, cursor=page.cursor, limit=MAX_PAGE)
+            found += page.schedules
+        return sorted(found, key=lambda schedule: (schedule.app, schedule.name))
 
     async def resolve(self, promise_id: str, value: Any = None) -> None:
         """Give a promise its value.
@@ -209,6 +318,20 @@ class Client:
             InboxFull: Its run has too many unread messages.
         """
         await self.backend.reject(promise_id, str(reason))
+
+    def _request(
+        self, id: str, known: _KnownWorkflow, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Start:
+        what = f"An argument of workflow {known.name}"
+        return Start(
+            id=id,
+            workflow=known.name,
+            args=[encode(value, what) for value in args],
+            kwargs={key: encode(value, what) for key, value in kwargs.items()},
+            text={},
+            app=known.app,
+            options=self._options,
+        )
 
     def _identify(self, workflow: Any) -> _KnownWorkflow:
         if isinstance(workflow, str):

@@ -152,13 +152,21 @@ class Run(Generic[T]):
         """
         await self._backend.retry(self.id, accept)
 
-    async def delete(self) -> None:
-        """Remove a finished run and its journal. Its id can then be used again.
+    async def delete(self, force: bool = False, descendants: bool = False) -> None:
+        """Remove the run with all that it holds. Its id can then be used again.
+
+        If the call is cut off, make it again.
+
+        Args:
+            force: End a live run first, and run none of its code.
+            descendants: Also remove all that it called or spawned, and all that those did, even
+                if it is gone itself. A run that it only joined by its id stays.
 
         Raises:
-            WrongStatus: The run has not ended, or `on_trouble` is not done with it.
+            WrongStatus: Without `force`, one of these runs has not ended, or `on_trouble` is not
+                done with it.
         """
-        await self._backend.delete(self.id)
+        await self._backend.delete(self.id, force=force, descendants=descendants)
 
     async def _wait(self, seconds: float) -> Outcome:
         began = time.monotonic()
@@ -201,6 +209,17 @@ class Runs:
             return [run async for run in self]
 
         return gather().__await__()
+
+
+async def count_in_parts(backend: Backend, **query: Any) -> AsyncIterator[int]:
+    """The number of matches in each part of the store. A SQL store is one part."""
+    cursor = None
+    while True:
+        part = await backend.count(**query, cursor=cursor)
+        yield part.number
+        cursor = part.cursor
+        if cursor is None:
+            return
 
 
 def result_hint(backend: Backend, workflow: str) -> Hint | None:

@@ -8,22 +8,34 @@ No workflow's code runs here. A verb writes to the store and rings the timer, an
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
-from torpor.control import history, paging, starting
+from torpor.control import finding, history, paging, starting
+from torpor.control.backfill import Backfill
 from torpor.control.directory import Directory
+from torpor.control.erasing import Erasure
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
+from torpor.control.scheduling import Scheduling
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.control.unread import read_unread
 from torpor.model.backend import Start
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
-from torpor.model.names import check_id, check_name, message_key
+from torpor.model.names import check_name, message_key
 from torpor.model.state import Link
-from torpor.model.store import FINAL, Query, Record, Status
+from torpor.model.store import FINAL, Record
 from torpor.model.timer import Timer
-from torpor.model.views import HistoryPage, JournalPart, Outcome, RunInfo, RunPage, WorkflowInfo
+from torpor.model.views import (
+    HistoryPage,
+    JournalPart,
+    Outcome,
+    RunCount,
+    RunInfo,
+    RunPage,
+    SchedulePage,
+    WorkflowInfo,
+)
 from torpor.workflow.app import App
 
 T = TypeVar("T")
@@ -42,6 +54,8 @@ class Control:
         self.directory = Directory(table, self._timers)
         self.messaging = Messaging(table, self.directory)
         self.lifecycle = Lifecycle(table, self.directory, self.messaging)
+        self.backfill = Backfill(table, self.directory)
+        self._scheduling = Scheduling(table, self.directory, self.apps)
 
     def host(self, app: App, timer: Timer | None) -> None:
         """Take this code, and this timer, in place of what the store says of the app."""
@@ -72,10 +86,7 @@ class Control:
             parent: The run that starts this one.
             link: The parent's call that waits for the result.
         """
-        if request.app is not None:
-            code = self.apps.get(request.app, code)
-        else:
-            code = self.owner_of(request.workflow) or code
+        code = self._code_for(request, code)
         return await starting.start(self.table, self.directory, request, code, parent, link)
 
     async def info(self, id: str) -> RunInfo:
@@ -99,16 +110,48 @@ class Control:
         app: str | None = None,
         status: str | None = None,
         workflow: str | None = None,
+        tag: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
         cursor: str | None = None,
         limit: int = 100,
     ) -> RunPage:
-        query = Query(
-            "run",
-            None if app is None else check_id(app, "An app's name"),
-            None if status is None else _check_status(status),
-            None if workflow is None else check_id(workflow, "A workflow's name"),
+        filters = finding.read_filters(
+            self.table,
+            app=app,
+            status=status,
+            workflow=workflow,
+            tag=tag,
+            parent=parent,
+            search=search,
         )
-        return await paging.read_runs(self.table, query, cursor, _check_limit(limit))
+        if parent is not None:
+            await self.backfill.finish()
+        return await paging.read_runs(self.table, filters, cursor, _check_limit(limit))
+
+    async def count(
+        self,
+        *,
+        app: str | None = None,
+        status: str | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+        cursor: str | None = None,
+    ) -> RunCount:
+        filters = finding.read_filters(
+            self.table,
+            app=app,
+            status=status,
+            workflow=workflow,
+            tag=tag,
+            parent=parent,
+            search=search,
+        )
+        if parent is not None:
+            await self.backfill.finish()
+        return await finding.count(self.table, filters, cursor)
 
     async def history(self, id: str, *, cursor: str | None = None, limit: int = 100) -> HistoryPage:
         async def read(run: StoredRun) -> HistoryPage:
@@ -167,13 +210,35 @@ class Control:
     async def retry(self, id: str, accept: bool = False) -> None:
         await self._with_run(id, functools.partial(self.lifecycle.retry, accept=accept))
 
-    async def delete(self, id: str) -> None:
-        await self._with_run(id, self.lifecycle.delete)
+    async def delete(self, id: str, *, force: bool = False, descendants: bool = False) -> None:
+        if descendants:
+            await Erasure(self.table, self.lifecycle, self.backfill, force).erase(id)
+        else:
+            await self._with_run(id, functools.partial(self.lifecycle.delete, force=force))
+
+    async def schedule(
+        self, name: str, cron: str, start: Start, tz: str = "UTC", code: App | None = None
+    ) -> None:
+        await self._scheduling.schedule(name, cron, start, tz, self._code_for(start, code))
+
+    async def unschedule(self, name: str, *, app: str | None = None) -> bool:
+        return await self._scheduling.unschedule(name, app)
+
+    async def schedules(
+        self, *, app: str | None = None, cursor: str | None = None, limit: int = 100
+    ) -> SchedulePage:
+        return await self._scheduling.schedules(app, cursor, _check_limit(limit))
 
     async def close(self) -> None:
         """Close the store, and the timers of other apps."""
         await self.directory.close()
         await self.table.store.close()
+
+    def _code_for(self, request: Start, code: App | None) -> App | None:
+        """A hosted app comes before the caller's own code."""
+        if request.app is not None:
+            return self.apps.get(request.app, code)
+        return self.owner_of(request.workflow) or code
 
     async def _with_run(self, id: str, operation: Callable[[StoredRun], Awaitable[T]]) -> T:
         """Apply the operation to the run as it is now, and again after each write conflict."""
@@ -182,19 +247,6 @@ class Control:
             return await operation(await self.table.run(id))
 
         return await retry_on_conflict(once)
-
-
-def tidy_status(given: str) -> str:
-    """A status as someone typed it, in the spelling that is stored. It is not checked."""
-    return str(given).strip().lower().replace("canceled", "cancelled")
-
-
-def _check_status(given: str) -> Status:
-    statuses: tuple[Status, ...] = get_args(Status)
-    for status in statuses:
-        if status == tidy_status(given):
-            return status
-    raise BadInput(f"There is no status {given!r}. The statuses are: {', '.join(statuses)}.")
 
 
 def _check_limit(limit: int) -> int:

@@ -8,6 +8,7 @@ from torpor.control.directory import Directory
 from torpor.control.history import describe
 from torpor.control.messaging import Messaging
 from torpor.control.reading import read_ledger, read_outline
+from torpor.control.removal import remove_run
 from torpor.control.rewind import rewind
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
@@ -112,21 +113,23 @@ class Lifecycle:
         await self._table.commit(record, Commit(state, _at_once(run, now), "pending", entries))
         await self._directory.ring(record.app, Ring(record.id, None), now)
 
-    async def delete(self, run: StoredRun) -> None:
+    async def delete(self, run: StoredRun, force: bool = False) -> None:
         record, state = run
+        if force and record.status not in FINAL:
+            await self.fence(run)
+            raise WriteConflict  # It has ended now, so it is read again.
         if record.status not in FINAL:
-            raise WrongStatus(f'Run "{record.id}" is {record.status}. Cancel it, then delete it.')
-        if state.hook_pending:
+            raise WrongStatus(
+                f'Run "{record.id}" is {record.status}. Cancel it first, or delete with force.'
+            )
+        if state.hook_pending and not force:
             for _ in range(100):
                 await asyncio.sleep(0.05)
                 if not (await self._table.run(record.id)).state.hook_pending:
                     raise WriteConflict
             raise WrongStatus(f'on_trouble is not done with run "{record.id}". Try again shortly.')
         await self.report(run)
-        deleted = await self._table.delete(record)
-        found = None if deleted else await self._table.load(record.id)
-        if found and found.origin == record.origin:
-            raise WriteConflict
+        await remove_run(self._table, self._directory, run)
 
     async def report(self, run: StoredRun) -> None:
         """Tell other runs that this one has ended. Safe to repeat."""
@@ -159,8 +162,8 @@ class Lifecycle:
         assert isinstance(ended, j.Ended)
         return ended
 
-    async def _end(self, run: StoredRun) -> None:
-        """Cancel at once. The commit fences whoever holds the run."""
+    async def fence(self, run: StoredRun) -> StoredRun:
+        """Cancel at once, and tell nobody yet. Whoever holds the run can record nothing more."""
         record, state = run
         now = self._table.now()
         deployment = await self._directory.deployment(record.app)
@@ -169,12 +172,16 @@ class Lifecycle:
         state = state._replace(holder=None, lease=0, wake_at=None, waits=(), error=None, at=now)
         state = state._replace(reports_pending=True, hook_pending=False, forced=True)
         commit = Commit(state, now, "cancelled", [j.Ended("cancelled")], expires_at=expires_at)
-        record = (await self._table.commit(record, commit)).record
+        return StoredRun((await self._table.commit(record, commit)).record, state)
+
+    async def _end(self, run: StoredRun) -> None:
+        """Cancel at once, and tell those who must know."""
+        record, state = await self.fence(run)
         # The run is cancelled whatever happens here. It is due, so a wake will do what is left.
         with contextlib.suppress(WriteConflict, TorporError):
             await self.report(StoredRun(await self._table.load(record.id) or record, state))
             told = state._replace(reports_pending=False)
-            await self._table.commit(record, Commit(told, expires_at))
+            await self._table.commit(record, Commit(told, record.expires_at))
 
     async def _cancel_children(self, record: Record) -> None:
         ledger = await read_ledger(self._table, record)

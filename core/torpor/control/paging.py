@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from torpor.control import history
+from torpor.control import finding, history
 from torpor.control.table import Table
 from torpor.model import journal as j
 from torpor.model.errors import BadInput
-from torpor.model.store import Query, Record
+from torpor.model.store import Record
 from torpor.model.views import Event, HistoryPage, JournalPart, RunPage, to_json
 
 MAX_REPLY = 2 * 1024 * 1024
@@ -43,10 +43,12 @@ class _Span(NamedTuple):
     events: list[Event]
 
 
-async def read_runs(table: Table, query: Query, cursor: str | None, limit: int) -> RunPage:
+async def read_runs(
+    table: Table, filters: finding.Filters, cursor: str | None, limit: int
+) -> RunPage:
     """At most `limit` runs, from the store's `cursor` on."""
     while True:
-        listing = await table.retry_unavailable(table.store.list, query, cursor, limit)
+        listing = await finding.read_page(table, filters, cursor, limit)
         runs = [history.describe_listed(record) for record in listing.records]
         fitting = _count_fitting(runs)
         if fitting == len(runs) or limit == 1:

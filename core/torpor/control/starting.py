@@ -1,6 +1,6 @@
 """Starting a run, or reconnecting to the one that has its id."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table, retry_on_conflict
@@ -8,6 +8,7 @@ from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.errors import RunConflict
 from torpor.model.labels import TAG
+from torpor.model.lineage import lineage_below
 from torpor.model.names import check_id
 from torpor.model.state import RULES, Link, RunState
 from torpor.model.store import Record
@@ -15,6 +16,33 @@ from torpor.model.timer import Ring
 from torpor.model.times import later
 from torpor.workflow.app import App
 from torpor.workflow.inputs import accept_unseen, input_digest, same_input
+
+
+class Accepted(NamedTuple):
+    """Where a request to start leads, and its arguments as they are stored."""
+
+    app: str
+    version: int | None
+    input: Any
+
+
+async def accept(directory: Directory, request: Start, code: App | None) -> Accepted:
+    """Check a request against the code, or else the deployment.
+
+    Raises:
+        BadInput: An argument does not fit.
+        WorkflowNotFound: No app has that workflow, or more than one has.
+    """
+    name = check_id(request.workflow, "A workflow's name")
+    given = request.args, request.kwargs, request.text
+    if code is not None:
+        definition = code.latest(name)
+        return Accepted(code.name, definition.version, definition.inputs.accept_encoded(*given))
+    deployed = await directory.find(name, request.app and check_id(request.app, "app="))
+    if deployed is None:
+        return Accepted(request.app or "", None, accept_unseen(name, None, *given))
+    input = accept_unseen(name, deployed.parameters, *given)
+    return Accepted(deployed.app, max(deployed.versions), input)
 
 
 async def start(
@@ -26,24 +54,12 @@ async def start(
     link: Link | None = None,
 ) -> tuple[StoredRun, bool]:
     """The run, and whether it is new."""
-    id, name = check_id(request.id), check_id(request.workflow, "A workflow's name")
-    given = request.args, request.kwargs, request.text
+    id = check_id(request.id)
+    app, version, input = await accept(directory, request, code)
+    name = request.workflow
     options = request.options
-    version: int | None
-    if code is not None:
-        definition = code.latest(name)
-        app, version, input = (
-            code.name,
-            definition.version,
-            definition.inputs.accept_encoded(*given),
-        )
-    elif deployed := await directory.find(name, request.app and check_id(request.app, "app=")):
-        app, version = deployed.app, max(deployed.versions)
-        input = accept_unseen(name, deployed.parameters, *given)
-    else:
-        app, version, input = request.app or "", None, accept_unseen(name, None, *given)
-
-    labels = [*(TAG + tag for tag in options.tags)]
+    lineage = lineage_below(parent)
+    labels = [*(TAG + tag for tag in options.tags), *lineage.labels]
 
     async def create() -> tuple[StoredRun, bool]:
         now = table.now()
@@ -53,9 +69,10 @@ async def start(
             [input_digest(input)],
             now,
             version,
-            parent.id if parent else None,
+            lineage.parent,
             links,
             rules=RULES,
+            ancestors=lineage.ancestors,
         )
         due_at = later(now, options.delay)
         if options.delay:

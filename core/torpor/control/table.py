@@ -91,6 +91,8 @@ class Commit(NamedTuple, Generic[S]):
     """Whether the journal is dropped, and begins again with `entries` in a new incarnation."""
     only_renews: bool = False
     """It extends a lease for its holder, whose next commit must not count as a conflict."""
+    labels: Sequence[str] = ()
+    """For a record that has none yet."""
 
 
 class Written(NamedTuple):
@@ -291,6 +293,7 @@ class Table:
             due_at=commit.due_at,
             expires_at=(commit.expires_at or before.expires_at) if status in FINAL else None,
             state=_state_text(commit.state, commit.entries, before),
+            labels=before.labels or tuple(commit.labels),
         )
 
     async def _batches(

@@ -1,7 +1,8 @@
 """An app's deployment: the record that says which build is the current one.
 
 An instance whose build differs from the record's writes its own, and makes the record due. Waking
-it then follows the build up: it arms the schedules, and tries the stalled runs again.
+it then follows the build up: it arms the schedules, tries the stalled runs again, and labels
+the runs of format 1.
 
 The last build to start is not always the one that stays, as when an old worker restarts during a
 rollout. So an instance that has been superseded makes the record due now and then, as a question.
@@ -55,7 +56,8 @@ class Deployer:
             return record
         stored = read_state(record, Deployment)
         state = self._describe(stored, now)
-        if force or state.build != stored.build or state.timer != stored.timer:
+        is_same = state.build == stored.build and state.timer == stored.timer
+        if force or not is_same or stored.written_in < state.written_in:
             return (await self._table.commit(record, Commit(state, now))).record
         return record
 
@@ -81,7 +83,7 @@ class Deployer:
                 await self.deploy(force=True)
                 raise WriteConflict
         elif state.followed:
-            await self._commit(record, state, None)
+            await self._label_and_commit(record, state)
         else:
             await self._follow_build(record, state)
 
@@ -90,11 +92,22 @@ class Deployer:
         for name, versions in self._app.workflows.items():
             parameters = self._app.latest(name).inputs.parameters()
             workflows.append((name, sorted(versions), [*map(dataclasses.astuple, parameters)]))
-        state = Deployment(self._host.build, now, workflows, retain=self._app.retain)
+        state = Deployment(
+            self._host.build,
+            now,
+            workflows,
+            retain=self._app.retain,
+            written_in=formats.FORMAT,
+            schedules=sorted(self._app.schedules),
+        )
         if stored is not None:
             # A worker that is pointed at a function's store must not take its timer away.
             state = state._replace(
-                timer=stored.timer, announces=stored.announces, unknown=stored.unknown
+                timer=stored.timer,
+                announces=stored.announces,
+                labelled=stored.labelled,
+                label_cursor=stored.label_cursor,
+                unknown=stored.unknown,
             )
         if self._timer is not None:
             announces = isinstance(self._timer, Announcer)
@@ -118,7 +131,13 @@ class Deployer:
         for listed in stalled:
             await self._retry_if_stalled(listed.id)
         state = state._replace(cursor=cursor, followed=cursor is None)
-        await self._commit(record, state, table.now() if cursor else None)
+        await self._label_and_commit(record, state)
+
+    async def _label_and_commit(self, record: Record, state: Deployment) -> None:
+        """Take the backfill one page on. The record stays due while anything is left to do."""
+        state = await self._host.control.backfill.next_page(self._app.name, state)
+        is_done = state.followed and state.labelled
+        await self._commit(record, state, None if is_done else self._table.now())
 
     async def _retry_if_stalled(self, id: str) -> None:
         record = await self._table.load(id)

@@ -67,6 +67,8 @@ class Runner:
         """The attempts that were running when an earlier wake died."""
         self.unrecorded: list[Attempt] = []
         """The attempts that have ended since the last commit."""
+        self.unrecorded_starts: dict[str, asyncio.Task[CallOutcome | None]] = {}
+        """By a child's id: the effect that starts it, until a commit has followed its end."""
 
     @property
     def running(self) -> bool:
@@ -88,6 +90,15 @@ class Runner:
         """Whether to wait for a store that fails, since giving up would repeat a step."""
         has_work = bool(self._attempts or self.unrecorded)
         return has_work and self._host.table.now() < self._deadline()
+
+    def committed(self) -> None:
+        """Forget the work that a commit has just recorded."""
+        waiting = self._live.outcomes
+        self.unrecorded = [each for each in self.unrecorded if each.call.position in waiting]
+        if self.unrecorded_starts:
+            running = {effect.task for effect in self._effects.values()}
+            starts = self.unrecorded_starts.items()
+            self.unrecorded_starts = {id: task for id, task in starts if task in running}
 
     def unrecorded_failures(self, error: Exception, now: float) -> list[j.Entry]:
         """Entries which say that the attempts since the last commit were lost, and not crashed."""
@@ -175,6 +186,8 @@ class Runner:
             task = asyncio.create_task(self._perform(run.record, asked, link, cancel))
             task.add_done_callback(lambda _: self._notify())
             self._effects[call.position] = _Effect(call, task)
+            if call.kind in ("call", "spawn") and not cancel:
+                self.unrecorded_starts[call.target] = task
 
     def collect(self, now: float) -> None:
         """Note what has ended, and stop what the workflow has cancelled or has no time left."""

@@ -4,11 +4,15 @@ The record holds a digest of what it starts. Any instance whose code declares ju
 whichever build was deployed last. Any other instance leaves it due, for one that does declare it.
 Only if none has come for the length of a rollout is the record changed or deleted. So a build that
 passes by, or an old one that restarts, cannot disturb another's schedules.
+
+A schedule that a client made holds what it starts, so any instance of the app fires it. A deploy
+touches it only if the new code declares its name, and then the code's takes its place.
 """
 
 import contextlib
 from datetime import UTC
 
+from torpor.control.scheduling import read_start
 from torpor.control.table import Commit, WriteConflict
 from torpor.engine.host import Host
 from torpor.engine.kinds import WakeRequest, handle_early_ring
@@ -16,7 +20,8 @@ from torpor.engine.rollout import ROLLOUT
 from torpor.model import formats
 from torpor.model.backend import Start
 from torpor.model.digest import digest_encoded
-from torpor.model.errors import RunConflict
+from torpor.model.errors import RunConflict, WrongCall
+from torpor.model.logs import log
 from torpor.model.names import schedule_id
 from torpor.model.state import ScheduleState, read_state
 from torpor.model.store import Record
@@ -36,7 +41,9 @@ class Schedules:
         """Record the schedules that the code declares. New and changed ones fire after `since`."""
         for schedule in self._app.schedules.values():
             id = schedule_id(self._app.name, schedule.name)
-            state = ScheduleState(schedule.cron, schedule.tz, since, _digest(schedule))
+            state = ScheduleState(
+                schedule.cron, schedule.tz, since, _digest(schedule), schedule.workflow
+            )
             due_at = schedule.after(since)
             record, is_new = await self._table.create(id, "schedule", self._app.name, state, due_at)
             if is_new:
@@ -51,8 +58,11 @@ class Schedules:
             return
         record = request.record
         state = read_state(record, ScheduleState)
-        schedule = self._app.schedules.get(record.id.rpartition("/")[2])
-        if schedule is not None and _is_stored_as(schedule, state):
+        name = record.id.rpartition("/")[2]
+        schedule = self._app.schedules.get(name)
+        if state.from_client:
+            await self._fire_for_client(request, name, state)
+        elif schedule is not None and _is_stored_as(schedule, state):
             await self._fire(record, state, schedule)
         elif request.lateness < ROLLOUT:
             return
@@ -65,11 +75,26 @@ class Schedules:
     async def _adopt(self, record: Record, schedule: Schedule, since: float) -> None:
         """Make the record this schedule's. Where the times are the same, none of them is lost."""
         stored = read_state(record, ScheduleState)
-        state = stored._replace(digest=_digest(schedule))
+        if stored.from_client:
+            log.warning("The code's schedule %r replaces one that a client made.", schedule.name)
+        state = stored._replace(
+            digest=_digest(schedule), workflow=schedule.workflow, from_client=False
+        )
         if not _has_same_times(schedule, stored):
             state = state._replace(cron=schedule.cron, tz=schedule.tz, cursor=since)
         if state != stored:
             await self._advance(record, state, schedule)
+
+    async def _fire_for_client(self, request: WakeRequest, name: str, state: ScheduleState) -> None:
+        """Where this code refuses the start, another build gets a rollout's time to take it."""
+        record = request.record
+        times = Schedule(name, state.cron, state.tz, state.workflow or "", [], {})
+        try:
+            await self._fire(record, state, times)
+        except WrongCall as refusal:
+            if request.lateness >= ROLLOUT:
+                log.error("Schedule %r could not start its run. %s", name, refusal)
+                await self._advance(record, state._replace(cursor=self._table.now()), times)
 
     async def _fire(self, record: Record, state: ScheduleState, schedule: Schedule) -> None:
         at = schedule.latest(state.cursor, self._table.now())
@@ -77,7 +102,10 @@ class Schedules:
             stamp = to_datetime(at).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             app = self._app.name
             id = f"{app}.{schedule.name}@{stamp}"
-            request = Start(id, schedule.workflow, schedule.args, schedule.kwargs, {}, app)
+            if state.from_client:
+                request = await read_start(self._table, record, schedule.workflow, id)
+            else:
+                request = Start(id, schedule.workflow, schedule.args, schedule.kwargs, {}, app)
             # A conflict is this very run, started before a crash by a build with other arguments.
             with contextlib.suppress(RunConflict):
                 await self._host.control.start(request)

@@ -17,13 +17,15 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torpor.control import history
-from torpor.control.table import Commit, StoredRun
+from torpor.control.removal import remove_run
+from torpor.control.table import Commit, StoredRun, WriteConflict
 from torpor.engine import commits
 from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
 from torpor.engine.delay import keep_delayed
 from torpor.engine.host import Host
 from torpor.engine.inbox import Inbox
 from torpor.engine.kinds import WakeRequest, handle_early_ring
+from torpor.engine.late_starts import withdraw
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
 from torpor.engine.resuming import resume
@@ -98,6 +100,9 @@ class Wake:
                     outcome = await self._let_go(now)
                 elif await self._commit_progress(plan, now):
                     await self._run_steps(plan)
+        except WriteConflict:
+            await withdraw(self._host, self._lease.run, self._runner.unrecorded_starts)
+            raise
         except StoreError as error:
             if not await self._stall_for_lost_results(error):
                 raise
@@ -232,8 +237,7 @@ class Wake:
         if not is_behind:
             self._refusals = 0
         live.committed(lease.record)
-        unrecorded = self._runner.unrecorded
-        unrecorded[:] = [each for each in unrecorded if each.call.position in live.outcomes]
+        self._runner.committed()
         return True
 
     async def _run_steps(self, plan: Plan) -> None:
@@ -374,7 +378,7 @@ class Wake:
             counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
             await conclude(self._host, self._lease, Commit(counted, record.expires_at))
         else:
-            await self._table.delete(record)
+            await remove_run(self._table, self._host.control.directory, self._lease.run)
 
     def _log_failure(self) -> None:
         record, state = self._lease.run

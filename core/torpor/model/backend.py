@@ -26,8 +26,10 @@ from torpor.model.views import (
     HistoryPage,
     JournalPart,
     Outcome,
+    RunCount,
     RunInfo,
     RunPage,
+    SchedulePage,
     WorkflowInfo,
 )
 
@@ -78,6 +80,9 @@ class Backend(Protocol):
         app: str | None = None,
         status: str | None = None,
         workflow: str | None = None,
+        tag: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
         cursor: str | None = None,
         limit: int = 100,
     ) -> RunPage:
@@ -87,8 +92,29 @@ class Backend(Protocol):
             app: Only the runs of this app.
             status: Only the runs with this status, in any case.
             workflow: Only the runs of this workflow.
+            tag: Only the runs with this tag.
+            parent: Only the runs that the run with this id called or spawned.
+            search: Only the runs with this text in their ids, in either ASCII case.
             cursor: The `cursor` of the page before.
             limit: The most runs to give, up to 1,000. A shorter page may still have a cursor.
+        """
+
+    @verb("GET /count")
+    async def count(
+        self,
+        *,
+        app: str | None = None,
+        status: str | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+        cursor: str | None = None,
+    ) -> RunCount:
+        """Count the runs that a listing with the same filters would give.
+
+        Args:
+            cursor: That of the part before. A large store may be counted in several parts.
         """
 
     @verb("GET /runs/{id}", raises=_NO_RUN)
@@ -96,8 +122,13 @@ class Backend(Protocol):
         """Show a run."""
 
     @verb("DELETE /runs/{id}", raises=(RunNotFound, WrongStatus))
-    async def delete(self, id: str) -> None:
-        """Delete a finished run."""
+    async def delete(self, id: str, *, force: bool = False, descendants: bool = False) -> None:
+        """Delete a run.
+
+        Args:
+            force: End it first if it is live, and run none of its code.
+            descendants: Also delete all that it started, and all that those started.
+        """
 
     @verb("GET /runs/{id}/outcome", raises=_NO_RUN)
     async def outcome(self, id: str) -> Outcome:
@@ -194,6 +225,30 @@ class Backend(Protocol):
         Args:
             reason: The message of the `PromiseRejected` that the workflow gets.
         """
+
+    @verb("POST /schedules/{name}", repeatable=True, raises=(WorkflowNotFound,))
+    async def schedule(self, name: str, cron: str, start: Start, tz: str = "UTC") -> None:
+        """Make or replace a schedule.
+
+        Args:
+            cron: Such as "0 9 * * mon-fri".
+            start: What each cron time starts. Its id is not used: each run gets one of its own.
+            tz: The time zone of the cron times.
+        """
+
+    @verb("DELETE /schedules/{name}")
+    async def unschedule(self, name: str, *, app: str | None = None) -> bool:
+        """Remove a schedule that a client made.
+
+        Returns:
+            False if there was none of that name.
+        """
+
+    @verb("GET /schedules")
+    async def schedules(
+        self, *, app: str | None = None, cursor: str | None = None, limit: int = 100
+    ) -> SchedulePage:
+        """List the schedules that clients made, and those that the code declares."""
 
     @verb("GET /workflows")
     async def workflows(self) -> list[WorkflowInfo]:

@@ -31,6 +31,11 @@ def check_id(id: object, what: str = "A run's id", limit: int = MAX_NAME) -> str
     return id
 
 
+def check_schedule_name(name: object) -> str:
+    """It is short, as it is a part of its runs' ids."""
+    return check_id(name, "A schedule's name", 100)
+
+
 def deployment_id(app: str) -> str:
     return f"app/{app}"
 

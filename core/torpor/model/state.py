@@ -83,6 +83,8 @@ class RunState(NamedTuple):
     """It was ended from outside, so it may have children at work and an unread inbox."""
     rules: int = 1
     """The format whose rules of replay it follows. It is fixed at the run's first start."""
+    ancestors: Sequence[str] = ()
+    """The marks of the runs above it, as `torpor.model.lineage` describes."""
     unread_names: Sequence[Sequence[Any]] = ()
     """The number and name of each unread message in the journal. Empty if there are many."""
     deferred: Mapping[str, Sequence[Any]] | None = None
@@ -118,6 +120,14 @@ class Deployment(NamedTuple):
     """Whether this build has armed its schedules, and tried all the stalled runs again."""
     builds: Sequence[str] = ()
     """The latest builds, in the order in which each was first deployed."""
+    written_in: int = 1
+    """The format of the release that recorded the build."""
+    schedules: Sequence[str] = ()
+    """The names of those that the build declares. Format 1 does not record them."""
+    labelled: bool = False
+    """Whether the app's runs of format 1 have been given their labels."""
+    label_cursor: str | None = None
+    """How far that has got."""
     unknown: Unknown = None
 
     @property
@@ -135,6 +145,10 @@ class ScheduleState(NamedTuple):
     """Every cron time up to this one has been dealt with."""
     digest: str | None = None
     """Of the workflow and the arguments that it starts. Format 1 has none."""
+    workflow: str | None = None
+    """The name of that workflow. Format 1 has none."""
+    from_client: bool = False
+    """Whether a client made it, and not the app's code."""
     unknown: Unknown = None
 
     @property

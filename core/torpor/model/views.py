@@ -106,6 +106,40 @@ class RunPage:
 
 
 @dataclass(frozen=True, slots=True)
+class RunCount:
+    """How many runs match, in all of a store or in one part of it."""
+
+    number: int
+    cursor: str | None
+    """Leads to the next part, whose number is to be added. None if this is the last."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleInfo:
+    """A schedule, as `Client.schedules` gives it."""
+
+    name: str
+    app: str
+    workflow: str | None
+    """None until this release has deployed one that was stored in format 1."""
+    cron: str
+    tz: str
+    next_at: datetime | None
+    """When it next starts a run. None if it never will."""
+    declared: bool
+    """True if the app's code declares it, and false if a client made it."""
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulePage:
+    """A part of the list of schedules, newest first."""
+
+    schedules: list[ScheduleInfo]
+    cursor: str | None
+    """Leads to the next page. None if this is the last."""
+
+
+@dataclass(frozen=True, slots=True)
 class HistoryPage:
     """Events in the order in which they happened, and the cursors of the pages on either side."""
 

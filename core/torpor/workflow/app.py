@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import WorkflowNotFound
-from torpor.model.names import check_id
+from torpor.model.names import check_id, check_schedule_name
 from torpor.model.values import encode
 from torpor.model.values.scopes import remember_scope
 from torpor.model.views import RunInfo
@@ -191,7 +191,7 @@ class App:
             WorkflowNotFound: The workflow is not registered.
             BadInput: The name, the cron text, the zone or an argument is wrong.
         """
-        check_id(name, "A schedule's name", _MAX_NAME)
+        check_schedule_name(name)
         origin = Origin()
         if name in self.schedules and not origin.repeats(self._origins["schedule", name]):
             raise ValueError(f"Schedule {name} is registered twice.")

@@ -1,0 +1,93 @@
+"""Deleting a run with its descendants.
+
+1. From the top down, each run is ended, so that it starts no more, and its children are found.
+2. From the bottom up, they are deleted. So after a crash the top is still there, and the same call
+   finds the rest.
+3. A worker may have been starting a child just as its parent was ended. So the children of such
+   parents are looked for once more. A child that comes even later is deleted by that worker, when
+   it finds the parent gone: see `torpor.engine.late_starts`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from torpor.control.backfill import Backfill
+from torpor.control.descendants import Descendants, in_batches
+from torpor.control.lifecycle import Lifecycle
+from torpor.control.table import StoredRun, Table, retry_on_conflict
+from torpor.model.errors import RunNotFound, WrongStatus
+from torpor.model.names import check_id
+from torpor.model.store import FINAL
+
+_LATE_STARTS = 0.1
+"""Seconds that a worker gets to finish the starts that it had begun."""
+
+
+class Erasure:
+    """One delete of a run with its descendants. With `force`, live runs are ended first."""
+
+    def __init__(self, table: Table, lifecycle: Lifecycle, backfill: Backfill, force: bool) -> None:
+        self._table = table
+        self._lifecycle = lifecycle
+        self._backfill = backfill
+        self._force = force
+        self._cut_off: set[str] = set()
+        """The ids of the runs that were ended from outside."""
+        self._was_at_work = False
+        """Whether a worker held any of them."""
+
+    async def erase(self, id: str) -> None:
+        """Delete the run of this id, if it is still there, and all that descend from it.
+
+        Raises:
+            RunNotFound: There is neither such a run nor a descendant of one.
+            WrongStatus: One of them has not ended, and there is no `force`.
+        """
+        record = await self._table.load(check_id(id))
+        top = None if record is None else StoredRun.of(record)
+        await self._backfill.finish()
+        family = Descendants(self._table, id, top, self._visit)
+        generations = await family.find([] if top else [id])
+        if not generations:
+            raise RunNotFound(f'There is no run "{id}", and no run that descends from one.')
+        while generations:
+            for generation in reversed(generations):
+                await in_batches(self._delete, generation)
+            if self._was_at_work:
+                await asyncio.sleep(_LATE_STARTS)
+            cut_off = self._cut_off
+            self._cut_off = set()
+            self._was_at_work = False
+            generations = await family.find(cut_off) if cut_off else []
+
+    async def _visit(self, run: StoredRun) -> None:
+        await retry_on_conflict(self._if_still_there, run, self._end)
+
+    async def _delete(self, run: StoredRun) -> None:
+        async def delete(current: StoredRun) -> None:
+            await self._end(current)  # It may have been retried since it was visited.
+            await self._lifecycle.delete(current, self._force)
+
+        await retry_on_conflict(self._if_still_there, run, delete)
+
+    async def _end(self, run: StoredRun) -> None:
+        record, state = run
+        is_live = record.status not in FINAL
+        if is_live and not self._force:
+            started_by = f', which "{state.parent}" started,' if state.parent else ""
+            raise WrongStatus(
+                f'Run "{record.id}"{started_by} is {record.status}. Cancel it first, or delete '
+                "with force."
+            )
+        if is_live:
+            await self._lifecycle.fence(run)
+            self._was_at_work = self._was_at_work or state.holder is not None
+        if is_live or state.forced:
+            self._cut_off.add(record.id)
+
+    async def _if_still_there(
+        self, run: StoredRun, act: Callable[[StoredRun], Awaitable[None]]
+    ) -> None:
+        record = await self._table.load(run.record.id)
+        if record is not None and record.origin == run.record.origin:
+            await act(StoredRun.of(record))

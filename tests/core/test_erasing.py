@@ -1,0 +1,127 @@
+"""Deleting a run with its descendants, through crashes, races and a listing that lags."""
+
+import asyncio
+import contextlib
+import itertools
+
+import pytest
+
+from tests.core.stage import Stage, until
+from torpor import Client, WrongStatus
+from torpor.model import lineage
+from torpor.model.store import Listing, Query
+from torpor.testing import Simulator
+from torpor.testing.faults import Crash
+
+
+@pytest.fixture
+def tree(app):
+    @app.workflow
+    async def tree(ctx, below: dict):
+        for id, further in below.items():
+            await ctx.options(id=id).spawn(tree, further)
+        await ctx.wait_for_signal("go")
+
+    return tree
+
+
+async def plant(stage, app, ids="abcd"):
+    """A line of runs, each spawned by the one before. Gives an engine, and a client on it."""
+    below = {}
+    for id in reversed(ids[1:]):
+        below = {id: below}
+    await stage.start(app, "tree", below, id=ids[0])
+    engine = stage.engine(app)
+    for id in ids:
+        await engine.wake(id)
+    return engine, Client(engine.control)
+
+
+async def left(stage):
+    return sorted(record.id for record in (await stage.store.list(Query(), None, 100)).records)
+
+
+async def test_delete_that_dies_at_any_write_is_finished_by_the_next(app, tree):
+    for fatal in itertools.count():
+        async with contextlib.aclosing(Stage()) as stage:
+            engine, client = await plant(stage, app, "abcde")
+            await client.handle("c").delete(force=True)
+            writes = itertools.count()
+
+            async def die(method, *args, fatal=fatal, writes=writes, **kwargs):
+                if next(writes) >= fatal:
+                    raise Crash
+                return await method(*args, **kwargs)
+
+            engine.store.around = {"commit": die, "delete": die}
+            with contextlib.suppress(Crash):
+                await client.handle("b").delete(force=True, descendants=True)
+                break
+            await Client(stage.engine(app).control).handle("b").delete(True, True)
+            assert await left(stage) == ["a"]
+    assert fatal == 6
+
+
+async def test_children_that_a_lagging_listing_lacks_are_deleted(stage, app, tree):
+    engine, client = await plant(stage, app)
+
+    async def nothing_yet(method, *args):
+        return Listing([], None)
+
+    engine.store.around["list"] = nothing_yet
+    await client.handle("a").delete(force=True, descendants=True)
+    assert await left(stage) == []
+
+
+@pytest.mark.parametrize("lands", ["during the delete", "after it"])
+async def test_child_that_is_being_started_is_deleted_too(stage, app, tree, lands):
+    await stage.start(app, "tree", {"b": {}}, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    may_create = asyncio.Event()
+
+    async def held_back(create):
+        await may_create.wait()
+        return await create()
+
+    worker.store.once("create", held_back)
+    wake = stage.wake(worker, "a")
+    await until(lambda: "create" not in worker.store.around)
+    eraser = stage.engine(app)
+
+    async def after_the_child(delete):
+        may_create.set()
+        await wake
+        assert await left(stage) == ["a", "b"]
+        return await delete()
+
+    if lands == "during the delete":
+        eraser.store.once("delete", after_the_child)
+    await Client(eraser.control).handle("a").delete(force=True, descendants=True)
+    may_create.set()
+    await wake
+    assert await left(stage) == []
+
+
+async def test_run_with_no_tags_and_no_parent_has_no_labels(stage, app, tree):
+    await plant(stage, app)
+    labels = [(await stage.store.load(id)).labels for id in "abcd"]
+    assert labels == [(), ("parent:a",), ("parent:b", "family:a"), ("parent:c", "family:a")]
+
+
+def test_long_line_is_traced_or_else_refused(app):
+    @app.workflow
+    async def line(ctx, number: int):
+        if number < 30:
+            await ctx.options(id=str(number + 1)).spawn(line, number + 1)
+
+    with Simulator(app) as sim:
+        sim.start("0", line, 0).result()
+        for number in range(4, 4 + lineage.NEAREST):
+            sim.handle(str(number)).delete()
+        with pytest.raises(WrongStatus, match='"20" may descend from "3".*from "0"'):
+            sim.handle("3").delete(descendants=True)
+        sim.handle("25").delete(descendants=True)
+        assert sorted(int(run.id) for run in sim.list()) == [0, 1, 2, 3, 20, 21, 22, 23, 24]
+        sim.handle("0").delete(descendants=True)
+        assert sim.list() == []
