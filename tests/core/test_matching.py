@@ -84,12 +84,27 @@ def test_plain_step_is_stored_in_about_as_many_bytes_as_in_format_1():
     assert len(new.digest) <= len(old.digest) + 4
 
 
-def test_short_way_for_a_plain_step_describes_it_as_the_long_way_does():
-    def twice(builder):
-        step(sleep, 1)(builder)
-        return step(sleep, 1)(builder)
-
-    assert turn([twice])[1] == turn([step(sleep, 1)])[1]
+@pytest.mark.parametrize(
+    "make",
+    [
+        step(sleep, 1),
+        step(pay, "ann"),
+        step(pay, "ann", 1),
+        step(pay, ["ann"], amount=2, options={"revision": 2}),
+        step(pay, amount=2, who={"id": 1}),
+        step(pay, Client(id=1)),
+        step(pay, no_such_parameter=1),
+        step(begin, accept=True, rules=1),
+        step(step, 1, 2, b=3, a=4, options=None),
+    ],
+)
+def test_call_that_is_made_again_and_again_is_described_as_it_first_was(make):
+    builder, _ = begin()
+    described = [
+        (call.identity.write(True, ()), call.identity.names(), call.work.arguments.thaw())
+        for call in map(make, [builder] * 4)
+    ]
+    assert described == described[:1] * 4
 
 
 def test_traits_of_an_object_are_stored_once():

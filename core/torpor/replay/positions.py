@@ -183,7 +183,9 @@ class Positions:
             self._mixups.compare(call, record, self._traits)
 
     def _has_same_arguments(self, pair: Pair) -> bool:
-        return (format_1 if self._is_format_1 else pairing).has_same_arguments(*pair)
+        if self._is_format_1:
+            return format_1.has_same_arguments(*pair)
+        return pairing.has_same_arguments(*pair)
 
     def _check_changed(self) -> None:
         """Deal with the calls that have changed and will yet go out."""

@@ -12,6 +12,7 @@ nothing. So a call is described in two parts, which are held to different standa
 | --- | --- |
 | `text` | The description as the journal holds it. |
 | `describing` | Putting one call's description together. |
+| `layouts` | The same, more quickly, for a call that is made again and again. |
 | `spelling` | One form for all the ways to write the same arguments. |
 | `snapshots` | An argument's canonical text, and the copy that its step gets. |
 | `long_lists` | The same for a list that grows, without reading its old items again. |

@@ -8,8 +8,9 @@ from json.encoder import encode_basestring_ascii as _quote
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from torpor.model.digest import Frozen, text_of_atom
+from torpor.model.digest import Frozen
 from torpor.workflow.identity import functions, text
+from torpor.workflow.identity.layouts import Layout
 from torpor.workflow.identity.objects import outlines_of
 from torpor.workflow.identity.snapshots import MAX_OPAQUE, Snapshot, Snapshots
 from torpor.workflow.identity.spelling import Parameters, bind, parameters_of
@@ -25,22 +26,15 @@ class _Seen(NamedTuple):
     traits: str
 
 
-class _Plain(NamedTuple):
-    """What all calls of one module-level function with no defaults have in common."""
-
-    hints: list[Hint]
-    key_ending: str
-    names: Callable[[], list[str]]
-
-
 class Describer:
     """Describes the calls of one execution."""
 
     def __init__(self, workflow: Callable[..., Any]) -> None:
-        self._workflow = workflow
+        self._body: CodeType | None = getattr(inspect.unwrap(workflow), "__code__", None)
         self._snapshots = Snapshots()
         self._seen: OrderedDict[int, _Seen] = OrderedDict()
-        self._plain: dict[FunctionType, _Plain] = {}
+        self._forms_seen: set[tuple[Any, ...]] = set()
+        self._layouts: dict[tuple[Any, ...], Layout] = {}
 
     def step(
         self,
@@ -51,15 +45,10 @@ class Describer:
         revision: int,
     ) -> tuple[Identity, Frozen]:
         """The step's identity, and its arguments as they are now."""
-        plain = self._plain.get(fn) if type(fn) is FunctionType else None
-        if plain is not None and not kwargs and revision == 1:
-            # The short way for most steps. It gives just what the long way does.
-            texts: list[Any] = list(map(text_of_atom, args))
-            if None not in texts:
-                key = text.arguments_mark(",".join(texts)) + plain.key_ending
-                return Identity(key, texts, plain.names, {}, plain.hints), Frozen([*args], {})
-        if plain is None:
-            self._note_if_plain(fn)
+        form = (fn, revision, len(args), *kwargs)
+        layout = self._layouts.get(form) if type(fn) is FunctionType else None
+        if layout is not None and (described := layout.describe(args, kwargs)):
+            return described
         fn = functions.without_options(fn)
         held: dict[str, str] = {}
         hints = self._function_hints(fn, caller, held)
@@ -74,6 +63,8 @@ class Describer:
         identity = self._identity(
             positional, named, lambda: parameters_of(fn), is_bound, held, hints, revision
         )
+        if layout is None and type(form[0]) is FunctionType and functions.is_global(fn):
+            self._remember(form, fn, len(args), [*kwargs], revision)
         return identity, frozen
 
     def effect(
@@ -84,15 +75,14 @@ class Describer:
         named = {name: self._snapshots.take(value) for name, value in kwargs.items()}
         return self._identity(positional, named, lambda: parameters, False, {}, [], revision)
 
-    def _note_if_plain(self, given: Any) -> None:
-        fn = functions.without_options(given)
-        if type(fn) is FunctionType and functions.is_global(fn) and _has_no_defaults(fn):
-            hints = [Hint(text.CODE, functions.name_mark(fn))]
-            ending = text.write_key("", "", {}, hints, 1).removeprefix(text.arguments_mark(""))
-            if len(self._plain) < _REMEMBERED:
-                self._plain[given] = _Plain(
-                    hints, ending, lambda: _names(parameters_of(fn), text.MARKED_ARGUMENTS)
-                )
+    def _remember(
+        self, form: tuple[Any, ...], fn: Any, count: int, names: list[str], revision: int
+    ) -> None:
+        """Work out a layout when a call is written in the same way for the second time."""
+        if form not in self._forms_seen and len(self._forms_seen) < _REMEMBERED:
+            self._forms_seen.add(form)
+        elif form in self._forms_seen:
+            self._layouts[form] = Layout(fn, count, names, revision, self._snapshots)
 
     def _identity(
         self,
@@ -115,9 +105,9 @@ class Describer:
             opaque += snapshot.opaque
         for number, value in enumerate(opaque[:MAX_OPAQUE]) if opaque else ():
             hints.append(self._hint(f"{text.ARGUMENT}{number}", value))
-        key = text.write_key(spelled, bound, held, hints, revision)
+        key = text.write_arguments(spelled, bound) + text.write_ending(held, hints, revision)
         return Identity(
-            key, texts, lambda: [*_names(parameters(), len(positional)), *named], held, hints
+            key, texts, lambda: [*parameters().names(len(positional)), *named], held, hints
         )
 
     def _is_default(self, given: Snapshot, default: Any) -> bool:
@@ -141,9 +131,9 @@ class Describer:
         """None unless the function is written in the workflow, or where its call is made."""
         if type(fn) is not FunctionType:
             return None
-        body = getattr(inspect.unwrap(self._workflow), "__code__", caller)
         code = fn.__code__
-        return functions.scope_within(body, code) or functions.scope_within(caller, code)
+        in_workflow = self._body and functions.scope_within(self._body, code)
+        return in_workflow or functions.scope_within(caller, code)
 
     def _add_variables(
         self,
@@ -213,12 +203,6 @@ def _tells_nothing(value: Any) -> bool:
 def _has_no_defaults(fn: Any) -> bool:
     fn = fn.__func__ if type(fn) is MethodType else fn
     return type(fn) is FunctionType and not (fn.__defaults__ or hasattr(fn, "__wrapped__"))
-
-
-def _names(parameters: Parameters, count: int) -> list[str]:
-    """What to call the first `count` positional arguments."""
-    declared = parameters.positional[:count]
-    return [*declared, *(f"argument {n + 1}" for n in range(len(declared), count))]
 
 
 def _joined(positional: list[Snapshot], named: dict[str, Snapshot]) -> str:

@@ -127,9 +127,9 @@ class _Outline:
         for base in _SEQUENCES:
             if issubclass(cls, base):
                 return f"{base.__len__(value)} {self._all(base.__iter__(value), depth)}"
-        for base in _ATOMS:
-            if issubclass(cls, base):
-                return _cut(base.__repr__(value))
+        for atom in _ATOMS:
+            if issubclass(cls, atom):
+                return _cut(atom.__repr__(value))
         # A range or an array, say: it is compared by a content that no attribute shows.
         is_value = not has_parts and cls.__eq__ is not object.__eq__
         return _cut(repr(value)) if is_value else ""

@@ -21,6 +21,11 @@ class Parameters(NamedTuple):
         """Those that are left once a method has its object, or a workflow its context."""
         return Parameters(self.positional[1:], self.defaults)
 
+    def names(self, count: int) -> list[str]:
+        """What to call the first `count` positional arguments in a message."""
+        declared = self.positional[:count]
+        return [*declared, *(f"argument {n + 1}" for n in range(len(declared), count))]
+
 
 def parameters_of(fn: Callable[..., Any]) -> Parameters:
     """Empty for a callable that has no signature, whose arguments then count as spelled."""

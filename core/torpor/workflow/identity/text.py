@@ -17,6 +17,7 @@ of a replay looks no further. An object's traits are stored only with the first 
 A step that had begun may be tried again under other hints. Its text for those follows an "&".
 """
 
+import functools
 from binascii import b2a_base64
 from collections.abc import Callable, Container, Iterator
 from hashlib import blake2b
@@ -34,7 +35,7 @@ MEMBERS = "members"
 ORDER = "order"
 
 _BLANK = blake2b(digest_size=9)
-MARKED_ARGUMENTS = 12
+_MARKED_ARGUMENTS = 12
 _NARROW = 2
 _WIDE = 7
 
@@ -76,7 +77,7 @@ class Identity:
 
     def marks(self, wide: bool) -> list[str]:
         width = _WIDE if wide else _NARROW
-        return [mark(text, width) for text in self.arguments[:MARKED_ARGUMENTS]]
+        return [mark(text, width) for text in self.arguments[:_MARKED_ARGUMENTS]]
 
     def write(self, wide: bool, known: Container[str]) -> str:
         """The text for the journal.
@@ -92,12 +93,14 @@ class Identity:
         return text
 
 
-def write_key(
-    spelled: str, bound: str, held: dict[str, str], hints: list[Hint], revision: int
-) -> str:
-    key = arguments_mark(spelled)
-    if bound != spelled:
-        key += f"={arguments_mark(bound)}"
+def write_arguments(spelled: str, bound: str) -> str:
+    """The beginning of a key."""
+    return mark(spelled, 11) if bound == spelled else f"{mark(spelled, 11)}={mark(bound, 11)}"
+
+
+def write_ending(held: dict[str, str], hints: list[Hint], revision: int) -> str:
+    """The rest of a key."""
+    key = ""
     for name, value in held.items():
         key += f",{held_name(name)}{value}"
     for hint in hints:
@@ -105,10 +108,7 @@ def write_key(
     return f"{key}{write_revision(revision)}."
 
 
-def arguments_mark(text: str) -> str:
-    return mark(text, 11)
-
-
+@functools.lru_cache(maxsize=1024)
 def held_name(name: str) -> str:
     return mark(name, 3)
 

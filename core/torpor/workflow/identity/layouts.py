@@ -1,0 +1,77 @@
+"""The short way to describe a call of a module-level function, which most steps are.
+
+How arguments bind depends on how the call is written, and on their values only where one equals
+its default. So it is worked out once. The result is just what `describing` gives.
+"""
+
+from collections.abc import Mapping, Sequence
+from json.encoder import encode_basestring_ascii as _quote
+from typing import Any
+
+from torpor.model.digest import Frozen, text_of_atom
+from torpor.workflow.identity import text
+from torpor.workflow.identity.functions import name_mark
+from torpor.workflow.identity.snapshots import Snapshots
+from torpor.workflow.identity.spelling import bind, parameters_of
+
+
+class Layout:
+    """Calls of one function with `count` arguments by position, and then these by name."""
+
+    def __init__(
+        self, fn: Any, count: int, names: list[str], revision: int, snapshots: Snapshots
+    ) -> None:
+        self._snapshots = snapshots
+        self._hints = [text.Hint(text.CODE, name_mark(fn))]
+        self._ending = text.write_ending({}, self._hints, revision)
+        parameters = parameters_of(fn)
+        # Each argument's number stands in for its value.
+        positional = list(range(count))
+        named = {name: number for number, name in enumerate(names, count)}
+        self._defaults: list[tuple[int, str]] = []
+        """The number of each argument that has a default, and that default's text."""
+        bound, bound_named = bind(parameters, positional, named, self._note_default)
+        self._spelled = _template(positional, named)
+        self._bound = _template(bound, bound_named)
+        self._order = [*bound, *bound_named.values()]
+        self._names = [*parameters.names(len(bound)), *bound_named]
+
+    def describe(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[text.Identity, Frozen] | None:
+        """None if an argument cannot be stored, or is at its default."""
+        kept = [*args, *kwargs.values()]
+        texts: list[Any] = list(map(text_of_atom, kept))
+        if None in texts:
+            for number, value in enumerate(kept):
+                texts[number], kept[number], opaque = self._snapshots.take(value)
+                if opaque:
+                    return None
+        for number, default in self._defaults:
+            if texts[number] == default:
+                return None
+        if kwargs:
+            spelled = self._spelled.format(*texts)
+            bound = self._bound.format(*texts)
+            texts = [texts[number] for number in self._order]
+            frozen = Frozen(kept[: len(args)], dict(zip(kwargs, kept[len(args) :], strict=True)))
+        else:
+            spelled = bound = ",".join(texts)
+            frozen = Frozen(kept, {})
+        key = text.write_arguments(spelled, bound) + self._ending
+        return text.Identity(key, texts, self._names.copy, {}, self._hints), frozen
+
+    def _note_default(self, number: int, default: Any) -> bool:
+        self._defaults.append((number, self._snapshots.take(default).text))
+        return False
+
+
+def _template(positional: list[int], named: dict[str, int]) -> str:
+    """A format string for the arguments' text."""
+    labelled = sorted((f"{_quote(name)}=", number) for name, number in named.items())
+    parts = [("", number) for number in positional] + labelled
+    return ",".join(f"{_escaped(label)}{{{number}}}" for label, number in parts)
+
+
+def _escaped(label: str) -> str:
+    return label.replace("{", "{{").replace("}", "}}")
