@@ -32,6 +32,7 @@ COMMANDS = {
         "show": "show:show",
         "result": "result:result",
         "schedules": "schedules:schedules",
+        "limits": "limits:limits",
         "dashboard": "dashboard:dashboard",
     },
     "Act on runs": {

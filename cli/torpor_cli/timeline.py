@@ -28,6 +28,7 @@ _MARKS = {
     "signalled": ("←", "magenta"),
     "called": ("…", "blue"),
     "attempted": ("…", "cyan"),
+    "postponed": ("…", "blue"),
 }
 _WORDS = {"signalled": "got signal", "reported": "progress", "cancelling": "asked to cancel"}
 _SHOWN_ATTEMPTS = 4

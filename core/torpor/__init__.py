@@ -8,6 +8,7 @@ from torpor.model.errors import (
     BadInput,
     Fatal,
     InboxFull,
+    LimitDeadlock,
     NewerFormat,
     NotDurable,
     PromiseNotFound,
@@ -31,6 +32,7 @@ from torpor.model.errors import (
 from torpor.model.views import Event, RunInfo, ScheduleInfo
 from torpor.workflow.app import App
 from torpor.workflow.context import Context, Promise, Signal
+from torpor.workflow.limits import Limit
 from torpor.workflow.steps import Retry, RetryAfter, Step, current_step, step
 
 if TYPE_CHECKING:
@@ -38,14 +40,13 @@ if TYPE_CHECKING:
     from torpor.engine.worker import Worker
 
 __all__ = [
-    "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull",
-    "NewerFormat", "NotDurable", "Promise", "PromiseNotFound", "PromiseRejected", "PromiseSettled",
-    "Retry", "RetryAfter", "Run", "RunCancelled", "RunConflict", "RunFailed", "RunFinished",
-    "RunInfo", "RunNotFound", "RunStalled", "ScheduleInfo",
-    "Signal", "Step", "StepInterrupted", "StoreError",
-    "StoreUnavailable", "SyncClient", "SyncRun", "TorporError", "Unserializable", "Worker",
-    "WorkflowNotFound", "WrongCall", "WrongStatus", "connect", "connect_sync", "current_step",
-    "step",
+    "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull", "Limit",
+    "LimitDeadlock", "NewerFormat", "NotDurable", "Promise", "PromiseNotFound", "PromiseRejected",
+    "PromiseSettled", "Retry", "RetryAfter", "Run", "RunCancelled", "RunConflict", "RunFailed",
+    "RunFinished", "RunInfo", "RunNotFound", "RunStalled", "ScheduleInfo", "Signal", "Step",
+    "StepInterrupted", "StoreError", "StoreUnavailable", "SyncClient", "SyncRun", "TorporError",
+    "Unserializable", "Worker", "WorkflowNotFound", "WrongCall", "WrongStatus", "connect",
+    "connect_sync", "current_step", "step",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ from torpor.control.control import MAX_PAGE
 from torpor.model.backend import Backend
 from torpor.model.store import FINAL
 from torpor.model.values import to_plain
-from torpor.model.views import Event, HistoryPage, RunInfo
+from torpor.model.views import Event, HistoryPage, LimitInfo, RunInfo
 from torpor_cli import options
 from torpor_cli.commands.listing import waits
 from torpor_cli.output import (
@@ -71,13 +71,16 @@ async def show(
     target = Target(store, token)
     async with target.open() as backend:
         run = await backend.info(id)
+        is_limited = any(wait.startswith("limit ") for wait in run.waiting_on)
+        queues = await backend.limits(run=id) if is_limited else []
         if everything:
             page = await _whole_history(backend, id)
         else:
             page = await backend.history(id, cursor=cursor or "last", limit=limit)
     run = dataclasses.replace(run, progress=to_plain(run.progress))
     if json:
-        print_json(dataclasses.asdict(run) | dataclasses.asdict(page), indent=2)
+        limits = {"limits": [*map(dataclasses.asdict, queues)]}
+        print_json(dataclasses.asdict(run) | limits | dataclasses.asdict(page), indent=2)
         return
 
     def link_to_page(word: str, cursor: str | None) -> list[Text]:
@@ -89,7 +92,12 @@ async def show(
     if run.status in FINAL and not page.later:
         if_open = "never finished"
     timeline = _timeline(page.events, full, if_open)
-    lines = [*_summary(run, full), Text(), *link_to_page("Earlier", page.earlier), *timeline]
+    lines = [
+        *_summary(run, queues, full),
+        Text(),
+        *link_to_page("Earlier", page.earlier),
+        *timeline,
+    ]
     write(out, [*lines, *link_to_page("Later", page.later), *_advice(run, target)])
 
 
@@ -106,7 +114,7 @@ def _when(at: datetime) -> Text:
     return Text.assemble(f"{at.astimezone():%Y-%m-%d %H:%M:%S %Z}", (f"  {relative(at)}", "dim"))
 
 
-def _summary(run: RunInfo, full: bool) -> Iterator[Text]:
+def _summary(run: RunInfo, queues: list[LimitInfo], full: bool) -> Iterator[Text]:
     yield Text.assemble((safe(run.id), "bold"), "  ", (run.status, STATUS_STYLES[run.status]))
     version = "" if run.version is None else f"version {run.version}, "
     facts: dict[str, Text | str | None] = {
@@ -120,6 +128,7 @@ def _summary(run: RunInfo, full: bool) -> Iterator[Text]:
         took = span((run.updated_at - run.created_at).total_seconds())
         facts["ended"] = _when(run.updated_at).append(f", after {took}", "dim")
     facts["waits for"] = waits(run)
+    facts["queue"] = "; ".join(map(_place, queues))
     facts["unread"] = _unread(run, full)
     facts["wakes"] = _when(run.wake_at) if run.wake_at else None
     if run.progress is not None:
@@ -143,6 +152,11 @@ def _unread(run: RunInfo, full: bool) -> Text | None:
         names[_UNREAD_SHOWN:] = [f"… {len(run.unread):,} in all"]
     note = "never read" if run.status in ("completed", "cancelled") else "waiting to be read"
     return Text.assemble(", ".join(names), (f"  {note}", "dim"))
+
+
+def _place(queue: LimitInfo) -> str:
+    key = f", key {queue.key}" if queue.key else ""
+    return safe(f"place {queue.place:,} of {queue.waiting:,} for limit {queue.name}{key}")
 
 
 def _fit(line: Text, full: bool) -> Text:

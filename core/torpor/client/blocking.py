@@ -203,6 +203,7 @@ class SyncClient:
     schedule = _blocking(Client.schedule)
     unschedule = _blocking(Client.unschedule)
     schedules = _blocking(Client.schedules)
+    limits = _blocking(Client.limits)
     resolve = _blocking(Client.resolve)
     reject = _blocking(Client.reject)
 

@@ -23,7 +23,7 @@ from torpor.model.names import check_id, check_schedule_name
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import Status
 from torpor.model.values import Hint, encode, return_hint
-from torpor.model.views import ScheduleInfo
+from torpor.model.views import LimitInfo, ScheduleInfo
 from torpor.workflow.app import App, definition_of
 from torpor.workflow.context import Workflow
 
@@ -287,6 +287,14 @@ class Client:
             page = await self.backend.schedules(app=self._app, cursor=page.cursor, limit=MAX_PAGE)
             found += page.schedules
         return sorted(found, key=lambda schedule: (schedule.app, schedule.name))
+
+    async def limits(self) -> builtins.list[LimitInfo]:
+        """List the limits that are busy: one item for each key with a holder or a waiter.
+
+        Returns:
+            Each with its `name`, its `key` as text, and how many are `holding` and `waiting`.
+        """
+        return await self.backend.limits(app=self._app)
 
     async def resolve(self, promise_id: str, value: Any = None) -> None:
         """Give a promise its value.

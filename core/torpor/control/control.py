@@ -15,6 +15,7 @@ from torpor.control.backfill import Backfill
 from torpor.control.directory import Directory
 from torpor.control.erasing import Erasure
 from torpor.control.lifecycle import Lifecycle
+from torpor.control.limits.listing import busy_limits
 from torpor.control.messaging import Messaging
 from torpor.control.scheduling import Scheduling
 from torpor.control.table import StoredRun, Table, retry_on_conflict
@@ -22,13 +23,14 @@ from torpor.control.unread import read_unread
 from torpor.model.backend import Start
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
-from torpor.model.names import check_name, message_key
+from torpor.model.names import check_id, check_name, message_key
 from torpor.model.state import Link
 from torpor.model.store import FINAL, Record
 from torpor.model.timer import Timer
 from torpor.model.views import (
     HistoryPage,
     JournalPart,
+    LimitInfo,
     Outcome,
     RunCount,
     RunInfo,
@@ -183,6 +185,11 @@ class Control:
             return await paging.read_inbox(self.table, run.record, start, stop, offset)
 
         return await self._with_run(id, read)
+
+    async def limits(self, *, app: str | None = None, run: str | None = None) -> list[LimitInfo]:
+        if app is not None:
+            check_id(app, "An app's name")
+        return await busy_limits(self.table, app, run)
 
     async def workflows(self) -> list[WorkflowInfo]:
         return await self.directory.workflows()

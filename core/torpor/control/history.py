@@ -92,6 +92,8 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
         case j.AttemptFailed(position, name, attempt, error, retry_at):
             details = _error(error) | {"attempt": attempt, "until": retry_at}
             return "retrying", _call(position, "step", name, **details)
+        case j.Postponed(position, name):
+            return "postponed", _call(position, "step", name)
         case j.Heartbeat(position, name, progress):
             return "heartbeat", _call(position, "step", name, value=to_plain(progress))
         case j.Settled(_, position, kind, name, "ok", value, unused):

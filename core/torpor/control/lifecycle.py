@@ -6,6 +6,7 @@ from typing import Literal
 
 from torpor.control.directory import Directory
 from torpor.control.history import describe
+from torpor.control.limits.records import LimitRecords
 from torpor.control.messaging import Messaging
 from torpor.control.reading import read_ledger, read_outline
 from torpor.control.removal import remove_run
@@ -16,6 +17,7 @@ from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
 from torpor.model.ledger import Ledger
+from torpor.model.limits import claims_of
 from torpor.model.names import message_key
 from torpor.model.state import Link, RunState
 from torpor.model.store import FINAL, Record, Status
@@ -136,6 +138,7 @@ class Lifecycle:
         record, state = run
         if not state.reports_pending:
             return
+        await self.give_back_places(run)
         links = [Link(*fields) for fields in state.links]
         if state.forced:
             async for _, message in self._table.messages(record, run.inbox_scanned, record.inbox):
@@ -155,6 +158,12 @@ class Lifecycle:
             await announcer.announce(
                 describe(run), Outcome(record.status, ended.value, state.error)
             )
+
+    async def give_back_places(self, run: StoredRun) -> None:
+        """Free the places under limits that its record says it is done with. Safe to repeat."""
+        if run.state.claims:
+            limits = LimitRecords(self._table, self._directory, self._messaging)
+            await limits.give_back(run.record, claims_of(run.record, run.state.claims))
 
     async def ended(self, record: Record) -> j.Ended:
         """The last entry of a run whose status is final."""

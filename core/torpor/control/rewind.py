@@ -30,7 +30,8 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             if entry.kind in ("call", "spawn", "send"):
                 raise refusal
         elif isinstance(
-            entry, j.Attempted | j.AttemptFailed | j.Heartbeat | j.Dispatched | j.Renewed
+            entry,
+            j.Attempted | j.AttemptFailed | j.Postponed | j.Heartbeat | j.Dispatched | j.Renewed,
         ):
             if entry.position not in still_open:
                 raise refusal

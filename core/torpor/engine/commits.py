@@ -68,10 +68,12 @@ def restart(host: Host, run: StoredRun, live: LiveRun, ending: Restart) -> RunCo
 def end(host: Host, run: StoredRun, live: LiveRun, ending: j.Ended) -> RunCommit:
     """The run's outcome, and a note of who must be told."""
     failed = ending.status == "failed"
+    claims = live.claims.stored(has_ended=True)
     state = _summary(run, live)._replace(
         waits=(),
         error=describe_error(ending.value) if failed else None,
-        reports_pending=bool(live.links) or host.announces,
+        claims=claims,
+        reports_pending=bool(live.links or claims) or host.announces,
         hook_pending=failed and bool(host.app.trouble_hooks),
     )
     retain = host.app.retain
@@ -103,6 +105,7 @@ def _summary(
         inputs=inputs,
         version=live.execution.definition.version,
         links=live.links,
+        claims=live.claims.stored(),
         wake_at=wake_at,
         waits=live.waits(),
         error=None,

@@ -120,10 +120,11 @@ class Deployer:
         return state._replace(builds=builds[-_REMEMBERED_BUILDS:])
 
     async def _follow_build(self, record: Record, state: Deployment) -> None:
-        """Arm the schedules, and try one page of the stalled runs again."""
+        """Arm the schedules, wake the busy limits, and try one page of the stalled runs again."""
         table = self._table
         if state.cursor is None:
             await self._schedules.arm(state.at)
+            await self._host.limits.follow_build()
         query = Query("run", self._app.name, "stalled")
         stalled, cursor = await table.retry_unavailable(
             table.store.list, query, state.cursor, _RETRIED_AT_ONCE

@@ -20,6 +20,7 @@ from torpor.engine.deployment import Deployer
 from torpor.engine.host import Host
 from torpor.engine.kinds import Handler, WakeRequest
 from torpor.engine.lease_keeper import LeaseKeeper
+from torpor.engine.limits.desk import Desk
 from torpor.engine.observer import Observer
 from torpor.engine.schedules import Schedules
 from torpor.engine.sweep import Sweeper
@@ -92,15 +93,18 @@ class Engine:
 
             observers = [*observers, Telemetry()]
             middleware = [trace_attempt, *middleware]
+        build = build_of(app)
+        limits = Desk(self.control, app.name, build, to_seconds(linger))
         self._host = Host(
             app=app,
             control=self.control,
             table=self._table,
             holder=holder or self._table.token(6),
-            build=build_of(app),
+            build=build,
             lease=to_seconds(lease),
             linger=to_seconds(linger),
             cache=Cache(cache),
+            limits=limits,
             observers=observers,
             middleware=middleware,
         )
@@ -111,6 +115,7 @@ class Engine:
             "run": lambda request: Wake(self._host, request).run(),
             "schedule": schedules.wake,
             "app": self._deployer.wake,
+            "limit": lambda asked: limits.wake(asked.record, asked.loaded_at, asked.generation),
         }
         """By the kind of record."""
         self._delegate = delegate

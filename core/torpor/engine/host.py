@@ -7,6 +7,7 @@ from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.engine.attempt import AttemptMiddleware
 from torpor.engine.cache import Cache
+from torpor.engine.limits.desk import Desk
 from torpor.engine.observer import Observer
 from torpor.model.logs import log
 from torpor.model.store import Record
@@ -29,6 +30,7 @@ class Host:
     linger: float
     """A run stays awake for a timer that is at most this many seconds off."""
     cache: Cache
+    limits: Desk
     observers: Sequence[Observer]
     middleware: Sequence[AttemptMiddleware]
     """The first is outermost."""

@@ -127,6 +127,9 @@ class Inbox:
         if message.kind == "watch":
             live.links.append(message.value)
             return
+        if message.kind == "grant":
+            live.claims.receive(message)
+            return
         message = message._replace(at=self._time_sent(message, now))
         if message.kind in ("settle", "outcome") and not message.name.startswith(live.incarnation):
             return

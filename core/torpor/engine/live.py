@@ -14,6 +14,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from torpor.control.table import StoredRun
+from torpor.engine.limits.claims import Claims
+from torpor.engine.limits.needs import Needs
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, Unserializable
 from torpor.model.failures import encode_error
@@ -62,6 +64,8 @@ class WorkflowMissing(ReplayMismatch):
 class LiveRun:
     """Make one with `torpor.engine.resuming.resume`, and `discard` it unless it is cached."""
 
+    claims: Claims
+
     def __init__(
         self, definition: Definition, run: StoredRun, guard: GuardOptions, builds: Builds
     ) -> None:
@@ -73,6 +77,7 @@ class LiveRun:
         self.execution = Execution(
             definition, record.id, record.incarnation, state.seed, state.rules, guard, builds
         )
+        self.needs = Needs(self.ledger, self.execution)
         self.pending: list[j.Entry] = []
         self._pending_size = 0
         self._received_size = 0
@@ -97,6 +102,7 @@ class LiveRun:
         self.inbox_scanned = run.inbox_scanned
         self.deferred = run.deferred
         self.links = [*run.state.links]
+        self.claims = Claims(run, has_own_limit=bool(self.execution.definition.limits))
         for entry in await replay(self.execution, self.ledger, batches, run.state.accept):
             self.record(entry)
 
@@ -109,6 +115,7 @@ class LiveRun:
         self.pending = []
         self._pending_size = self._received_size = 0
         self.pages = record.pages
+        self.claims.is_changed = False
 
     def deliver(self, outcome: CallOutcome) -> None:
         """Queue the outcome of a step or an effect for a turn. The first for a call stands."""
@@ -180,9 +187,16 @@ class LiveRun:
         )
 
     def waits(self) -> list[str]:
-        """Its first few open calls, in words."""
+        """Its first few open calls, and the limits that it waits for, in words."""
         calls = islice(self.ledger.open.values(), _WAITS_SHOWN)
-        return [describe_call(call.kind, call.name) for call in calls]
+        if not self.claims:
+            return [describe_call(call.kind, call.name) for call in calls]
+        waiting_for = self.claims.waiting_for
+        waits = [f"limit {name}" for at, name in waiting_for.items() if at not in self.ledger.open]
+        for call in calls:
+            limit = waiting_for.get(call.position) or self.needs.limit_of(call.position)
+            waits.append(f"limit {limit}" if limit else describe_call(call.kind, call.name))
+        return waits
 
     def wake_at(self, now: float) -> float | None:
         """The earliest time at which there is something to do, with no news from outside."""
@@ -190,9 +204,8 @@ class LiveRun:
         if self.ledger.suspended:
             return None
         item = self.ledger.next()
-        if item is None:
-            return retry_at
-        return item.at if retry_at is None else min(item.at, retry_at)
+        times = (retry_at, item.at if item else None, self.claims.wake_at)
+        return min((at for at in times if at is not None), default=None)
 
     def has_timer_between(self, start: float, end: float) -> bool:
         """Whether the next thing to happen is a timer that ends after `start`, and by `end`."""
@@ -262,7 +275,9 @@ class LiveRun:
         if self.mismatch is not None or self.ledger.suspended or self.signal_to_fetch():
             return False
         item = self.ledger.next()
-        return not self.ledger.began or (item is not None and _is_ripe(item, inbox_read_at))
+        if not self.ledger.began:
+            return not self.claims.is_blocked
+        return item is not None and _is_ripe(item, inbox_read_at)
 
     def _next_turn(self, at: float, inbox_read_at: float) -> j.Turn | None:
         ledger = self.ledger

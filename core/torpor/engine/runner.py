@@ -21,6 +21,7 @@ from torpor.engine.effects import perform
 from torpor.engine.host import Host
 from torpor.engine.live import CallOutcome, LiveRun
 from torpor.model import journal as j
+from torpor.model.duration import to_seconds
 from torpor.model.errors import StepInterrupted, StoreError
 from torpor.model.failures import describe_error, encode_error
 from torpor.model.ledger import OpenCall
@@ -61,6 +62,8 @@ class Runner:
         self._ended: list[Attempt] = []
         self._holds_quarantine = False
         self._may_save_at = -math.inf
+        self.pauses: dict[int, float] = {}
+        """For limited steps that were told to come back later: until when others are held back."""
         self.progressed = False
         """Whether anything has ended, or sent progress, in this wake."""
         self.interrupted = [*live.ledger.in_flight.values()]
@@ -79,6 +82,8 @@ class Runner:
     def queued(self) -> bool:
         """Whether something could start, if only there were room and time."""
         ledger = self._ledger
+        if self._live.claims.is_blocked:
+            return bool(self._live.to_cancel) and not ledger.suspended
         steps = ledger.ready_steps or ledger.suspects
         return bool(steps or ledger.ready_effects or self._live.to_cancel) and not ledger.suspended
 
@@ -129,7 +134,7 @@ class Runner:
         host = self._host
         if not self._attempts:
             self._release_quarantine()
-        if ledger.suspended or host.stop_by is not None:
+        if ledger.suspended or host.stop_by is not None or self._live.claims.is_blocked:
             return []
         if ledger.suspects:
             calls = self._choose_suspect()
@@ -158,7 +163,8 @@ class Runner:
             return []
         chosen = {position: effect.call for position, effect in self._effects.items()}
         targets = {call.target for call in chosen.values()}
-        for call in chain(to_cancel.values(), self._ledger.ready_effects.values()):
+        ready = () if self._live.claims.is_blocked else self._ledger.ready_effects.values()
+        for call in chain(to_cancel.values(), ready):
             if call.position in chosen:
                 continue
             # What is done to one run is done in the order in which it was asked for.
@@ -315,6 +321,9 @@ class Runner:
         """Give the workflow the error, or else record when the step is to be tried again."""
         options = self._work(call).options
         retry: Retry = options.get("retry", _DEFAULT_RETRY)
+        pause = retry.asked_delay(error, now)
+        if pause and options.get("limit"):
+            self.pauses[call.position] = later(now, min(pause, to_seconds(retry.max_delay)))
         failures = call.failures + 1
         future = self._execution.open[call.position]
         was_last = future.no_more_attempts or options.get("at_most_once")
@@ -324,7 +333,6 @@ class Runner:
         if was_last or (counted and retry.gives_up(failures, error)):
             self._live.deliver(CallOutcome(call.position, "error", encode_error(error)))
             return
-        pause = retry.asked_delay(error, now)
         if pause is None:
             pause = retry.backoff(failures, self._jitter(call)) if counted and not crashed else 0
         encoded = encode_error(error)

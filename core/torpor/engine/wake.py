@@ -7,6 +7,8 @@
 5. `_run_steps`: start those attempts, wait until something happens, and go back to 3.
 6. `_let_go`: with only waiting left, park the run. Or else end, restart or stall it.
 
+A run that uses limits also gets its places, on both sides of step 4: see `Admission`.
+
 Nothing outside the process has changed until a commit, so a wake may die at any line. A commit
 that finds another writer raises `WriteConflict`, and the engine starts again from the record.
 """
@@ -20,6 +22,7 @@ from torpor.control import history
 from torpor.control.removal import remove_run
 from torpor.control.table import Commit, StoredRun, WriteConflict
 from torpor.engine import commits
+from torpor.engine.admission.admission import Admission
 from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
 from torpor.engine.delay import keep_delayed
 from torpor.engine.host import Host
@@ -76,6 +79,7 @@ class Wake:
     _live: LiveRun
     _inbox: Inbox
     _runner: Runner
+    _admission: Admission
 
     def __init__(self, host: Host, request: WakeRequest) -> None:
         self._host = host
@@ -95,6 +99,8 @@ class Wake:
         try:
             while outcome is Round.AGAIN:
                 now = await self._take_turns()
+                if self._admission.is_needed:
+                    await self._admission.prepare(now, self._runner.pauses)
                 plan = self._plan(now)
                 if plan is None:
                     outcome = await self._let_go(now)
@@ -171,10 +177,12 @@ class Wake:
             builds = Builds(host.build, host.earlier_builds)
             self._live = await resume(self._table, host.app, run, guard, builds, cached)
         except ReplayMismatch as mismatch:
+            await host.control.lifecycle.give_back_places(run)
             await leave_or_stall(host, self._lease, mismatch)
             return False
         self._inbox = Inbox(self._table, self._lease, self._live)
         self._runner = Runner(host, self._live, self._request.budget, self._notify)
+        self._admission = Admission(host, self._lease, self._live)
         self._lease.has_work_to_lose = self._runner.has_work_to_lose
         host.nudges[run.record.id] = self._nudge
         return True
@@ -218,7 +226,7 @@ class Wake:
         lease = self._lease
         self._runner.save_progress()
         has_news = live.pending or plan.attempts or live.inbox_scanned > lease.run.inbox_scanned
-        if lease.held and now < lease.renew_at and not has_news:
+        if lease.held and now < lease.renew_at and not (has_news or live.claims.is_changed):
             return True
         is_behind = self._inbox.is_behind
         commit = commits.progress(
@@ -246,11 +254,20 @@ class Wake:
         It guards against starting a step that has become another worker's.
         """
         lease = self._lease
+        admission = self._admission
+        has_claims = bool(self._live.claims)
+        if has_claims and await admission.ask(plan.attempts):
+            self._notify()
         # A commit's reply can take longer than the lease lasts.
         while plan.attempts and self._table.now() >= lease.renew_at:
             await lease.renew()
-        self._runner.launch(lease.run, plan.attempts, plan.effects)
+        attempts = admission.confirm(plan.attempts) if has_claims else plan.attempts
+        if len(attempts) < len(plan.attempts):
+            self._notify()
+        self._runner.launch(lease.run, attempts, plan.effects)
         await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
+        if has_claims:
+            await admission.follow_up()
         inbox = self._inbox
         if not (self._notified or inbox.has_more or self._live.can_advance(inbox.read_at)):
             await self._wait(plan.wake_at)
@@ -312,6 +329,8 @@ class Wake:
             return Plan([], [], wake_at)
         plan = Plan(runner.choose(now), runner.choose_effects(now), wake_at)
         if plan.attempts or plan.effects or runner.running or runner.waits_for_quarantine(now):
+            return plan
+        if self._admission.has_errands:
             return plan
         is_soon = wake_at is not None and wake_at <= now + self._host.linger
         return plan if is_soon and runner.has_time(now) else None
@@ -389,6 +408,7 @@ class Wake:
         id = self._lease.record.id
         del self._host.nudges[id]
         self._runner.abort()
+        self._admission.close()
         # These refer to the wake, and a cycle is slow to be freed.
         del self._runner, self._lease.has_work_to_lose
         if outcome is Round.PARKED:

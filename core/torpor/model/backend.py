@@ -25,6 +25,7 @@ from torpor.model.views import (
     Encoded,
     HistoryPage,
     JournalPart,
+    LimitInfo,
     Outcome,
     RunCount,
     RunInfo,
@@ -249,6 +250,15 @@ class Backend(Protocol):
         self, *, app: str | None = None, cursor: str | None = None, limit: int = 100
     ) -> SchedulePage:
         """List the schedules that clients made, and those that the code declares."""
+
+    @verb("GET /limits", raises=_NO_RUN)
+    async def limits(self, *, app: str | None = None, run: str | None = None) -> list[LimitInfo]:
+        """List the limits that are busy.
+
+        Args:
+            app: Only the limits of this app.
+            run: Only those that the run with this id waits for, with its place in each queue.
+        """
 
     @verb("GET /workflows")
     async def workflows(self) -> list[WorkflowInfo]:

@@ -27,6 +27,10 @@ class StepInterrupted(TorporError):
     """The process died during a step that has no attempt left. It may have had its effect."""
 
 
+class LimitDeadlock(Fatal):
+    """Every place of a limit is held by a hold or a workflow that encloses the one that asks."""
+
+
 class PromiseRejected(TorporError):
     """Awaiting a promise raises this after `Client.reject`. The message is the reason."""
 

@@ -14,7 +14,9 @@ from torpor.model.errors import NewerFormat
 from torpor.model.views import CallKind
 
 How = Literal["ok", "error", "timeout", "cancelled"]
-MessageKind = Literal["signal", "settle", "outcome", "cancel", "suspend", "resume", "watch"]
+MessageKind = Literal[
+    "signal", "settle", "outcome", "cancel", "suspend", "resume", "watch", "grant", "join", "leave"
+]
 ACTING: frozenset[CallKind] = frozenset({"step", "call", "spawn", "send"})
 """The calls that do something outside the run. The others only wait."""
 
@@ -24,6 +26,7 @@ class Message(NamedTuple):
 
     A "settle" is for the promise at `position`, and an "outcome" for the call there; the `name` of
     both begins with the incarnation that they are for. A "watch" holds a `Link` to report to.
+    A "grant" is from a limit, for the ticket `name`. A "join" and a "leave" are a limit's queue.
     """
 
     kind: MessageKind
@@ -201,6 +204,13 @@ class PatchIgnored(NamedTuple):
     build: str
 
 
+class Postponed(NamedTuple):
+    """The attempt that was just recorded did not start, as a limit had no room after all."""
+
+    position: int
+    name: str
+
+
 Entry = (
     Started
     | Began
@@ -223,6 +233,7 @@ Entry = (
     | Drawn
     | Refused
     | PatchIgnored
+    | Postponed
 )
 Turn = Began | Settled | Cancelling
 
@@ -259,7 +270,7 @@ def format_needed(entries: Iterable[Entry]) -> int:
             return 2
         if any(field is not None for field in entry[_FORMAT_1_FIELDS[tag] :]):
             return 2
-        if _holds_error(entry):
+        if _holds_error(entry) or (type(entry) is Called and entry.kind == "hold"):
             return 2
     return 1
 

@@ -185,6 +185,12 @@ class Ledger:
             call.retry_at = entry.retry_at
             heapq.heappush(self._retries, (entry.retry_at, entry.position))
 
+    def _postponed(self, entry: j.Postponed) -> None:
+        call = self.in_flight.pop(entry.position)
+        call.attempts -= 1
+        if entry.position not in self.suspects:
+            self.ready_steps[entry.position] = call
+
     def _heartbeat(self, entry: j.Heartbeat) -> None:
         self.open[entry.position].progress = entry.progress
 
@@ -260,7 +266,7 @@ class Ledger:
 
 
 _ABOUT_A_CALL = frozenset(
-    {j.Called, j.Attempted, j.AttemptFailed, j.Heartbeat, j.Renewed, j.Settled}
+    {j.Called, j.Attempted, j.AttemptFailed, j.Postponed, j.Heartbeat, j.Renewed, j.Settled}
 )
 _FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
     j.Started: Ledger._started,
@@ -270,6 +276,7 @@ _FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
     j.Settled: Ledger._closed,
     j.Dropped: Ledger._closed,
     j.AttemptFailed: Ledger._attempt_failed,
+    j.Postponed: Ledger._postponed,
     j.Heartbeat: Ledger._heartbeat,
     j.Dispatched: Ledger._dispatched,
     j.Renewed: Ledger._renewed,

@@ -91,12 +91,14 @@ class RunState(NamedTuple):
     """A `Deferred` for each name that has any."""
     inbox_scanned: int = 0
     """While signals are deferred, how many messages have been scanned."""
+    claims: Sequence[Sequence[Any]] = ()
+    """A `Claim` for each place that it has, or waits for, under a limit."""
     unknown: Unknown = None
 
     @property
     def format(self) -> int:
         """The lowest format in which these fields can be understood."""
-        return max(self.rules, 2) if self.deferred else self.rules
+        return max(self.rules, 2) if self.deferred or self.claims else self.rules
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""

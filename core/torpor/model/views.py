@@ -13,7 +13,7 @@ from torpor.model.store import Status
 Encoded = Annotated[Any, "encoded"]
 """A user's value in the form that `torpor.model.values.encode` gives, which keeps its type."""
 
-CallKind = Literal["step", "sleep", "signal", "promise", "result", "call", "spawn", "send"]
+CallKind = Literal["step", "sleep", "signal", "promise", "result", "call", "spawn", "send", "hold"]
 """A "signal" call waits for one, a "send" sends one, and a "result" waits for a promise."""
 
 EventType = Literal[
@@ -21,6 +21,7 @@ EventType = Literal[
     "called",  # until: a sleep's end or a wait's deadline; value: the id of the other run, if any
     "attempted",  # a step's attempt began
     "retrying",  # the attempt ended with `error`; the next begins at `until`
+    "postponed",  # the attempt did not begin after all, and waits for a limit
     "heartbeat",  # value: the progress
     "returned",  # value: what the call gave
     "raised",  # the call gave `error`
@@ -191,6 +192,21 @@ class WorkflowInfo:
     versions: list[int]
     parameters: list[Parameter]
     """Of the highest version."""
+
+
+@dataclass(frozen=True, slots=True)
+class LimitInfo:
+    """One key of a limit that is busy. `Client.limits` gives them."""
+
+    app: str
+    name: str
+    key: str
+    """As text, up to 256 characters of it. Empty for a limit that has no key."""
+    holding: int
+    """How many have a `concurrent` place."""
+    waiting: int
+    place: int | None = None
+    """If one run was asked about: its place in the queue, from 1."""
 
 
 def to_json(data: Any) -> bytes:

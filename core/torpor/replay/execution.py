@@ -45,6 +45,7 @@ from torpor.workflow.app import Definition
 from torpor.workflow.building import CallBuilder
 from torpor.workflow.calls import Call, describe_call
 from torpor.workflow.context import Context
+from torpor.workflow.holds import Holds
 
 if TYPE_CHECKING:
     from random import Random
@@ -80,6 +81,7 @@ class Execution:
         self.run_id = run_id
         self.positions = Positions(run_id, incarnation, rules, builds)
         self.builder = CallBuilder(definition, rules, self.positions.has_finished)
+        self.holds = Holds(definition.app.limits)
         salt = int(incarnation[:12], 16)
         self.loop = WorkflowLoop(salt, self._start_timer, rules)  # type: ignore[abstract]
         self.open: dict[int, CallFuture] = {}
@@ -293,6 +295,8 @@ class Execution:
             self._main.causes.acted_on.append(handled)
         if self.loop.cleanups.tasks:
             self.loop.cleanups.note_work()
+        if self.holds.count:
+            self.holds.note(call)
         future = CallFuture(self.loop, call, self._defers_cancel)
         self._issued.append(future)
         return future

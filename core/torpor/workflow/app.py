@@ -15,6 +15,7 @@ from torpor.model.values.scopes import remember_scope
 from torpor.model.views import RunInfo
 from torpor.workflow.cron import check_cron
 from torpor.workflow.inputs import Inputs
+from torpor.workflow.limits import KnownLimits, Limit, Limits, check_keys, read_limits
 from torpor.workflow.registration import (
     Origin,
     check_workflow,
@@ -36,11 +37,19 @@ _MAX_NAME = 100
 class Definition:
     """One version of one workflow."""
 
-    def __init__(self, app: "App", name: str, version: int, fn: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        app: "App",
+        name: str,
+        version: int,
+        fn: Callable[..., Any],
+        limits: tuple[Limit, ...] = (),
+    ) -> None:
         self.app = app
         self.name = name
         self.version = version
         self.fn = fn
+        self.limits = limits
         self.inputs = Inputs(fn, name)
         remember_scope(fn)
 
@@ -69,6 +78,7 @@ class App:
         self.workflows: dict[str, dict[int, Definition]] = {}
         self.schedules: dict[str, Schedule] = {}
         self.trouble_hooks: list[Callable[[RunInfo], Any]] = []
+        self.limits = KnownLimits()
         self.middlewares: list[Middleware] = []
         self._by_function: dict[Callable[..., Any], Definition] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
@@ -79,10 +89,16 @@ class App:
         return f"App({self.name!r})"
 
     @overload
-    def workflow(self, fn: W, /, *, name: str | None = None, version: int = 1) -> W: ...
+    def workflow(
+        self, fn: W, /, *, name: str | None = None, version: int = 1, limit: Limits = None
+    ) -> W: ...
     @overload
-    def workflow(self, /, *, name: str | None = None, version: int = 1) -> Callable[[W], W]: ...
-    def workflow(self, fn: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
+    def workflow(
+        self, /, *, name: str | None = None, version: int = 1, limit: Limits = None
+    ) -> Callable[[W], W]: ...
+    def workflow(
+        self, fn: Any = None, /, *, name: str | None = None, version: int = 1, limit: Limits = None
+    ) -> Any:
         """Register a workflow. As a decorator, it goes above any other.
 
         A notebook's cell that runs again replaces the workflow that it registered.
@@ -91,6 +107,7 @@ class App:
             fn: An `async def` that takes a `Context` first, or such a method of an object.
             name: What runs and clients know it by. The default is the function's name.
             version: New runs take the highest, and a run keeps the one that it started on.
+            limit: A `Limit`, or a list of them. A run has a place from its first turn to its end.
 
         Returns:
             `fn` itself, or a decorator if it was left out.
@@ -100,9 +117,10 @@ class App:
                 object.
             ValueError: That name and version are registered already.
             BadInput: The name is not valid, or a schedule's arguments do not fit this version.
+                Or a limit's key names no parameter, or the app has its name with other numbers.
         """
         if fn is None:
-            return functools.partial(self.workflow, name=name, version=version)
+            return functools.partial(self.workflow, name=name, version=version, limit=limit)
         check_workflow(fn)
         name = check_id(fn.__name__ if name is None else name, "A workflow's name")
         if type(version) is not int or version < 1:
@@ -114,7 +132,12 @@ class App:
                 f"Workflow {name} is registered twice as version {version}.\n"
                 f'    right: @app.workflow(name="{name}", version={max(versions) + 1})'
             )
-        definition = Definition(self, name, version, fn)
+        limits = read_limits(limit)
+        check_keys(limits, fn, skip=1)
+        if version in versions:
+            self.limits = KnownLimits()  # The cell that runs again may have other numbers.
+        self.limits.add(limits)
+        definition = Definition(self, name, version, fn, limits)
         for schedule in self.schedules.values():
             if schedule.workflow == name and version > max(versions):
                 definition.inputs.accept_encoded(schedule.args, schedule.kwargs, {})

@@ -18,6 +18,7 @@ from torpor.workflow.calls import Call, ChildWork, StepWork
 from torpor.workflow.identity.describing import Describer
 from torpor.workflow.identity.spelling import Parameters, parameters_of
 from torpor.workflow.identity.text import Identity, write_revision
+from torpor.workflow.limits import check_keys
 from torpor.workflow.steps import Options, checked, options_of
 
 _NOT_NEEDED = Frozen([], {})
@@ -40,6 +41,8 @@ class CallBuilder:
         self._workflow = definition.fn
         self._describer = Describer(definition.fn) if rules >= 2 else None
         self._has_finished = has_finished
+        self.has_limits = False
+        """Whether it has made a step that has a limit."""
 
     def step(self, site: Site, options: dict[str, Any], fn: Any, args: Any, kw: Any) -> Call:
         if not callable(fn):
@@ -54,7 +57,12 @@ class CallBuilder:
                 f"    wrong: await ctx.run({fn.__name__}, ...)\n"
                 f"    right: await ctx.call({fn.__name__}, ...)"
             )
+        if "limit" in options:
+            check_keys(options["limit"], fn)
         options = options_of(fn) | options
+        if limits := options.get("limit"):
+            self._app.limits.add(limits)
+            self.has_limits = True
         name = options.get("name") or getattr(fn, "__name__", None) or type(fn).__name__
         revision = options.get("revision", 1)
         loose = not options.get("match_args", True)

@@ -42,7 +42,7 @@ class ChildWork(NamedTuple):
 class Call:
     __slots__ = (
         "bound", "digest", "identity", "kind", "loose", "name", "position", "read", "site",
-        "target", "until", "work",
+        "target", "until", "within", "work",
     )  # fmt: skip
 
     def __init__(
@@ -72,6 +72,8 @@ class Call:
         """Given at the end of the turn."""
         self.bound: str | None = None
         self.identity: Any = None
+        self.within: tuple[Any, ...] = ()
+        """The holds that enclose it."""
 
     def __str__(self) -> str:
         return describe_call(self.kind, self.name)
@@ -80,5 +82,5 @@ class Call:
 def describe_call(kind: CallKind, name: str) -> str:
     if kind == "sleep":
         return name or kind
-    words = {"result": "promise result", "call": "child", "send": "send signal"}
+    words = {"result": "promise result", "call": "child", "send": "send signal", "hold": "limit"}
     return f"{words.get(kind, kind)} {name}".strip()

@@ -10,7 +10,7 @@ Stored runs name the classes of this module, so they must not be moved or rename
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import (
@@ -36,6 +36,7 @@ from torpor.model.times import from_datetime, later, to_datetime
 from torpor.model.values import encode
 from torpor.workflow.calls import Call
 from torpor.workflow.inputs import checkable, unpack
+from torpor.workflow.limits import Limit
 from torpor.workflow.options import refuse_ignored
 from torpor.workflow.runtime import Runtime
 from torpor.workflow.steps import Options, checked, running_step
@@ -353,6 +354,31 @@ class Context:
             Unserializable: An argument cannot be stored.
         """
         return self._child("spawn", self._enter("ctx.spawn"), workflow, args, kw)
+
+    def hold(self, limit: Limit, key: Any = None) -> AbstractAsyncContextManager[None]:
+        """Have a place in a limit for the length of a block: a durable lock or semaphore.
+
+        The run is parked while it waits. The place outlasts sleeps, crashes and suspension.
+
+        Args:
+            limit: With `concurrent=1`, it is a lock.
+            key: Any storable value. Each has an allowance of its own.
+
+        Returns:
+            A context manager: `async with ctx.hold(limit, key=account):`.
+
+        Raises:
+            LimitDeadlock: On entry, if what encloses the block holds every place.
+            BadInput: The limit needs a key, or the app has its name with other numbers.
+            Unserializable: The key cannot be stored.
+        """
+        site = self._enter("ctx.hold", must_await=False)
+        if bytecode.discards_result(site):
+            raise TypeError(
+                "ctx.hold() does nothing until it is entered.\n"
+                "    wrong: ctx.hold(...)\n    right: async with ctx.hold(...):"
+            )
+        return unwatched(self._runtime.holds.block, self._runtime.issue, site, limit, key)
 
     def restart(self, /, *args: Any, **kw: Any) -> Pending[NoReturn]:
         """Go on from the top, with an empty journal, the same id, and the unread signals.

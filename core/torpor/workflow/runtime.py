@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 from torpor.interpreter.bytecode import Site
 from torpor.workflow.building import CallBuilder
 from torpor.workflow.calls import Call
+from torpor.workflow.holds import Holds
 
 if TYPE_CHECKING:
     from random import Random
@@ -17,6 +18,7 @@ class Runtime(Protocol):
     run_id: str
     rules: int
     builder: CallBuilder
+    holds: Holds
 
     @property
     def silent(self) -> bool:

@@ -14,6 +14,7 @@ from torpor.model.logs import log
 from torpor.model.names import check_id, check_name
 from torpor.model.retry_after import retry_after
 from torpor.model.start_options import READERS
+from torpor.workflow.limits import Limits, check_keys, read_limits
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -145,6 +146,7 @@ class StepOptions(TypedDict, total=False):
     timeout: Duration | None
     heartbeat: Duration | None
     at_most_once: bool
+    limit: Limits
     match_args: bool
     revision: int
 
@@ -173,6 +175,8 @@ def checked(options: Mapping[str, Any], allowed: Mapping[str, Any]) -> dict[str,
                 raise ValueError(f"{name}={value!r} leaves a step no time. Use None for no limit.")
         elif name == "revision" and (type(value) is not int or value < 1):
             raise ValueError(f"revision={value!r}: it must be a whole number from 1.")
+        elif name == "limit":
+            result[name] = read_limits(value)
         elif name == "name":
             check_name(value, "A step's name")
         elif name in ("id", "app"):
@@ -197,6 +201,7 @@ def step(fn: Any = None, /, **options: Any) -> Any:
             timeout: How long one attempt may take.
             heartbeat: How long an attempt may go without calling `current_step().heartbeat()`.
             at_most_once: Never run it again, even after a crash.
+            limit: A `Limit`, or a list of them. Each attempt waits for a place.
             match_args: False gives a replay the recorded result, whatever the arguments.
             revision: Calls that finished under a lower one keep their results, whatever their
                 arguments now are. The default is 1.
@@ -207,13 +212,14 @@ def step(fn: Any = None, /, **options: Any) -> Any:
     Raises:
         TypeError: There is no such option, or `retry` is not a `Retry`.
         ValueError: A time limit is zero, or `revision` is less than 1.
-        BadInput: The name or a length of time is not valid.
+        BadInput: The name or a length of time is not valid, or a limit's key names no parameter.
     """
     defaults = checked(options, StepOptions.__annotations__)
     if fn is None:
         return functools.partial(step, **options)
     if not callable(fn):
         raise TypeError(f"step() takes its options by name, such as @step(name={fn!r}).")
+    check_keys(defaults.get("limit", ()), fn)
 
     # A wrapper, so that one function can be given different options in different places.
     async def awaiting(*args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ const CALLS = {
   result: ["clock", "signal", "Wait for a promise"],
   call: ["child", "child", "Call"],
   spawn: ["child", "child", "Spawn"],
+  hold: ["key", "signal", "Hold"],
   send: ["send", "signal", "Send"],
 };
 const EVENTS = {

@@ -1,0 +1,86 @@
+"""The runs behind a limit's tickets: whether each still wants its place, and telling it of one."""
+
+from typing import NamedTuple
+
+from torpor.control.limits.allowance import CHECK_AFTER
+from torpor.control.messaging import Messaging
+from torpor.control.table import StoredRun, Table
+from torpor.model import formats
+from torpor.model import journal as j
+from torpor.model.limits import Claim, Holder, Numbers, claims_of
+from torpor.model.names import message_key
+from torpor.model.store import Record
+from torpor.model.times import later
+
+_LONGEST_TRUST = 86_400
+_KEEP_KEY = 3600
+
+
+class Claimant(NamedTuple):
+    """A run that still wants a ticket."""
+
+    record: Record
+    ticket: str
+    claim: Claim | None
+    """None if a later release has written the run, which is then taken on trust."""
+
+    @property
+    def awaits_offer(self) -> bool:
+        return self.claim is None or self.claim.awaits_offer
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.record.status == "stalled"
+
+
+class Claimants:
+    """Reads runs, and appends to their inboxes. It never writes a limit's record."""
+
+    def __init__(self, table: Table, messaging: Messaging) -> None:
+        self._table = table
+        self._messaging = messaging
+
+    async def find(self, run_id: str, ticket: str) -> Claimant | None:
+        """None if the ticket is not wanted. It then never will be again."""
+        record = await self._table.load(run_id)
+        if record is None:
+            return None
+        if not formats.is_readable(record):
+            return Claimant(record, ticket, None)
+        for claim in claims_of(record, StoredRun.of(record).state.claims):
+            if claim.ticket == ticket and not claim.is_leaving:
+                return Claimant(record, ticket, claim)
+        return None
+
+    async def call(self, claimant: Claimant, at: float) -> None:
+        """Tell the run that its turn has come, and to enter at `at`. Safe to repeat."""
+        message = j.Message("grant", self._table.now(), claimant.ticket, at)
+        key = message_key("grant", claimant.ticket)
+        await self._messaging.post(claimant.record, message, key, keep_key=_KEEP_KEY)
+
+    async def have_ask_again(self, claimant: Claimant) -> None:
+        """Wake a waiter to repeat its request, with the numbers that its code now has."""
+        message = j.Message("grant", self._table.now(), claimant.ticket)
+        await self._messaging.post(claimant.record, message)
+
+    async def check(self, holder: Holder, numbers: Numbers) -> Holder | None:
+        """The holder with the time of its next check, or None if it is to lose its place."""
+        claimant = await self.find(holder.run_id, holder.ticket)
+        if claimant is None:
+            return None
+        now = self._table.now()
+        pause: float = CHECK_AFTER
+        if holder.stage == "offered":
+            if claimant.awaits_offer:
+                await self.call(claimant, holder.at)
+            # The run knows of its turn, so it will come back by itself.
+            if numbers.concurrent is None or claimant.is_stalled:
+                return None
+        elif holder.stage == "running":
+            if claimant.claim is not None and StoredRun.of(claimant.record).state.holder is None:
+                return None
+        else:
+            # Its run stays due until it has given the place back. So this is only a safeguard,
+            # and a lock that is held for a month costs some 40 wakes.
+            pause = min(max(now - holder.since, CHECK_AFTER), _LONGEST_TRUST)
+        return holder._replace(check_at=later(now, pause))

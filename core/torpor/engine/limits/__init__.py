@@ -1,0 +1,12 @@
+"""Limits, from the side of a run. `torpor.control.limits` has the records and the protocol.
+
+No limit is in a journal, but for the entry into a hold. Each wake compares what the run's code
+*needs* now with what its record *claims*, and asks for or gives back the difference. That one rule
+is why a changed `limit=` stalls nothing, and why a retried or forked run queues again.
+
+    needs.py       the steps, holds and workflow that need a place
+    claims.py      the run's claims, in memory
+    admission.py   the part of a wake that makes the two agree
+    deadlock.py    finding a wait that could never end
+    desk.py        an engine's requests to limits, in batches; and the handler for their records
+"""

@@ -1,0 +1,171 @@
+"""`Desk`: where the runs of one engine bring their requests to limits.
+
+Requests for one record that arrive while a commit is under way go into the next commit together.
+So a busy key costs a process one writer, however many of its runs are awake. Nothing depends on
+this: where each run has a process of its own, every batch has one request.
+
+It is also the handler for records of the kind "limit".
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torpor.control.control import Control
+from torpor.control.limits.allowance import Allowance
+from torpor.control.limits.records import FollowUp, LimitRecords, Request
+from torpor.control.table import Commit, WriteConflict, retry_on_conflict
+from torpor.model import formats
+from torpor.model.limits import Claim, LimitState, Terms
+from torpor.model.state import read_state
+from torpor.model.store import Query, Record
+from torpor.model.timer import FRESH, Ring
+
+_CHECKS_AT_ONCE = 32
+
+
+class Sight(NamedTuple):
+    """A limit's record, as a run saw it before it asked."""
+
+    id: str
+    allowance: Allowance
+    has_queue: bool
+    seconds: float
+    """How long the read took."""
+
+
+@dataclass(eq=False)
+class _Slip:
+    request: Request
+    is_answered: bool = False
+    reply: float | None = None
+
+
+@dataclass
+class _Line:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    slips: dict[_Slip, None] = field(default_factory=dict)
+
+
+class Desk:
+    """Any method that is awaited may raise `StoreError`."""
+
+    def __init__(self, control: Control, app: str, build: str, linger: float) -> None:
+        self._table = control.table
+        self._directory = control.directory
+        self._app = app
+        self._linger = linger
+        self._records = LimitRecords(
+            control.table, control.directory, control.messaging, build, lead=linger / 2
+        )
+        self._lines: dict[str, _Line] = {}
+        self._expected: dict[str, set[str]] = {}
+        """By record: the tickets that found room, and will enter after their runs' commits."""
+
+    async def look(self, id: str, terms: Terms) -> Sight:
+        """Read a limit's record, with the numbers that a request would leave it with."""
+        began = self._table.now()
+        record = await self._table.load(id)
+        seconds = self._table.now() - began
+        if record is None:
+            return Sight(id, Allowance(LimitState("", terms.numbers)), False, seconds)
+        state = read_state(record, LimitState)
+        if await self._records.takes_numbers(self._app, state, terms.numbers):
+            state = state._replace(numbers=terms.numbers)
+        has_queue = bool(state.lanes) or record.inbox > state.counted
+        return Sight(id, Allowance(state), has_queue, seconds)
+
+    def has_room(self, sight: Sight, run_id: str, claim: Claim) -> bool:
+        """Whether the claim could enter now, without passing anyone who is ahead of it."""
+        allowance = sight.allowance
+        now = self._table.now()
+        expected = len(self._expected.get(sight.id, ()))
+        if (run_id, claim.ticket) in allowance.holders:
+            return allowance.may_enter(run_id, claim.ticket, now)
+        if claim.has_turn:
+            return allowance.may_enter(run_id, claim.ticket, now, expected)
+        return not sight.has_queue and allowance.next_offer_at(now, expected) <= now
+
+    def expect(self, sight: Sight, run_id: str, ticket: str) -> None:
+        """Keep the room that this ticket found from the other runs here, until `stop_expecting`."""
+        if (run_id, ticket) not in sight.allowance.holders:
+            self._expected.setdefault(sight.id, set()).add(ticket)
+
+    def stop_expecting(self, id: str, ticket: str) -> None:
+        """The ticket has entered, or will not."""
+        if id in self._expected:
+            self._expected[id].discard(ticket)
+            if not self._expected[id]:
+                del self._expected[id]
+
+    async def ask(self, id: str, request: Request, follow_ups: list[FollowUp]) -> float | None:
+        """The reply to the request. The caller must then await what is added to `follow_ups`."""
+        slip = _Slip(request)
+        line = self._lines.setdefault(id, _Line())
+        line.slips[slip] = None
+        try:
+            async with line.lock:
+                if not slip.is_answered:
+                    follow_ups += await self._apply(id, line)
+                return slip.reply
+        finally:
+            del line.slips[slip]
+            if not line.slips:
+                del self._lines[id]
+
+    async def wake(self, record: Record, loaded_at: float, generation: str | None) -> None:
+        """Check the overdue holders, call the waiters that can go, or delete the record."""
+        assert record.due_at is not None
+        state = read_state(record, LimitState)
+        if record.due_at > loaded_at:
+            if generation == FRESH and state.wake_at is not None:
+                await self._wait_or_ring_again(record.id, state.wake_at)
+            return
+        allowance = Allowance(state)
+        overdue = [holder for holder in allowance.holders.values() if holder.check_at <= loaded_at]
+        checked = {}
+        for start in range(0, len(overdue), _CHECKS_AT_ONCE):
+            holders = overdue[start : start + _CHECKS_AT_ONCE]
+            checks = (self._records.claimants.check(each, allowance.numbers) for each in holders)
+            checked.update(zip(holders, await asyncio.gather(*checks), strict=True))
+        follow_ups: list[FollowUp] = []
+        await self.ask(record.id, Request("check", checked=checked), follow_ups)
+        for follow_up in follow_ups:
+            await follow_up()
+
+    async def follow_build(self) -> None:
+        """Have each limit with waiters find out the numbers of the build that was just deployed."""
+        async for record in self._table.records(Query("limit", self._app, "waiting")):
+            await retry_on_conflict(self._doubt_numbers, record.id)
+
+    async def _apply(self, id: str, line: _Line) -> list[FollowUp]:
+        slips = [slip for slip in line.slips if not slip.is_answered]
+        requests = [slip.request for slip in slips]
+        expected = self._expected.setdefault(id, set())
+        try:
+            applied = await self._records.apply(self._app, id, requests, expected)
+        finally:
+            self.stop_expecting(id, "")
+        for slip, reply in zip(slips, applied.replies, strict=True):
+            slip.is_answered = True
+            slip.reply = reply
+            self.stop_expecting(id, slip.request.ticket)
+        return applied.follow_ups
+
+    async def _wait_or_ring_again(self, id: str, at: float) -> None:
+        """Most commits leave the time as it is and do not ring, so no ring is taken for stale."""
+        early = at - self._table.now()
+        if early > self._linger:
+            await self._directory.ring(self._app, Ring(id, FRESH), at)
+            return
+        await asyncio.sleep(early + 0.001)
+        raise WriteConflict
+
+    async def _doubt_numbers(self, id: str) -> None:
+        record = await self._table.load(id)
+        if record is None or not formats.is_readable(record):
+            return
+        now = self._table.now()
+        state = read_state(record, LimitState)._replace(ask_at=now)
+        await self._table.commit(record, Commit(state, now))
+        await self._directory.ring(self._app, Ring(id, None), now)

@@ -1,0 +1,213 @@
+"""`ctx.hold`, how places come back, and `LimitDeadlock`."""
+
+import asyncio
+
+import pytest
+
+from tests.behaviour.support import ONCE, Notes, echo, failure
+from tests.behaviour.test_limits import ONE, busy, napping, start_all
+from torpor import App, Fatal, Limit, LimitDeadlock
+
+BOTH = pytest.mark.parametrize("kind", ["hold", "workflow"])
+
+
+def guarded(kind, body):
+    """An app whose "flow" runs the body with the one place, and whose "nap" wants it too."""
+    app = App("shop")
+
+    @app.workflow(limit=ONE if kind == "workflow" else None)
+    async def flow(ctx, again=False):
+        if kind == "workflow":
+            return await body(ctx, again)
+        async with ctx.hold(ONE):
+            return await body(ctx, again)
+
+    return napping(ONE, app)
+
+
+async def obey(ctx, again):
+    order = (await ctx.wait_for_signal("order")).payload
+    if order == "fail":
+        raise Fatal("told to")
+    if order == "restart":
+        await ctx.restart(True)
+
+
+def test_hold_is_a_lock_for_each_key(app, simulate):
+    notes = Notes()
+
+    @app.workflow
+    async def transfer(ctx, account):
+        async with ctx.hold(Limit("ledger", concurrent=1), key=account):
+            await ctx.run(notes.note, f"{ctx.run_id} in")
+            await ctx.sleep("1h" if account == 7 else "1m")
+            await ctx.run(notes.note, f"{ctx.run_id} out")
+        await ctx.sleep("1d")
+
+    sim = simulate(app)
+    _, second = start_all(sim, transfer, "ab", 7)
+    start_all(sim, transfer, "c", 8)
+    assert second.info().waiting_on == ["limit ledger"]
+    assert busy(sim) == [("ledger", "7", 1, 1), ("ledger", "8", 1, 0)]
+    sim.advance("2h")
+    assert notes == ["a in", "c in", "c out", "a out", "b in", "b out"]
+    assert busy(sim) == []
+
+
+def test_tasks_of_one_run_take_turns_at_a_hold(result_of):
+    notes = Notes()
+
+    async def flow(ctx):
+        lock = ctx.hold(ONE)
+
+        async def visit(name):
+            async with lock:
+                await ctx.run(notes.note, name)
+                await ctx.sleep("1m")
+                await ctx.run(notes.note, name)
+
+        await asyncio.gather(visit("a"), visit("b"))
+
+    result_of(flow)
+    assert notes == ["a", "a", "b", "b"]
+
+
+@BOTH
+@pytest.mark.parametrize("end", ["return", "fail", "restart", "cancel", "force", "delete"])
+def test_place_is_granted_at_once_however_its_holder_ends(simulate, kind, end):
+    sim = simulate(guarded(kind, obey))
+    (holder,) = start_all(sim, "flow", "a")
+    (waiter,) = start_all(sim, "nap", "b")
+    if end in ("cancel", "force", "delete"):
+        holder.cancel(force=end != "cancel")
+    else:
+        holder.send_signal("order", end)
+    if end == "delete":
+        holder.delete()
+    sim.advance(0)
+    assert waiter.info().waiting_on == ["sleep"]
+    assert busy(sim) == [("one", "", 1, 1 if end == "restart" else 0)]
+
+
+@BOTH
+@pytest.mark.parametrize("force", [False, True])
+def test_waiter_that_is_cancelled_leaves_the_queue(simulate, kind, force):
+    sim = simulate(guarded(kind, obey))
+    start_all(sim, "nap", "a")
+    (waiter,) = start_all(sim, "flow", "b")
+    (last,) = start_all(sim, "nap", "c")
+    waiter.cancel(force=force)
+    sim.advance(0)
+    assert (waiter.info().status, busy(sim)) == ("cancelled", [("one", "", 1, 1)])
+    assert last.result() == 1
+
+
+@BOTH
+def test_place_outlasts_suspension_and_a_stall(simulate, kind):
+    async def changed(ctx, again):
+        await ctx.sleep(1)
+
+    sim = simulate(guarded(kind, obey))
+    (holder,) = start_all(sim, "flow", "a")
+    (waiter,) = start_all(sim, "nap", "b")
+    holder.suspend()
+    sim.advance("5m")
+    sim.deploy(guarded(kind, changed))
+    holder.resume()
+    sim.advance("5m")
+    assert (holder.info().status, waiter.info().waiting_on) == ("stalled", ["limit one"])
+    sim.deploy(guarded(kind, obey))
+    holder.send_signal("order", "return")
+    assert waiter.result() == pytest.approx(10 / 60)
+
+
+def test_stalled_waiter_is_passed_over_and_goes_on_when_mended(simulate):
+    sim = simulate(guarded("hold", obey))
+    start_all(sim, "nap", "a")
+    (stalled,) = start_all(sim, "flow", "b")
+    (last,) = start_all(sim, "nap", "c")
+    sim.deploy(napping(ONE))
+    assert last.result() == pytest.approx(1, abs=0.01)
+    assert stalled.info().status == "stalled"
+    sim.deploy(guarded("hold", obey))
+    stalled.send_signal("order", "return")
+    stalled.result()
+
+
+@BOTH
+def test_retried_run_queues_again_before_any_step_runs(simulate, kind):
+    tries = []
+
+    async def flaky():
+        tries.append(len(tries))
+        if len(tries) == 1:
+            raise ConnectionError
+
+    async def body(ctx, again):
+        await ctx.options(retry=ONCE).run(flaky)
+
+    sim = simulate(guarded(kind, body))
+    (run,) = start_all(sim, "flow", "a")
+    start_all(sim, "nap", "b")
+    run.retry()
+    sim.advance("59m")
+    assert (tries, run.info().status) == ([0], "waiting")
+    assert "limit one" in run.info().waiting_on
+    run.result()
+    assert (tries, busy(sim)) == ([0, 1], [])
+
+
+async def hold_again(ctx, again):
+    async with ctx.hold(ONE):
+        pass
+
+
+async def limited_step(ctx, again):
+    await ctx.options(limit=ONE).run(echo, 1)
+
+
+async def limited_child(ctx, again):
+    await ctx.call("nap")
+
+
+@BOTH
+@pytest.mark.parametrize("body", [hold_again, limited_step, limited_child])
+def test_asking_for_a_place_that_encloses_the_asker_raises(simulate, kind, body):
+    sim = simulate(guarded(kind, body))
+    error = failure(sim.start("a", "flow"))
+    assert type(error) is LimitDeadlock
+    assert "limit one" in str(error)
+    assert busy(sim) == []
+
+
+def test_deadlock_needs_every_place_and_is_found_through_grandparents(app, simulate):
+    two = Limit("two", concurrent=2)
+
+    @app.workflow
+    async def nest(ctx, depth):
+        try:
+            async with ctx.hold(two):
+                return await ctx.call(nest, depth + 1)
+        except LimitDeadlock:
+            return depth
+
+    assert simulate(app).start("a", nest, 0).result() == 2
+
+
+def test_child_outside_the_hold_and_a_spawned_run_just_wait(app, simulate):
+    @app.workflow
+    async def flow(ctx):
+        async def hold():
+            async with ctx.hold(ONE):
+                await ctx.options(id="spawned").spawn("nap")
+                await ctx.sleep("1h")
+
+        async def call():
+            await ctx.sleep("1m")
+            return await ctx.call("nap")
+
+        return (await asyncio.gather(hold(), call()))[1]
+
+    sim = simulate(napping(ONE, app))
+    assert sim.start("a", flow).result() == 2
+    assert sim.get("spawned").result() == 1
