@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.behaviour.support import failure
 from torpor import BadInput, RunNotFound
 
 
@@ -17,6 +18,12 @@ def sim(app, simulate):
     async def branch(ctx):
         await ctx.options(id="called").call(leaf)
         await ctx.options(id="spawned").spawn(leaf)
+
+    @app.workflow
+    async def tagging(ctx, first: list[str], second: list[str]):
+        tagged = ctx.options(tags=first)
+        await tagged.options(id="called").call(leaf)
+        await tagged.options(id="spawned", tags=second).spawn(leaf)
 
     return simulate(app)
 
@@ -42,6 +49,19 @@ def test_tags_add_up_without_repeats_or_spaces(sim):
 def test_children_and_spawned_runs_inherit_tags(sim):
     sim.options(tags=["a", "b"]).start("run", "branch").result()
     assert sim.get("called").info().tags == sim.get("spawned").info().tags == ["a", "b"]
+
+
+def test_call_and_spawn_add_tags_to_those_that_are_inherited(sim):
+    sim.options(tags=["a"]).start("run", "tagging", ["b", "a"], ["c"]).result()
+    assert sim.get("called").info().tags == ["a", "b"]
+    assert sim.get("spawned").info().tags == ["a", "b", "c"]
+
+
+def test_the_eight_tags_include_the_inherited(sim):
+    error = failure(sim.options(tags=list("abcdefg")).start("run", "tagging", ["h"], ["i"]))
+    assert isinstance(error, BadInput)
+    assert "would have 9: 7 that it inherits, and 2 more" in str(error)
+    assert [run.id for run in sim.list(parent="run")] == ["called"]
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,9 @@ class SqliteStore:
 
     async def delete(self, record: Record) -> bool:
         deleted = await self._write(lambda tables: garbage.delete(tables, record))
+        has_expired = record.expires_at is not None and record.expires_at <= time.time()
+        if deleted and record.kind == "run" and not has_expired:
+            self._writer.connection.must_scrub = True
         try:
             while await self._read(garbage.remains):
                 await self._write(garbage.collect, then_checkpoint=True)
