@@ -10,7 +10,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-GUIDES = ["README.md", "docs/workflows.md", "docs/changing-code.md", "docs/testing.md"]
+GUIDES = [
+    "README.md",
+    "docs/workflows.md",
+    "docs/finding-runs.md",
+    "docs/changing-code.md",
+    "docs/testing.md",
+]
 PAGES = sorted(
     str(path.relative_to(ROOT))
     for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md", "infra/*/*.md", "benchmarks/*.md")

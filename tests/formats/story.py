@@ -136,6 +136,8 @@ def finish(client, settle=None, sweep=lambda: None):
     assert [run.id for run in client.list(status="waiting", workflow="nap")] == ["far"]
     ids = [run.id for run in client.list()]
     assert (listed - {*ids}, len(ids)) == (set(), len(listed) + children)
+    assert "spawned" in [run.id for run in client.list(search="SPAWN")]
+    assert "spawned" in [run.id for run in client.list(parent="parent")]
 
 
 def load(folder, name):

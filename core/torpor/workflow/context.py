@@ -129,8 +129,8 @@ class Context:
 
         Args:
             **options: For `run`, those of `@step`, which they override. For `call` and `spawn`,
-                the new run's `id`, the `app` that has its workflow, and its `priority` and `delay`
-                as in `Client.options`. By default it has this run's priority.
+                the new run's `id`, the `app` that has its workflow, and its `tags`, `priority` and
+                `delay` as in `Client.options`. It inherits this run's tags and priority.
 
         Returns:
             A context of the same run, with these options added. This one is unchanged.
@@ -139,7 +139,10 @@ class Context:
             TypeError: There is no such option, or its value is of the wrong type.
             ValueError: A value is not allowed.
         """
-        context = Context(self._runtime, self._options | checked(options, Options.__annotations__))
+        given = checked(options, Options.__annotations__)
+        if "tags" in given:
+            given["tags"] = (*self._options.get("tags", ()), *given["tags"])
+        context = Context(self._runtime, self._options | given)
         site = bytecode.site_of(bytecode.frame_at(1))
         if self._runtime.rules >= 2 and bytecode.is_used_at_once(site):
             context._for_one_call = (*self._for_one_call, *options)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
@@ -154,6 +154,7 @@ class StepOptions(TypedDict, total=False):
 class Options(StepOptions, total=False):
     id: str
     app: str
+    tags: Sequence[str]
     priority: int
     delay: Duration
 

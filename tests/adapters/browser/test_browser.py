@@ -253,6 +253,17 @@ class TestInOneBrowser:
         refusal = "([method, ...args]) => torpor[method](...args).catch((error) => error.name)"
         assert page.evaluate(refusal, args) == name
 
+    def test_a_page_tags_counts_erases_and_schedules(self, page):
+        call(page, "start", "Tagged", "double", {"number": 1}, {"tags": ["a"]})
+        [run] = call(page, "list", {"tag": "a", "search": "tAG"})["runs"]
+        assert (run["id"], run["tags"]) == ("Tagged", ["a"])
+        assert call(page, "count", {"tag": "a"})["number"] == 1
+        call(page, "delete", "Tagged", {"force": True, "descendants": True})
+        assert call(page, "count", {"tag": "a"})["number"] == 0
+        call(page, "schedule", "s", "@yearly", {"workflow": "double", "args": {"number": 1}})
+        assert "s" in [each["name"] for each in call(page, "schedules")["schedules"]]
+        assert call(page, "unschedule", "s") is True
+
     def test_only_code_and_the_files_asked_for_are_published(self, page):
         listed = page.evaluate("torpor.pyodide.FS.readdir('/app')")
         assert {*listed} - {".", "..", "__pycache__"} == {"on_probes.py", "probes.py", "words.txt"}

@@ -82,6 +82,18 @@ def test_children_run_in_objects_of_their_own_and_report_back(worker):
     assert worker.result(detached) == ["from the parent"]
 
 
+def test_a_run_is_found_by_its_labels_at_once_and_erased_with_its_children(worker):
+    body = {"id": "erased", "workflow": "family", "args": {"children": 3}, "tags": ["gone"]}
+    worker.http.post("/runs", json=body).raise_for_status()
+    assert worker.http.get("/count?tag=gone").json()["number"] >= 1
+    worker.result("erased")
+    children = [run["id"] for run in worker.http.get("/runs?parent=erased").json()["runs"]]
+    assert len(children) == 5
+    worker.http.delete("/runs/erased?force=true&descendants=true").raise_for_status()
+    assert {worker.http.get(f"/runs/{id}").status_code for id in ["erased", *children]} == {404}
+    eventually(lambda: worker.http.get("/count?tag=gone").json()["number"] == 0)
+
+
 def test_more_runs_may_be_parked_than_stay_in_memory(worker):
     ids = [worker.begin("collect", count=2) for _ in range(6)]
     for payload in ("x" * 1_000_000, "y"):
