@@ -64,6 +64,22 @@ def test_signals_keep_their_order_and_their_keys(sim):
     assert run.result() == [1, 2, 3]
 
 
+def test_unread_signals_and_requests_are_shown(sim):
+    unread = {run.id: run.info().unread for run in sim.list()}
+    assert {id: names for id, names in unread.items() if names} == {
+        "restarted": ["carried"],
+        "signals": ["number"],
+    }
+
+
+def test_backlog_of_an_old_run_is_read_in_order(sim):
+    run = sim.get("signals")
+    for number in range(3, 40):
+        run.send_signal("number", number)
+    assert run.result() == [1, 2, 3]
+    assert run.info().unread == ["number"] * 36
+
+
 def test_promise_is_settled_by_the_id_that_was_handed_out(sim):
     run = sim.get("promised")
     sim.resolve(run.info().progress, {"item": "tea"})

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from tests.simulation.clock import true_time
+from torpor.control.table import StoredRun
 from torpor.model import journal as j
 from torpor.model.names import step_key
 from torpor.model.store import FINAL
@@ -67,10 +68,12 @@ class Oracle:
             self.expect(record.status == before.status and not entries, f"{id} has two outcomes")
         self.records[id] = record
         self.seen[record.status] += 1
+        self.seen["deferred"] += bool(StoredRun.of(record).deferred)
         journal = self.journals[id, record.incarnation]
         for entry in entries:
             self.seen[type(entry).__name__] += 1
             if isinstance(entry, j.Rewound):
+                self.seen["referred"] += bool(entry.refers)
                 self._take_back(record, journal, entry.length)
                 continue
             if isinstance(entry, j.Attempted):
@@ -113,20 +116,18 @@ class Oracle:
         sent = (payload for payload, to in self.accepted.items() if to[:2] == (id, name))
         return [payload for payload in sent if payload not in taken]
 
-    def check_signals(self):
-        """At the end, each was consumed once and in order, or is still kept in the journal."""
-        for id, record in self.records.items():
+    def check_signals(self, unread):
+        """At the end, each was consumed once and in order, or is among its run's `unread`."""
+        for id in self.records:
             taken = self._signals(id)
             sent = {payload: to[1] for payload, to in self.accepted.items() if to[0] == id}
             for name in set(sent.values()):
                 got = [payload for payload in taken if sent.get(payload) == name]
                 queue = [payload for payload in sent if sent[payload] == name]
                 self.expect(got == queue[: len(got)], f"{id} got signals {got} out of {queue}")
-            if record.status != "cancelled":  # A cancellation from outside leaves the inbox unread.
-                journal = self.journals[id, record.incarnation]
-                kept = [e.message.value for e in journal if isinstance(e, j.Received)]
-                for payload in sent:
-                    self.expect(payload in taken or payload in kept, f"signal {payload} was lost")
+            left = [name for payload, name in sent.items() if payload not in taken]
+            shown = [name for name in unread[id] if name not in ("cancel", "suspend", "resume")]
+            self.expect(shown == left, f"a signal to {id} was lost: {shown} are unread, not {left}")
 
 
 def _is_consumption(entry):

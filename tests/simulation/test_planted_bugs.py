@@ -9,6 +9,7 @@ import pytest
 from tests.simulation.world import simulate
 from torpor.control.lifecycle import Lifecycle
 from torpor.engine import Engine, wake
+from torpor.engine.inbox import Inbox
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
 from torpor.engine.runner import Runner
@@ -62,8 +63,15 @@ def timers_fire_early(patch):
 
 
 def timeouts_beat_signals(patch):
-    receive = LiveRun.receive
-    patch(LiveRun, "receive", lambda self, sent, now: receive(self, sent._replace(at=now), now))
+    patch(Inbox, "_time_sent", lambda self, message, now: now)
+
+
+def deferred_signals_are_not_fetched(patch):
+    patch(LiveRun, "signal_to_fetch", lambda self: None)
+
+
+def a_signal_overtakes_the_deferred_ones(patch):
+    patch(Inbox, "_must_defer", lambda self, name: name in self._live.ledger.signals)
 
 
 def restart_drops_unread_signals(patch):
@@ -124,6 +132,8 @@ BUGS = {
     timers_fire_early: "ended early",
     timeouts_beat_signals: "came in time",
     restart_drops_unread_signals: "was lost|got signals|came in time",
+    deferred_signals_are_not_fetched: "never ends|came in time",
+    a_signal_overtakes_the_deferred_ones: "was lost|got signals",
     no_sweep: "never ends",
     the_report_to_a_parent_is_not_owed: "never ends",
     at_most_once_is_forgotten: "at-most-once",

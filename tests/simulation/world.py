@@ -34,12 +34,24 @@ RATES = {
     "skew": 1,
 }
 
+SMALL_BOUNDS = {
+    "torpor.control.reading.MAX_READ": 0,
+    "torpor.control.reading._WORTH_A_REFERENCE": 4,
+    "torpor.engine.inbox._WINDOW": 1,
+    "torpor.engine.inbox._READ_IN_A_ROUND": 100,
+    "torpor.engine.live._MAX_PENDING_SIZE": 10,
+    "torpor.engine.live._MAX_RECEIVED_SIZE": 10,
+    "torpor.model.memory.MAX_READ": 100,
+}
+"""With these, a seed's few short values take the paths of a great many large ones."""
+
 
 class World:
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
         # Each seed has only some kinds of fault, so that a rare one is not drowned by the rest.
         self.faults = {name: rate * rng.choice([0, 1, 1]) for name, rate in RATES.items()}
+        self.bounds = SMALL_BOUNDS if seed % 3 == 2 else {}
         self.calm = False
         self.oracle, self.errors = Oracle(), []
         self.store = WatchedStore(self.oracle)
@@ -126,6 +138,10 @@ class World:
         for number in range(rng.randint(0, 6)):
             name = rng.choice(programs.SIGNALS)
             self.later(soon(), self.on_any_run, self.signal, name, f"outside {number}")
+        if self.bounds:
+            for number in range(rng.randint(0, 10)):
+                name = rng.choice(programs.SIGNALS)
+                self.later(rng.uniform(0, 3), self.on_any_run, self.signal, name, f"heap {number}")
         meddling = (self.pause,), (client.cancel,), (client.cancel, True), (client.retry,)
         for operation, chance in zip(meddling, (0.25, 0.2, 0.08, 0.5), strict=True):
             if rng.random() < chance:
@@ -148,7 +164,9 @@ class World:
             self.calm = True
             await asyncio.gather(*self.errands)
             await self.finish()
-            self.oracle.check_signals()
+            truth = Control(Table(self.store))
+            unread = {id: (await truth.info(id)).unread for id in self.oracle.records}
+            self.oracle.check_signals(unread)
         finally:
             self.workers = []
             for process in self.everyone:
@@ -191,8 +209,11 @@ def simulate(seed):
     try:
         with (
             mock.patch("torpor.engine.attempt.in_thread", call_at_once),
+            contextlib.ExitStack() as patches,
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):
+            for name, bound in world.bounds.items():
+                patches.enter_context(mock.patch(name, bound))
             runner.run(world.live())
     except Exception as error:
         world.errors.append(error)

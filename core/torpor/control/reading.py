@@ -10,7 +10,7 @@ values, which could make a page of any size, but refers to the entries that hold
 """
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 from torpor.control.table import Table
@@ -20,6 +20,7 @@ from torpor.model.store import MAX_READ, Record
 
 _PAGES_AT_ONCE = 50
 """So few that a replay frees their entries before the garbage collector comes."""
+_SIZE_AT_ONCE = 512 * 1024
 _REFERENCE = "reference"
 """The tag of a value that stands for another: `{"$": "reference", "v": [page, entry]}`."""
 _WORTH_A_REFERENCE = 100
@@ -30,9 +31,13 @@ class Amended(Exception):
 
 
 class JournalReader:
-    """The entries that are in force. Any method may raise `WriteConflict` or `StoreError`."""
+    """The entries that are in force. Any method may raise `WriteConflict` or `StoreError`.
 
-    def __init__(self, table: Table, record: Record) -> None:
+    Without `fills_in`, a reference is left in the place of its value.
+    """
+
+    def __init__(self, table: Table, record: Record, fills_in: bool = True) -> None:
+        self._fills_in = fills_in
         self._table = table
         self._record = record
         self._is_surveyed = False
@@ -51,8 +56,7 @@ class JournalReader:
                 if first_page:
                     raise Amended
             first_page += len(pages)
-            for start in range(0, len(pages), _PAGES_AT_ONCE):
-                entries = j.read_pages(pages[start : start + _PAGES_AT_ONCE])
+            for entries in _parsed(pages):
                 yield await self._amend(entries, index) if self._is_surveyed else entries
                 index += len(entries)
 
@@ -98,7 +102,7 @@ class JournalReader:
                     # An earlier one was for a call that had this position before a retry.
                     if accepted_at > index:
                         entry = entry._replace(digest=digest)
-                elif _is_reference(_value_of(entry)):
+                elif self._fills_in and _is_reference(_value_of(entry)):
                     entry = await referred.fill_in(entry)
                 amended.append(entry)
         return amended
@@ -128,7 +132,7 @@ class _ReferredValues:
 
 async def read_ledger(table: Table, record: Record) -> Ledger:
     """Where the run stands. The messages in this ledger lack their values."""
-    reader = JournalReader(table, record)
+    reader = JournalReader(table, record, fills_in=False)
     while True:
         ledger = Ledger()
         with contextlib.suppress(Amended):
@@ -158,6 +162,18 @@ async def read_outline(table: Table, record: Record) -> list[j.Entry]:
 def has_references(entries: list[j.Entry]) -> bool:
     """Whether any of these entries, from `read_outline`, refers to another's value."""
     return any(_is_reference(_value_of(entry)) for entry in entries)
+
+
+def _parsed(pages: list[str]) -> Iterator[list[j.Entry]]:
+    """Their entries, a few pages at a time."""
+    start = 0
+    size = 0
+    for stop, page in enumerate(pages, 1):
+        size += len(page)
+        if size >= _SIZE_AT_ONCE or stop - start == _PAGES_AT_ONCE or stop == len(pages):
+            yield j.read_pages(pages[start:stop])
+            start = stop
+            size = 0
 
 
 def _is_reference(value: Any) -> bool:

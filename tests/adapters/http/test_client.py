@@ -174,6 +174,17 @@ async def test_history_and_journal_larger_than_one_reply_come_whole(client):
     assert await table.load("nope") is None
 
 
+async def test_signals_left_in_the_inbox_are_named_and_come_whole(client):
+    run = await client.start("backlog", office.collect)
+    payloads = ["x" * 300_000, "é" * 900_000, "last"]
+    for payload in payloads:
+        await run.send_signal("unwanted", payload)
+    assert (await run.info()).unread == ["unwanted"] * 3
+    table = getattr(client.backend, "table", None) or Table(client.backend)
+    record = await table.load("backlog")
+    assert [message.value async for _, message in table.messages(record, 1, 3)] == payloads[1:]
+
+
 async def test_workflows_are_listed_with_their_parameters(client):
     (found,) = [info for info in await client.backend.workflows() if info.name == "postcode"]
     assert [(p.name, p.type, p.required) for p in found.parameters] == [("zip", "str", True)]
