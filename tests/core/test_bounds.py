@@ -12,6 +12,7 @@ from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.engine.check import find_mismatch
 from torpor.model.store import MAX_STATE
+from torpor.model.timer import Ring
 
 MB = 1_000_000
 COUNT = 30
@@ -114,6 +115,29 @@ async def test_wake_with_no_time_left_for_its_inbox_parks_and_the_next_goes_on(s
     assert (await status(run), await stage.due_in()) == ("waiting", 0)
     await work(stage, engine)
     assert await run.result() == [*range(6)]
+
+
+async def test_ring_that_reaches_a_wake_with_no_time_left_is_passed_on(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(check_nothing, 1)
+
+    async def ring_meanwhile(method, *args, **kwargs):
+        assert engine.store.calls.count("commit") < 10, "it spins"
+        await engine.wake("run", engine.budget(10))
+        return await method(*args, **kwargs)
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.deploy()
+    budget = engine.budget(10)
+    stage.now += 8
+    stage.bell.rings.clear()
+    engine.store.around["commit"] = ring_meanwhile
+    await engine.wake("run", budget)
+    assert (Ring("run", None), stage.now) in stage.bell.rings
+    await work(stage, stage.engine(app))
+    assert await status(run) == "completed"
 
 
 @pytest.mark.parametrize("kind", ["steps", "children"])

@@ -4,6 +4,8 @@ To follow a wake from the ring to the park, read these in order:
 
     engine.py    takes a ring, loads the record, and hands it to the handler for its kind
     wake.py      the handler for a run: its methods are the six steps of a wake
+    resuming.py  replays its journal
+    inbox.py     takes in its messages
     live.py      the run in memory, which takes the turns
     runner.py    starts the attempts of steps, and collects how they end
     commits.py   what each commit of a wake holds

@@ -10,6 +10,7 @@ import inspect
 
 from torpor.control import history
 from torpor.control.table import Commit, StoredRun
+from torpor.control.unread import read_unread
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease, RunCommit
 from torpor.engine.threads import in_thread
@@ -81,7 +82,7 @@ async def _call_hooks_under_lease(host: Host, lease: Lease) -> None:
 
 async def _call_hooks(host: Host, run: StoredRun) -> None:
     progress = decode_or_plain(await history.read_progress(host.table, run))
-    info = history.describe(run, progress)
+    info = history.describe(run, progress, await read_unread(host.table, run))
     for hook in host.app.trouble_hooks:
         error: BaseException | None = None
         try:

@@ -182,13 +182,20 @@ class Engine:
                     await self._wake_if_due(ring, budget)
                 except WriteConflict:
                     self._awake[ring.id] = True
+                    continue
+                if budget is not None and not budget.fits(self._table.now()):
+                    break
         except NewerFormat as error:
             self._leave_for_newer_release(ring.id, error)
+            return
         except Exception as error:
             self._host.tell(operator.methodcaller("could_not_wake", ring.id, error))
             raise
         finally:
-            del self._awake[ring.id]
+            was_rung_again = self._awake.pop(ring.id)
+        if was_rung_again:
+            # This invocation has no time to start a step, so that ring is passed on to a fresh one.
+            await self.control.directory.ring(self.app.name, ring, self._table.now())
 
     def nudge(self, id: str) -> None:
         """Have a run that is awake here look at its inbox now."""
