@@ -131,10 +131,19 @@ class World:
 
         overlaps = rng.random() < 0.15
         patches = [("choice", 5), ("choice", 20)] if overlaps else []
+        # What arrives while a failing run cleans up is what a retry has to record again.
+        fails = self.bounds and rng.random() < 0.25
+        failure = [("finally", [("step", "fatal")], [("sleep", 5)])] if fails else []
         for id in programs.ROOTS[: rng.choice([1, 1, 2, 3])]:
-            arguments = [id, encode(programs.block(rng) + patches), rng.choice([0, 0, 0, 1])]
+            arguments = [
+                id,
+                encode(failure + programs.block(rng) + patches),
+                rng.choice([0, 0, 0, 1]),
+            ]
             for _ in range(rng.choice([1, 2])):
                 self.later(0, client.start, Start(id, "main", arguments, {}, {}, "sim"))
+            if fails:
+                self.later(rng.uniform(20, STORM), client.retry, id)
         for number in range(rng.randint(0, 6)):
             name = rng.choice(programs.SIGNALS)
             self.later(soon(), self.on_any_run, self.signal, name, f"outside {number}")
