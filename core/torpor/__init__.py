@@ -8,6 +8,7 @@ from torpor.model.errors import (
     BadInput,
     Fatal,
     InboxFull,
+    LifespanFailed,
     LimitDeadlock,
     NewerFormat,
     NotDurable,
@@ -40,13 +41,14 @@ if TYPE_CHECKING:
     from torpor.engine.worker import Worker
 
 __all__ = [
-    "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull", "Limit",
-    "LimitDeadlock", "NewerFormat", "NotDurable", "Promise", "PromiseNotFound", "PromiseRejected",
-    "PromiseSettled", "Retry", "RetryAfter", "Run", "RunCancelled", "RunConflict", "RunFailed",
-    "RunFinished", "RunInfo", "RunNotFound", "RunStalled", "ScheduleInfo", "Signal", "Step",
-    "StepInterrupted", "StoreError", "StoreUnavailable", "SyncClient", "SyncRun", "TorporError",
-    "Unserializable", "Worker", "WorkflowNotFound", "WrongCall", "WrongStatus", "connect",
-    "connect_sync", "current_step", "step",
+    "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull",
+    "LifespanFailed", "Limit", "LimitDeadlock", "NewerFormat", "NotDurable", "Promise",
+    "PromiseNotFound", "PromiseRejected", "PromiseSettled", "Retry", "RetryAfter", "Run",
+    "RunCancelled", "RunConflict", "RunFailed", "RunFinished", "RunInfo", "RunNotFound",
+    "RunStalled", "ScheduleInfo", "Signal", "Step", "StepInterrupted", "StoreError",
+    "StoreUnavailable", "SyncClient", "SyncRun", "TorporError", "Unserializable", "Worker",
+    "WorkflowNotFound", "WrongCall", "WrongStatus", "connect", "connect_sync", "current_step",
+    "step",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -1,11 +1,14 @@
 """The Lambda handler: one function for rings, the sweep and the HTTP API."""
 
 import asyncio
+import atexit
 import contextlib
 import functools
 import json
 import logging
 import os
+import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -58,7 +61,13 @@ def lambda_handler(app: App, *, observers: Sequence[Observer] = ()) -> "Handler"
             os.environ.setdefault("TORPOR_BUILD", Path(root, "torpor-build").read_text())
         # Lambda's root logger would drop what `ctx.log.info` says.
         log.setLevel(log.level or logging.INFO)
-    return Handler(app, functools.partial(_open_from_settings, services_in), observers=observers)
+    handler = Handler(app, functools.partial(_open_from_settings, services_in), observers=observers)
+    if app.lifespan is not None:
+        atexit.register(handler.forget)
+        if root and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            # Lambda sends this before it ends an instance, if the function has an extension.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    return handler
 
 
 class Handler:
@@ -86,7 +95,7 @@ class Handler:
         return self._web(event, context)
 
     def forget(self) -> None:
-        """Drop what is kept between invocations. The store and the timer stay open."""
+        """Leave the lifespan, and drop the parked runs. The store and the timer stay open."""
         if self._loop is not None:
             self._loop.run_until_complete(self._engines.close())
             self._loop.close()

@@ -1,6 +1,7 @@
 """`http_function`: the API, wakes and the sweep as one function for functions-framework."""
 
 import asyncio
+import atexit
 import contextvars
 import logging
 import os
@@ -71,6 +72,8 @@ def http_function(
                 if pid not in instances:
                     settings = read_settings(os.environ)
                     instances[pid] = Instance(app, settings, lease=lease, observers=observers)
+                    if app.lifespan is not None:
+                        atexit.register(instances[pid].close)
         except TorporError as error:
             log.error("%s", error)
             refusal = problem(500, str(error))

@@ -29,6 +29,7 @@ class Attempt:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    state: Any = None
 
     def __init__(self, run: StoredRun, call: OpenCall, work: StepWork) -> None:
         self.run = run

@@ -104,6 +104,10 @@ class UnknownClass(TorporError):
 # The platform.
 
 
+class LifespanFailed(TorporError):
+    """The app's lifespan raised an exception before its `yield`. No run was touched."""
+
+
 class StoreError(TorporError):
     """The store or timer refused, and will until someone acts: a full disk, a missing role."""
 

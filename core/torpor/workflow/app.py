@@ -15,6 +15,7 @@ from torpor.model.values.scopes import remember_scope
 from torpor.model.views import RunInfo
 from torpor.workflow.cron import check_cron
 from torpor.workflow.inputs import Inputs
+from torpor.workflow.lifespan import GivenLifespan, read_lifespan
 from torpor.workflow.limits import KnownLimits, Limit, Limits, check_keys, read_limits
 from torpor.workflow.registration import (
     Origin,
@@ -61,20 +62,29 @@ class App:
         name: Tells this app's runs from those of other apps in the same store.
         retain: How long a run is kept after it has ended. None keeps it until it is deleted.
         max_parallel_steps: How many steps of one run may run at once. The rest wait.
+        lifespan: An async context manager function of no arguments. Each process enters it before
+            its first step, and leaves it at shutdown. What it yields is `current_step().state`.
 
     Raises:
         BadInput: The name is empty or too long, or `retain` is not a length of time.
         ValueError: `max_parallel_steps` is less than 1.
+        TypeError: `lifespan` is not such a function.
     """
 
     def __init__(
-        self, name: str, retain: Duration | None = None, max_parallel_steps: int = 32
+        self,
+        name: str,
+        retain: Duration | None = None,
+        max_parallel_steps: int = 32,
+        *,
+        lifespan: GivenLifespan | None = None,
     ) -> None:
         if type(max_parallel_steps) is not int or max_parallel_steps < 1:
             raise ValueError(f"max_parallel_steps={max_parallel_steps!r}: it must be 1 or more.")
         self.name = check_id(name, "An app's name", _MAX_NAME)
         self.retain = None if retain is None else to_seconds(retain)
         self.max_parallel_steps = max_parallel_steps
+        self.lifespan = None if lifespan is None else read_lifespan(lifespan)
         self.workflows: dict[str, dict[int, Definition]] = {}
         self.schedules: dict[str, Schedule] = {}
         self.trouble_hooks: list[Callable[[RunInfo], Any]] = []

@@ -266,6 +266,10 @@ class Step(Protocol):
         """An idempotency key: the same on every attempt, and different for every call."""
 
     @property
+    def state(self) -> Any:
+        """What the app's lifespan yielded in this process. None if the app has no lifespan."""
+
+    @property
     def progress(self) -> Any:
         """The last progress given to `heartbeat`, by this attempt or an earlier one."""
 
