@@ -37,6 +37,8 @@ COMMANDS = {
     },
     "Act on runs": {
         "signal": "messages:signal",
+        "ask": "messages:ask",
+        "publish": "messages:publish",
         "resolve": "messages:resolve",
         "reject": "messages:reject",
         "suspend": "steering:suspend",

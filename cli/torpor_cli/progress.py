@@ -122,7 +122,7 @@ class Progress(Observer):
 
     def _show(self, run: RunInfo, event: Event, row: Row) -> None:
         if event.type == "called":
-            if not self._live and event.kind in ("sleep", "signal", "result", "call"):
+            if not self._live and event.kind in ("sleep", "signal", "event", "result", "call"):
                 self._print(run, row)
             self._show_how_to_answer(run, row)
             if event.kind == "spawn":
@@ -149,6 +149,9 @@ class Progress(Observer):
         if row.first.kind == "signal" and self._target:
             command = self._target.command("signal", run.id, row.first.name or "", "JSON")
             self.note(f"to answer: {command}")
+        elif row.first.kind == "event" and self._target:
+            command = self._target.command("publish", row.first.name or "", "JSON")
+            self.note(f"to publish it: {command}")
 
     def _child_label(self, id: str) -> Text:
         workflow = self._children.get(id)

@@ -26,11 +26,18 @@ _MARKS = {
     "cancelled": ("○", "bold"),
     "started": ("▸", "bold"),
     "signalled": ("←", "magenta"),
+    "asked": ("←", "magenta"),
+    "answered": ("→", "magenta"),
     "called": ("…", "blue"),
     "attempted": ("…", "cyan"),
     "postponed": ("…", "blue"),
 }
-_WORDS = {"signalled": "got signal", "reported": "progress", "cancelling": "asked to cancel"}
+_WORDS = {
+    "signalled": "got signal",
+    "asked": "got question",
+    "reported": "progress",
+    "cancelling": "asked to cancel",
+}
 _SHOWN_ATTEMPTS = 4
 
 
@@ -69,7 +76,7 @@ class Row:
             # The call is recorded a moment after its clock was read, so 1s would show as 995ms.
             seconds = (event.until - event.at).total_seconds()
             return f"{label} {span(math.ceil(seconds * 10) / 10 if seconds > 0.05 else seconds)}"
-        return f"wait for {label}" if event.kind in ("signal", "result") else label
+        return f"wait for {label}" if event.kind in ("signal", "event", "result") else label
 
 
 class Timeline:

@@ -16,7 +16,7 @@ from torpor.model.errors import BadInput
 from torpor.model.names import check_id, check_name, promise_address
 from torpor.model.values import to_plain
 from torpor.model.verbs import Verb
-from torpor.model.views import Encoded, Outcome, fields_of
+from torpor.model.views import Answer, Encoded, Outcome, fields_of
 from torpor.workflow.conversion import convert
 from torpor_http import models, wire
 
@@ -89,6 +89,8 @@ def map_values(data: Any, annotation: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(data, Outcome) and data.status != "completed":
         # Its `data` is not a value but an exception, which has no plain form.
         return dataclasses.replace(data, data=None)
+    if isinstance(data, Answer) and data.status == "raised":
+        return dataclasses.replace(data, value=None)
     if isinstance(data, list):
         return [map_values(item, None, change) for item in data]
     if not dataclasses.is_dataclass(data):

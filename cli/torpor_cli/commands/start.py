@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import sys
 import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from torpor.client.client import start_with_code
-from torpor.model.backend import Start
+from torpor.model.backend import Backend, Start
 from torpor.model.errors import WorkflowNotFound
-from torpor.model.start_options import NO_OPTIONS
+from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.workflow.app import App
 from torpor_cli import loading, options
 from torpor_cli.arguments import request_for
@@ -35,6 +37,41 @@ async def _wait_for_deployment(target: Target) -> None:
             if await backend.workflows():
                 return
         await asyncio.sleep(0.1)
+
+
+def prepare_start(
+    workflow: str,
+    id: str | None,
+    app: str | None,
+    pairs: list[str],
+    input: Path | None,
+    given: StartOptions,
+) -> tuple[Start, App | None]:
+    """The request for what was typed, and the code, if a file was named."""
+    code = None
+    if loading.split(workflow)[0].lower().endswith(".py"):
+        with contextlib.redirect_stdout(sys.stderr):
+            code, workflow = loading.load_workflow(workflow, app)
+    request = request_for(id, workflow, code.name if code else app, pairs, input)
+    request = request._replace(options=given)
+    if code:
+        check_input(request, code)
+    return request, code
+
+
+def send_start(target: Target, request: Start, verb: Callable[[Backend], Awaitable[bool]]) -> bool:
+    """Call a verb that may start a run, and say whether it did."""
+
+    async def send() -> bool:
+        # With no app named, only a store that exists can know the workflow.
+        async with target.open(create=request.app is not None) as backend:
+            return await verb(backend)
+
+    try:
+        return asyncio.run(send())
+    except WorkflowNotFound:
+        asyncio.run(_wait_for_deployment(target))
+        return asyncio.run(send())
 
 
 def start(
@@ -62,28 +99,10 @@ def start(
         torpor start checkout --input order.json --store https://fn.example.com
         torpor result $(torpor start countdown.py count=1 delay=1s)
     """
-    target = Target(store, token)
-    code = None
-    if loading.split(workflow)[0].lower().endswith(".py"):
-        with contextlib.redirect_stdout(sys.stderr):
-            code, workflow = loading.load_workflow(workflow, app)
-    request = request_for(id, workflow, code.name if code else app, pairs or [], input)
-    request = request._replace(
-        options=NO_OPTIONS.updated(tags=tags, priority=priority, delay=delay)
-    )
-    if code:
-        check_input(request, code)
-
-    async def send() -> bool:
-        # With no app named, only a store that exists can know the workflow.
-        async with target.open(create=request.app is not None) as backend:
-            return await start_with_code(backend, request, code)
-
-    try:
-        new = asyncio.run(send())
-    except WorkflowNotFound:
-        asyncio.run(_wait_for_deployment(target))
-        new = asyncio.run(send())
+    given = NO_OPTIONS.updated(tags=tags, priority=priority, delay=delay)
+    request, code = prepare_start(workflow, id, app, pairs or [], input, given)
+    workflow = request.workflow
+    new = send_start(Target(store, token), request, lambda to: start_with_code(to, request, code))
     if new:
         say(f'Started run "{request.id}" of {workflow}.', "dim")
     else:

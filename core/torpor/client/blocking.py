@@ -130,6 +130,14 @@ class SyncRun(Generic[T]):
     def result(self, timeout: Duration | None = None) -> T:
         return self._client._portal.wait(self._client._result(self._inner, timeout))
 
+    @_documented_as(Run.ask)
+    def ask(
+        self, name: str, payload: Any = None, *, timeout: Duration = "30s", key: str | None = None
+    ) -> Any:
+        return self._client._portal.wait(
+            self._client._ask(self._inner, name, payload, timeout, key)
+        )
+
     info = _blocking(Run.info)
     history = _blocking(Run.history)
     send_signal = _blocking(Run.send_signal)
@@ -175,9 +183,10 @@ class SyncClient:
         tags: Sequence[str] | None = None,
         priority: int | None = None,
         delay: Duration | None = None,
+        key: str | None = None,
     ) -> Self:
         client = copy.copy(self)
-        client._inner = self._inner.options(tags=tags, priority=priority, delay=delay)
+        client._inner = self._inner.options(tags=tags, priority=priority, delay=delay, key=key)
         client._made_from = self._made_from or self
         return client
 
@@ -197,6 +206,29 @@ class SyncClient:
     def handle(self, id: str) -> SyncRun[Any]:
         return SyncRun(self, self._inner.handle(id))
 
+    @overload
+    def signal_with_start(
+        self,
+        id: str,
+        name: str,
+        payload: Any,
+        workflow: Workflow[P, T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> SyncRun[T]: ...
+    @overload
+    def signal_with_start(
+        self, id: str, name: str, payload: Any, workflow: str, /, *args: Any, **kwargs: Any
+    ) -> SyncRun[Any]: ...
+    @_documented_as(Client.signal_with_start)
+    def signal_with_start(
+        self, id: str, name: str, payload: Any, workflow: Any, /, *args: Any, **kwargs: Any
+    ) -> SyncRun[Any]:
+        sending = self._inner.signal_with_start(id, name, payload, workflow, *args, **kwargs)
+        return SyncRun(self, self._portal.wait(sending))
+
+    publish = _blocking(Client.publish)
     get = _blocking(Client.get)
     list = _blocking(Client.list)
     count = _blocking(Client.count)
@@ -210,6 +242,12 @@ class SyncClient:
     async def _result(self, run: Run[T], timeout: Duration | None) -> T:
         """How `SyncRun.result` waits. A client on a virtual clock moves its clock here."""
         return await run.result(timeout)
+
+    async def _ask(
+        self, run: Run[Any], name: str, payload: Any, timeout: Duration, key: str | None
+    ) -> Any:
+        """How `SyncRun.ask` waits, likewise."""
+        return await run.ask(name, payload, timeout=timeout, key=key)
 
 
 def connect_sync(target: str | None = None, app: str | None = None, **options: Any) -> SyncClient:

@@ -17,9 +17,9 @@ from torpor.control.control import MAX_PAGE, Control
 from torpor.control.table import Table
 from torpor.model import plugins
 from torpor.model.backend import Backend, Start
-from torpor.model.duration import Duration
+from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import BadInput
-from torpor.model.names import check_id, check_schedule_name
+from torpor.model.names import check_id, check_name, check_schedule_name
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import Status
 from torpor.model.values import Hint, encode, return_hint
@@ -58,6 +58,7 @@ class Client:
         self.backend = backend
         self._app = app
         self._options = NO_OPTIONS
+        self._key: str | None = None
 
     def options(
         self,
@@ -65,6 +66,7 @@ class Client:
         tags: Sequence[str] | None = None,
         priority: int | None = None,
         delay: Duration | None = None,
+        key: str | None = None,
     ) -> Self:
         """Give options to a start: `await client.options(delay="1h").start(...)`.
 
@@ -76,6 +78,8 @@ class Client:
             priority: From -10 to 10, and by default 0. Among runs that are due and wait for a
                 worker, a higher one goes first. The runs that a run starts inherit it.
             delay: The run exists at once, and its code first runs after this long.
+            key: For `signal_with_start`: a signal with the name and key of an earlier one is
+                dropped, and starts nothing.
 
         Returns:
             The same client, with these options added. This one is unchanged.
@@ -85,6 +89,8 @@ class Client:
         """
         client = copy.copy(self)
         client._options = self._options.updated(tags=tags, priority=priority, delay=delay)
+        if key is not None:
+            client._key = check_name(key, "A signal's key", 1024)
         return client
 
     @overload
@@ -121,11 +127,88 @@ class Client:
                 "start() takes the run's id first, or None to have one made.\n"
                 f'    wrong: start({name}, ...)\n    right: start("some-id", {name}, ...)'
             )
+        if id is None and self._key is not None:
+            raise BadInput(
+                "key= is for signal_with_start(), and would not drop a repeated start. Give the "
+                "run an id, which does."
+            )
         id = os.urandom(12).hex() if id is None else check_id(id)
         known = self._identify(workflow)
         request = self._request(id, known, args, kwargs)
         await start_with_code(self.backend, request, known.code)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
+
+    @overload
+    async def signal_with_start(
+        self,
+        id: str,
+        name: str,
+        payload: Any,
+        workflow: Workflow[P, T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Run[T]: ...
+    @overload
+    async def signal_with_start(
+        self, id: str, name: str, payload: Any, workflow: str, /, *args: Any, **kwargs: Any
+    ) -> Run[Any]: ...
+    async def signal_with_start(
+        self, id: str, name: str, payload: Any, workflow: Any, /, *args: Any, **kwargs: Any
+    ) -> Run[Any]:
+        """Send a signal to a run, and start it first if there is none.
+
+        A run that has completed or been cancelled starts afresh with these arguments, as by
+        `ctx.restart`. So does one that completes with this signal unread. To drop repeats, use
+        `client.options(key=...)`.
+
+        Args:
+            id: The run's id.
+            name: The name that the workflow waits for.
+            payload: Any storable value.
+            workflow: The workflow's function, or its name.
+            *args: The workflow's arguments, without `ctx`. A run that is going keeps its own.
+            **kwargs: Its arguments by name.
+
+        Returns:
+            The run's handle.
+
+        Raises:
+            BadInput: The id, the name or an argument does not fit.
+            Unserializable: The payload or an argument cannot be stored.
+            WorkflowNotFound: No app has that workflow, or more than one has.
+            RunConflict: The id belongs to a run of another workflow.
+            RunFinished: The run has failed, and is not overwritten.
+            InboxFull: The run has too many unread signals.
+        """
+        known = self._identify(workflow)
+        request = self._request(check_id(id), known, args, kwargs)
+        encoded = encode(payload, f"The payload of signal {name}")
+        await signal_with_code(self.backend, request, known.code, name, encoded, self._key)
+        return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
+
+    async def publish(
+        self, name: str, payload: Any = None, *, keep: Duration = "30d", app: str | None = None
+    ) -> bool:
+        """State a fact once, for whichever runs wait for it with `ctx.wait_for_event`.
+
+        Args:
+            name: The event's name, such as "paid:42".
+            payload: Any storable value.
+            keep: For how long later waits get it too. After that the name is new again.
+            app: The app that the name belongs to. By default the client's, or the only one.
+
+        Returns:
+            True if it is new. If not, the first payload stands.
+
+        Raises:
+            BadInput: The name is not a valid one, or `keep` is not a length of time.
+            Unserializable: The payload cannot be stored.
+            WorkflowNotFound: No app is named, and the store has none, or several.
+        """
+        encoded = encode(payload, f"The payload of event {name}")
+        seconds = to_seconds(keep)
+        return await self.backend.publish(name, encoded, keep=seconds, app=app or self._app)
 
     def handle(self, id: str) -> Run[Any]:
         """Give a run's handle, without asking whether the run exists.
@@ -356,6 +439,15 @@ async def start_with_code(backend: Backend, request: Start, code: App | None) ->
     if isinstance(backend, Control):
         return await backend.start(request, code)
     return await backend.start(request)
+
+
+async def signal_with_code(
+    backend: Backend, request: Start, code: App | None, name: str, payload: Any, key: str | None
+) -> bool:
+    """As `Backend.signal_with_start`, with `code` as for `start_with_code`."""
+    if isinstance(backend, Control):
+        return await backend.signal_with_start(request.id, name, request, payload, key, code)
+    return await backend.signal_with_start(request.id, name, request, payload, key)
 
 
 async def open_backend(target: str | None = None, **options: Any) -> Backend:

@@ -11,18 +11,22 @@ import time
 from collections.abc import AsyncIterator, Generator
 from typing import Any, Generic, TypeVar, cast
 
+from torpor.control import questions
 from torpor.control.control import MAX_PAGE, Control
 from torpor.model.backend import Backend
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.errors import RunCancelled, RunFailed, RunStalled
+from torpor.model.errors import BadInput, RunCancelled, RunFailed, RunStalled
 from torpor.model.failures import decode_error
 from torpor.model.values import Hint, decode_or_plain, encode, return_hint
-from torpor.model.views import Event, Outcome, RunInfo
+from torpor.model.views import Answer, Event, Outcome, RunInfo
 
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 0.5
 """Seconds between two looks at a run whose result is awaited."""
+
+_LONGEST_REQUEST = 2
+"""Seconds for which one request waits for an answer. It is well within any function's limit."""
 
 
 class Run(Generic[T]):
@@ -112,6 +116,35 @@ class Run(Generic[T]):
         encoded = encode(payload, f"The payload of signal {name}")
         await self._backend.signal(self.id, name, encoded, key)
 
+    async def ask(
+        self, name: str, payload: Any = None, *, timeout: Duration = "30s", key: str | None = None
+    ) -> Any:
+        """Send a signal, and wait for the workflow to answer it with `ctx.reply`.
+
+        Args:
+            name: The name that the workflow waits for.
+            payload: Any storable value.
+            timeout: How long to wait. It must be less than 24 h.
+            key: For 24 h, a question with the name and key of an earlier one gets that one's
+                answer, and is not put again.
+
+        Returns:
+            The answer.
+
+        Raises:
+            Exception: The exception that the workflow gave as its answer.
+            BadInput: The payload does not fit the workflow's type, or an argument is not allowed.
+            Unserializable: The payload cannot be stored.
+            RunFinished: The run has ended without answering.
+            InboxFull: The run has too many unread signals.
+            TimeoutError: The timeout passed. The workflow may still take the question.
+        """
+        seconds = question_timeout(timeout)
+        answer = await self._put(name, payload, key)
+        return self._read_answer(
+            name, await wait_for_answer(self._backend, self.id, answer, seconds)
+        )
+
     async def suspend(self) -> None:
         """Let the run start no new step until it is resumed. Its signals are kept.
 
@@ -168,6 +201,17 @@ class Run(Generic[T]):
         """
         await self._backend.delete(self.id, force=force, descendants=descendants)
 
+    async def _put(self, name: str, payload: Any, key: str | None) -> Answer:
+        encoded = encode(payload, f"The payload of question {name}")
+        return await self._backend.ask(self.id, name, encoded, key, wait=0)
+
+    def _read_answer(self, name: str, answer: Answer) -> Any:
+        if answer.status == "pending":
+            raise no_answer_yet(self.id, name)
+        if answer.status == "raised":
+            raise decode_error(answer.value, self._hint)
+        return decode_or_plain(answer.value, self._hint)
+
     async def _wait(self, seconds: float) -> Outcome:
         began = time.monotonic()
         while True:
@@ -220,6 +264,31 @@ async def count_in_parts(backend: Backend, **query: Any) -> AsyncIterator[int]:
         cursor = part.cursor
         if cursor is None:
             return
+
+
+def question_timeout(timeout: Duration) -> float:
+    """In seconds. Raises `BadInput` if the question would be forgotten by then."""
+    seconds = to_seconds(timeout)
+    if seconds >= questions.KEEP:
+        raise BadInput(
+            f"A question's timeout must be less than 24 h, and is {timeout!r}. To wait for longer, "
+            "have the workflow publish an event, or return the value."
+        )
+    return seconds
+
+
+def no_answer_yet(id: str, name: str) -> TimeoutError:
+    """The error for a question whose timeout has passed."""
+    return TimeoutError(f'Run "{id}" has not answered {name!r} yet. It still may.')
+
+
+async def wait_for_answer(backend: Backend, id: str, answer: Answer, seconds: float) -> Answer:
+    """Read a pending answer again, until it has come or so many seconds have passed."""
+    give_up_at = time.monotonic() + seconds
+    while answer.status == "pending" and time.monotonic() < give_up_at:
+        wait = min(max(give_up_at - time.monotonic(), 0), _LONGEST_REQUEST)
+        answer = await backend.answer(id, answer.question, wait=wait)
+    return answer
 
 
 def result_hint(backend: Backend, workflow: str) -> Hint | None:

@@ -14,13 +14,17 @@ from torpor.control import finding, history, paging, starting
 from torpor.control.backfill import Backfill
 from torpor.control.directory import Directory
 from torpor.control.erasing import Erasure
+from torpor.control.events import Events
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.limits.listing import busy_limits
 from torpor.control.messaging import Messaging
+from torpor.control.questions import Questions, check_wait
 from torpor.control.scheduling import Scheduling
+from torpor.control.signal_start import SignalStarter
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.control.unread import read_unread
 from torpor.model.backend import Start
+from torpor.model.duration import to_seconds
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
 from torpor.model.names import check_id, check_name, message_key
@@ -28,6 +32,7 @@ from torpor.model.state import Link
 from torpor.model.store import FINAL, Record
 from torpor.model.timer import Timer
 from torpor.model.views import (
+    Answer,
     HistoryPage,
     JournalPart,
     LimitInfo,
@@ -56,6 +61,9 @@ class Control:
         self.directory = Directory(table, self._timers)
         self.messaging = Messaging(table, self.directory)
         self.lifecycle = Lifecycle(table, self.directory, self.messaging)
+        self.events = Events(table, self.directory, self.messaging)
+        self.questions = Questions(table, self.messaging)
+        self._signal_starter = SignalStarter(table, self.messaging, self.lifecycle)
         self.backfill = Backfill(table, self.directory)
         self._scheduling = Scheduling(table, self.directory, self.apps)
 
@@ -195,9 +203,47 @@ class Control:
         return await self.directory.workflows()
 
     async def signal(self, id: str, name: str, payload: Any = None, key: str | None = None) -> None:
-        if key is not None:
-            key = message_key("signal", name, check_name(key, "A signal's key", 1024))
-        await self.messaging.signal(id, name, payload, key)
+        await self.messaging.signal(id, name, payload, _signal_key(name, key))
+
+    async def signal_with_start(
+        self,
+        id: str,
+        name: str,
+        start: Start,
+        payload: Any = None,
+        key: str | None = None,
+        code: App | None = None,
+    ) -> bool:
+        check_name(name, "A signal's name")
+        key = _signal_key(name, key)
+        request = start._replace(id=check_id(id))
+        accepted = await starting.accept(self.directory, request, self._code_for(request, code))
+        return await self._signal_starter.signal(request, accepted, name, payload, key)
+
+    async def ask(
+        self, id: str, name: str, payload: Any = None, key: str | None = None, wait: float = 10
+    ) -> Answer:
+        check_wait(wait)
+        question = await self.questions.ask(id, name, payload, key)
+        return await self.questions.read(id, question, wait)
+
+    async def answer(self, id: str, question: str, *, wait: float = 10) -> Answer:
+        return await self.questions.read(id, check_id(question, "A question", 64), check_wait(wait))
+
+    async def publish(
+        self,
+        name: str,
+        payload: Any = None,
+        *,
+        keep: float | str = "30d",
+        app: str | None = None,
+        key: str | None = None,
+    ) -> bool:
+        check_name(name, "An event's name")
+        seconds = to_seconds(keep)
+        key = self.table.token() if key is None else check_name(key, "A publish's key", 1024)
+        app = await self.directory.only_app([*self.apps]) if app is None else check_id(app, "app=")
+        return await self.events.publish(app, name, payload, seconds, message_key("client", key))
 
     async def resolve(self, id: str, value: Any = None) -> None:
         await self.messaging.settle(id, "ok", value)
@@ -254,6 +300,12 @@ class Control:
             return await operation(await self.table.run(id))
 
         return await retry_on_conflict(once)
+
+
+def _signal_key(name: str, given: str | None) -> str | None:
+    if given is None:
+        return None
+    return message_key("signal", name, check_name(given, "A signal's key", 1024))
 
 
 def _check_limit(limit: int) -> int:

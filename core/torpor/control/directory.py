@@ -73,6 +73,18 @@ class Directory:
             )
         return matches[0]
 
+    async def only_app(self, hosted: list[str]) -> str:
+        """The app that a caller means who names none: the one hosted here, or the one deployed."""
+        apps = hosted or sorted(await self.deployments())
+        if not apps:
+            raise WorkflowNotFound(
+                "No app is deployed on this store yet. Start its worker or function once, or name "
+                f"the app {_BY_NAME}"
+            )
+        if len(apps) > 1:
+            raise WorkflowNotFound(f"There are several apps: {', '.join(apps)}. Choose {_BY_NAME}")
+        return apps[0]
+
     async def ring(self, app: str, ring: Ring, at: float) -> None:
         """Never raises: the write that it follows has been made, and the sweep will find it."""
         if self.on_ring:

@@ -14,6 +14,8 @@ from torpor.model.values import to_plain
 from torpor.model.views import Event, EventType, RunInfo
 from torpor.workflow.inputs import plain_input
 
+_PAYLOAD_AT = {"signal": 2, "event": 1}
+"""Where the payload is in the value of such a call."""
 _MESSAGES: dict[str, EventType] = {"suspend": "suspended", "resume": "resumed"}
 
 
@@ -85,7 +87,7 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
         case j.Started(input):
             return "started", {"value": plain_input(input)}
         case j.Called(position, kind, name, _, until, target):
-            other = target if kind in j.ACTING else None
+            other = target if kind in j.ACTING and kind != "publish" else None
             return "called", _call(position, kind, name, until=until, value=other)
         case j.Attempted(position, name, attempt):
             return "attempted", _call(position, "step", name, attempt=attempt)
@@ -97,7 +99,8 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
         case j.Heartbeat(position, name, progress):
             return "heartbeat", _call(position, "step", name, value=to_plain(progress))
         case j.Settled(_, position, kind, name, "ok", value, unused):
-            value = value[2] if kind == "signal" else value
+            if kind in _PAYLOAD_AT:
+                value = value[_PAYLOAD_AT[kind]]
             details = {"value": to_plain(value), "unused": bool(unused)}
             return "returned", _call(position, kind, name, **details)
         case j.Settled(_, position, kind, name, "error", error):
@@ -107,7 +110,13 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
         case j.Settled(_, position, kind, name) | j.Dropped(position, kind, name):
             return "dropped", _call(position, kind, name)
         case j.Received() if entry.message.kind == "signal":
-            return "signalled", {"name": entry.message.name, "value": to_plain(entry.message.value)}
+            signal = entry.message
+            details = {"name": signal.name, "value": to_plain(signal.value)}
+            return "asked" if signal.question else "signalled", details
+        case j.Answered(_, name, "ok", value):
+            return "answered", {"name": name, "value": to_plain(value)}
+        case j.Answered(_, name, _, error):
+            return "answered", {"name": name, **_error(error)}
         case j.Received() if entry.message.kind in _MESSAGES:
             return _MESSAGES[entry.message.kind], {}
         case j.Rejected(_, name, reason, promise):

@@ -146,7 +146,15 @@ class Lifecycle:
                     links.append(Link(*message.value))
             await self._cancel_children(record)
         ended = await self.ended(record)
-        how, value = outcome_for_parent(record.id, ended)
+        await self.tell_parents(record.id, ended, links)
+        if announcer := await self._directory.announcer(record.app):
+            await announcer.announce(
+                describe(run), Outcome(record.status, ended.value, state.error)
+            )
+
+    async def tell_parents(self, id: str, ended: j.Ended, links: list[Link]) -> None:
+        """Give the outcome of the run `id` to the calls that wait for it. Safe to repeat."""
+        how, value = outcome_for_parent(id, ended)
         for link in links:
             parent = await self._table.load(link.id)
             if parent and parent.incarnation == link.incarnation:
@@ -154,10 +162,6 @@ class Lifecycle:
                 message = j.Message("outcome", at, link.incarnation, value, link.position, how)
                 key = message_key("outcome", *link)
                 await self._messaging.post(parent, message, key, keep_key=_KEEP_OUTCOME_KEY)
-        if announcer := await self._directory.announcer(record.app):
-            await announcer.announce(
-                describe(run), Outcome(record.status, ended.value, state.error)
-            )
 
     async def give_back_places(self, run: StoredRun) -> None:
         """Free the places under limits that its record says it is done with. Safe to repeat."""

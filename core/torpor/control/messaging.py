@@ -48,7 +48,7 @@ class Messaging:
             table.store.append,
             record,
             key,
-            j.to_text(message),
+            j.write_message(message),
             due_at=message.at,
             below=below,
             key_expires_at=None if keep_key is None else later(message.at, keep_key),
@@ -57,14 +57,20 @@ class Messaging:
             await self._directory.ring(record.app, Ring(record.id, None), message.at)
         return result
 
-    async def send(self, run: StoredRun, message: j.Message, key: str | None = None) -> Appended:
+    async def send(
+        self,
+        run: StoredRun,
+        message: j.Message,
+        key: str | None = None,
+        keep_key: float | None = None,
+    ) -> Appended:
         """Like `post`, but raises where the run cannot take the message."""
         record, state = run
         below = None
         if message.kind in ("signal", "settle"):
             unread = state.unread + sum(signals.count for signals in run.deferred.values())
             below = run.inbox_scanned - unread + MAX_UNREAD
-        result = await self.post(record, message, key, below)
+        result = await self.post(record, message, key, below, keep_key)
         if result == "missing":
             raise RunNotFound(f'There is no run "{record.id}".')
         if result == "finished":

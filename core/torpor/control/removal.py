@@ -1,6 +1,7 @@
 """Removing one run that has ended. A delete and the end of `retain` both come here."""
 
 from torpor.control.directory import Directory
+from torpor.control.questions import delete_questions
 from torpor.control.table import StoredRun, Table, WriteConflict
 
 
@@ -18,3 +19,4 @@ async def remove_run(table: Table, directory: Directory, run: StoredRun) -> None
 
 async def _remove_all_that_it_owns(table: Table, directory: Directory, run: StoredRun) -> None:
     """Whatever is kept for the run outside its record. Each removal must be safe to repeat."""
+    await delete_questions(table, run.record)

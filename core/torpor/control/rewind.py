@@ -25,10 +25,17 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     still_open = Ledger(entries[:cut]).open
     kept: list[j.Entry] = []
     renewed: list[j.Entry] = []
+    later_waits = {e.position for e in entries[cut:] if type(e) is j.Called and e.kind == "event"}
     for entry in entries[cut:]:
         if isinstance(entry, j.Called):
-            if entry.kind in ("call", "spawn", "send"):
+            if entry.kind in ("call", "spawn", "send", "publish"):
                 raise refusal
+        elif isinstance(entry, j.Dispatched | j.Renewed) and entry.position in later_waits:
+            continue
+        elif isinstance(entry, j.Settled) and entry.kind == "event" and entry.how == "ok":
+            if entry.position in still_open:
+                held = j.Message("outcome", entry.at, "", entry.value, entry.position)
+                kept.append(j.Received(-1, held))
         elif isinstance(
             entry,
             j.Attempted | j.AttemptFailed | j.Postponed | j.Heartbeat | j.Dispatched | j.Renewed,
@@ -56,6 +63,11 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
                 kept.append(j.Received(-1, held))
             elif entry.how == "error":
                 renewed.append(j.Renewed(entry.position))
+    # An event does not wait for a run that has failed, so each wait that lacks one joins again.
+    ledger = Ledger([*entries[:cut], *kept])
+    for position, call in ledger.open.items():
+        if call.kind == "event" and position not in ledger.outcomes:
+            renewed.append(j.Renewed(position))
     # It may have failed while a suspension waited for its last step. A retry means "go on".
     resume = j.Received(-1, j.Message("resume", 0))
     return [j.Rewound(cut, has_references(kept) or None), *kept, *renewed, resume]

@@ -55,42 +55,16 @@ async def start(
 ) -> tuple[StoredRun, bool]:
     """The run, and whether it is new."""
     id = check_id(request.id)
-    app, version, input = await accept(directory, request, code)
-    name = request.workflow
-    options = request.options
-    lineage = lineage_below(parent)
-    labels = [*(TAG + tag for tag in options.tags), *lineage.labels]
+    accepted = await accept(directory, request, code)
+    app = accepted.app
 
     async def create() -> tuple[StoredRun, bool]:
         now = table.now()
-        links = [link] if link else []
-        state = RunState(
-            table.token(16),
-            [input_digest(input)],
-            now,
-            version,
-            lineage.parent,
-            links,
-            rules=RULES,
-            ancestors=lineage.ancestors,
-        )
-        due_at = later(now, options.delay)
-        if options.delay:
-            state = state._replace(wake_at=due_at, waits=["delay"])
-        record, new = await table.create(
-            id,
-            "run",
-            app,
-            state,
-            due_at,
-            name,
-            [j.Started(input)],
-            labels=labels,
-            priority=options.priority,
-        )
-        run = StoredRun.of(record)
+        run, new = await create_run(table, request, accepted, parent, link)
+        record = run.record
         if not new:
-            await _check_same(table, run, app, name, input)
+            check_same_workflow(record, app, request.workflow)
+            await _check_same_input(table, run, accepted.input)
         if run.begins_at is not None and record.due_at is not None:
             await directory.ring(app, Ring.current(record), record.due_at)
         elif record.status == "pending":
@@ -100,13 +74,61 @@ async def start(
     return await retry_on_conflict(create)
 
 
-async def _check_same(table: Table, run: StoredRun, app: str, name: str, input: Any) -> None:
-    record, state = run
+async def create_run(
+    table: Table,
+    request: Start,
+    accepted: Accepted,
+    parent: Record | None = None,
+    link: Link | None = None,
+    *,
+    signal_within: float = 0,
+) -> tuple[StoredRun, bool]:
+    """Store the run, or find the one that has its id, and ring nothing. True if it is new.
+
+    With `signal_within`, it is started for a signal, which has so many seconds to make it due.
+    """
+    options = request.options
+    lineage = lineage_below(parent)
+    now = table.now()
+    state = RunState(
+        table.token(16),
+        [input_digest(accepted.input)],
+        now,
+        accepted.version,
+        lineage.parent,
+        [link] if link else [],
+        rules=RULES,
+        ancestors=lineage.ancestors,
+        owes_signal=signal_within > 0,
+    )
+    due_at = later(now, options.delay or signal_within)
+    if options.delay:
+        state = state._replace(wake_at=due_at, waits=["delay"])
+    record, new = await table.create(
+        request.id,
+        "run",
+        accepted.app,
+        state,
+        due_at,
+        request.workflow,
+        [j.Started(accepted.input)],
+        labels=[*(TAG + tag for tag in options.tags), *lineage.labels],
+        priority=options.priority,
+    )
+    return StoredRun.of(record), new
+
+
+def check_same_workflow(record: Record, app: str, name: str) -> None:
+    """Raises `RunConflict` if the run is of another workflow."""
     if (record.app, record.workflow) != (app, name):
         raise RunConflict(
             f'Run "{record.id}" exists already, of workflow {record.workflow} in app '
             f'"{record.app}". Choose another id.'
         )
+
+
+async def _check_same_input(table: Table, run: StoredRun, input: Any) -> None:
+    record, state = run
     if input_digest(input) in state.inputs:
         return
     if record.incarnation == record.origin:

@@ -110,6 +110,7 @@ def _summary(
         waits=live.waits(),
         error=None,
         progress=report_page,
+        owes_signal=state.owes_signal and not live.ledger.took_start,
         deferred={**live.deferred},
         inbox_scanned=live.inbox_scanned if live.deferred else 0,
         rejected_settlements=live.ledger.rejected_settlements,

@@ -1,6 +1,7 @@
 """What a run does to other runs. Each is safe to repeat, and is repeated until it is recorded."""
 
 from torpor.control.control import Control
+from torpor.control.events import Waiter
 from torpor.control.lifecycle import outcome_for_parent, started_by
 from torpor.control.table import retry_on_conflict
 from torpor.engine.live import CallOutcome
@@ -25,6 +26,14 @@ async def perform(
         if cancel:
             stopping = await retry_on_conflict(control.lifecycle.cancel_child, call.target, link)
             return None if stopping else CallOutcome(call.position, "cancelled")
+        if call.kind == "event":
+            fact = await control.events.join(caller.app, Waiter(call.name, link))
+            return None if fact is None else CallOutcome(call.position, "ok", [*fact])
+        if call.kind == "publish":
+            payload, keep = call.work
+            key = message_key("publish", *link)
+            is_new = await control.events.publish(caller.app, call.name, payload, keep, key)
+            return CallOutcome(call.position, "ok", is_new)
         if call.kind == "send":
             await control.messaging.signal(
                 call.target, call.name, call.work, message_key("send", *link)

@@ -17,6 +17,7 @@ from torpor.engine.budget import Budget
 from torpor.engine.builds import build_of
 from torpor.engine.cache import Cache
 from torpor.engine.deployment import Deployer
+from torpor.engine.events import EventWake
 from torpor.engine.host import Host
 from torpor.engine.kinds import Handler, WakeRequest
 from torpor.engine.lease_keeper import LeaseKeeper
@@ -115,6 +116,8 @@ class Engine:
             "run": lambda request: Wake(self._host, request).run(),
             "schedule": schedules.wake,
             "app": self._deployer.wake,
+            "event": lambda request: EventWake(self._host, request).run(),
+            "question": self._delete_when_due,
             "limit": lambda asked: limits.wake(asked.record, asked.loaded_at, asked.generation),
         }
         """By the kind of record."""
@@ -256,6 +259,10 @@ class Engine:
         if not formats.is_readable(record):
             raise formats.newer_format(record)
         await self._handlers[record.kind](WakeRequest(record, now, ring.generation, budget))
+
+    async def _delete_when_due(self, request: WakeRequest) -> None:
+        if request.lateness >= 0:
+            await self._table.delete(request.record)
 
     def _leave_for_newer_release(self, id: str, error: NewerFormat) -> None:
         """The record stays due, so an instance that can read it will find it."""

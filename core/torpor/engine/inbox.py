@@ -22,6 +22,7 @@ from torpor.engine.live import LiveRun
 from torpor.model import journal as j
 from torpor.model.errors import BadInput
 from torpor.model.state import Deferred
+from torpor.model.talk import event_named_in
 from torpor.model.times import CLOCK_TOLERANCE
 from torpor.replay.matching import ReplayMismatch
 
@@ -124,6 +125,8 @@ class Inbox:
     def _receive(self, message: j.Message, size: int, now: float) -> None:
         """Deal with the next message of the scan. One that is for what is over is dropped."""
         live = self._live
+        if message.kind != "signal" and live.inbox_scanned < live.ended_at_message:
+            return
         if message.kind == "watch":
             live.links.append(message.value)
             return
@@ -133,7 +136,7 @@ class Inbox:
         message = message._replace(at=self._time_sent(message, now))
         if message.kind in ("settle", "outcome") and not message.name.startswith(live.incarnation):
             return
-        if message.kind == "outcome" and message.position not in live.ledger.open:
+        if message.kind == "outcome" and not self._is_awaited(message):
             return
         if message.kind == "settle":
             self._settle(message)
@@ -141,6 +144,13 @@ class Inbox:
             self._defer(message, size)
         else:
             live.record(j.Received(live.inbox_scanned, message))
+
+    def _is_awaited(self, outcome: j.Message) -> bool:
+        """After a retry, another call may have the position at which an event was awaited."""
+        call = self._live.ledger.open.get(outcome.position)
+        if call is None:
+            return False
+        return event_named_in(outcome) == (call.name if call.kind == "event" else "")
 
     def _time_sent(self, message: j.Message, now: float) -> float:
         """Senders' clocks differ. The order of the inbox, and our own clock, bound their claims."""

@@ -17,7 +17,7 @@ from torpor.control.table import StoredRun
 from torpor.engine.limits.claims import Claims
 from torpor.engine.limits.needs import Needs
 from torpor.model import journal as j
-from torpor.model.errors import BadInput, Unserializable
+from torpor.model.errors import BadInput, RunFinished, Unserializable
 from torpor.model.failures import encode_error
 from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
@@ -71,6 +71,7 @@ class LiveRun:
     ) -> None:
         record, state = run
         self.incarnation = record.incarnation
+        self.ended_at_message = state.ended_at_message
         self.pages = 0
         """How much of the journal it has seen."""
         self.ledger = Ledger()
@@ -130,7 +131,7 @@ class LiveRun:
             self._pending_size += j.size_of(entry.value)
         elif type(entry) is j.Received and entry.number >= 0:
             self._received_size += j.size_of(entry.message.value)
-        elif type(entry) in (j.Received, j.Reported, j.Heartbeat, j.AttemptFailed):
+        elif type(entry) in (j.Received, j.Reported, j.Heartbeat, j.AttemptFailed, j.Answered):
             self._pending_size += j.size_of(entry)
         elif (
             type(entry) is j.Called
@@ -277,7 +278,18 @@ class LiveRun:
         item = self.ledger.next()
         if not self.ledger.began:
             return not self.claims.is_blocked
-        return item is not None and _is_ripe(item, inbox_read_at)
+        return item is not None and _is_ripe(item, inbox_read_at) and not self._unseen_event(item)
+
+    def event_to_look_up(self, inbox_read_at: float) -> OpenCall | None:
+        """The wait for an event that is next to time out, if that keeps the next turn waiting."""
+        item = self.ledger.next()
+        if item is None or self.ending or self.mismatch or self.ledger.suspended:
+            return None
+        return self._unseen_event(item) if _is_ripe(item, inbox_read_at) else None
+
+    def _unseen_event(self, item: Next) -> OpenCall | None:
+        call = self.ledger.open[item.key] if item.is_timer else None
+        return call if call and call.kind == "event" and not call.is_looked_up else None
 
     def _next_turn(self, at: float, inbox_read_at: float) -> j.Turn | None:
         ledger = self.ledger
@@ -306,14 +318,7 @@ class LiveRun:
         if item.what == "cancel":
             return j.Cancelling(at)
         if item.what == "signal":
-            call = next(iter(ledger.waits[item.key].values()))
-            signal = ledger.signals[item.key][item.order]
-            try:
-                payload = self.fit(signal, self.execution.open[call.position].call.work)
-            except BadInput as error:
-                self.reject(j.Rejected(item.order, item.key, str(error)))
-                return None
-            return self._settled(at, call, "ok", [item.order, signal.at, payload])
+            return self._turn_for_signal(item.key, item.order, at)
         call = ledger.open[item.key]
         if item.what == "timer":
             return self._settled(at, call, "timeout", None)
@@ -321,7 +326,33 @@ class LiveRun:
         message = ledger.settlements[call.target].message if promised else ledger.outcomes[item.key]
         return self._settled(at, call, message.how, message.value)
 
+    def _turn_for_signal(self, name: str, number: int, at: float) -> j.Settled | None:
+        call = next(iter(self.ledger.waits[name].values()))
+        signal = self.ledger.signals[name][number]
+        try:
+            if signal.question and number < self.ended_at_message:
+                # Its asker may have been told so, and must not find that it took effect after all.
+                raise RunFinished(f'Run "{self.execution.run_id}" has ended without answering.')
+            payload = self.fit(signal, self.execution.open[call.position].call.work)
+        except (BadInput, RunFinished) as error:
+            self.reject(j.Rejected(number, name, str(error)))
+            if signal.question:
+                refusal = encode_error(type(error)(str(error)))
+                self.record(j.Answered(signal.question, name, "error", refusal))
+            return None
+        value = [number, signal.at, payload]
+        return self._settled(
+            at, call, "ok", [*value, signal.question] if signal.question else value
+        )
+
     def _settled(self, at: float, call: OpenCall, how: j.How, value: Any) -> j.Settled:
+        if call.kind == "event" and how == "ok":
+            published_at, payload = value
+            try:
+                value = [published_at, fit(payload, self.execution.open[call.position].call.work)]
+            except BadInput as error:
+                how = "error"
+                value = encode_error(BadInput(f"Event {call.name!r} does not fit. {error}"))
         unused = how == "ok" and self.execution.open[call.position].cancel_requested
         return j.Settled(at, call.position, call.kind, call.name, how, value, unused or None)
 

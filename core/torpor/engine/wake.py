@@ -21,7 +21,7 @@ from typing import NamedTuple
 from torpor.control import history
 from torpor.control.removal import remove_run
 from torpor.control.table import Commit, StoredRun, WriteConflict
-from torpor.engine import commits
+from torpor.engine import commits, talking
 from torpor.engine.admission.admission import Admission
 from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
 from torpor.engine.delay import keep_delayed
@@ -102,6 +102,8 @@ class Wake:
                 if self._admission.is_needed:
                     await self._admission.prepare(now, self._runner.pauses)
                 plan = self._plan(now)
+                if plan is None and self._live.ledger.answers:
+                    plan = Plan([], [], now)
                 if plan is None:
                     outcome = await self._let_go(now)
                 elif await self._commit_progress(plan, now):
@@ -210,6 +212,9 @@ class Wake:
                 if not await inbox.fetch():
                     return now
                 now = self._table.now()
+            elif call := live.event_to_look_up(inbox.read_at):
+                await talking.look_up_event(self._host, self._lease, live, inbox, call)
+                now = self._table.now()
             elif runner.interrupted:
                 # Only now, so that a cancellation or a timeout that came first is given first.
                 runner.recover(now)
@@ -268,6 +273,9 @@ class Wake:
         await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
         if has_claims:
             await admission.follow_up()
+        if self._live.ledger.answers:
+            await talking.send_answers(self._host, lease, self._live)
+            return
         inbox = self._inbox
         if not (self._notified or inbox.has_more or self._live.can_advance(inbox.read_at)):
             await self._wait(plan.wake_at)
@@ -288,6 +296,10 @@ class Wake:
         elif isinstance(ending, Restart):
             if await lease.release(commits.restart(host, lease.run, live, ending)):
                 return Round.RESTARTED
+        elif ending is not None and (unread := await self._unread_start(ending)):
+            outcome = await self._start_afresh(ending, unread, now)
+            if outcome is not Round.AGAIN:
+                return outcome
         elif ending is not None:
             if await conclude(host, lease, commits.end(host, lease.run, live, ending)):
                 self._log_failure()
@@ -302,6 +314,26 @@ class Wake:
             # Under a stream of signals, record what is done, or each try would carry more.
             await self._commit_progress(Plan([], [], live.wake_at(now)), now)
         return Round.AGAIN
+
+    async def _unread_start(self, ending: j.Ended) -> talking.UnreadStart | None:
+        if ending.status != "completed" or not (self._live.ledger.unread or self._live.deferred):
+            return None
+        return await talking.find_unread_start(self._host, self._lease, self._live)
+
+    async def _start_afresh(
+        self, ending: j.Ended, unread: talking.UnreadStart, now: float
+    ) -> Round:
+        """The run has completed with a signal of `signal_with_start` unread."""
+        host = self._host
+        lease = self._lease
+        live = self._live
+        if reason := talking.reason_to_stall(lease.run, live, unread):
+            is_stalled = await stall(host, lease, commits.park(lease.run, live, None), reason)
+            return Round.STALLED if is_stalled else Round.AGAIN
+        if live.links and not await self._commit_progress(Plan([], [], now), now):
+            return Round.AGAIN
+        restart = await talking.start_afresh(host, lease, live, ending, unread)
+        return Round.RESTARTED if await lease.release(restart) else Round.AGAIN
 
     async def _park(self, wake_at: float | None) -> bool:
         """False if a new message kept the commit out."""

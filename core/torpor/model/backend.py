@@ -22,6 +22,7 @@ from torpor.model.errors import (
 from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.model.verbs import verb, verbs_of
 from torpor.model.views import (
+    Answer,
     Encoded,
     HistoryPage,
     JournalPart,
@@ -189,6 +190,76 @@ class Backend(Protocol):
             name: The name that the workflow waits for.
             payload: The value that it gets.
             key: A signal with the name and key of an earlier one is dropped.
+        """
+
+    @verb(
+        "POST /runs/{id}/signal-with-start",
+        key="key",
+        raises=(WorkflowNotFound, RunConflict, RunFinished, InboxFull),
+    )
+    async def signal_with_start(
+        self, id: str, name: str, start: Start, payload: Encoded = None, key: str | None = None
+    ) -> bool:
+        """Send a signal to a run, and start it first if there is none, or it has ended.
+
+        Args:
+            name: The name that the workflow waits for.
+            start: What to start. Its own id is ignored.
+            payload: The value that the workflow gets.
+            key: A signal with the name and key of an earlier one is dropped.
+
+        Returns:
+            True if this call started the run.
+        """
+
+    @verb(
+        "POST /runs/{id}/questions/{name:path}",
+        body="payload",
+        key="key",
+        raises=(*_NO_LIVE_RUN, InboxFull),
+    )
+    async def ask(
+        self, id: str, name: str, payload: Encoded = None, key: str | None = None, wait: float = 10
+    ) -> Answer:
+        """Send a signal to a run, and wait for its answer.
+
+        Args:
+            name: The name that the workflow waits for.
+            payload: The value that it gets.
+            key: For 24 h, a question with the name and key of an earlier one gets that answer.
+            wait: The most seconds to wait, up to 25. After that the answer is "pending".
+        """
+
+    @verb("GET /runs/{id}/answers/{question}", raises=_NO_LIVE_RUN)
+    async def answer(self, id: str, question: str, *, wait: float = 10) -> Answer:
+        """Read the answer to a question that was pending.
+
+        Args:
+            question: As `ask` gave it.
+            wait: The most seconds to wait, up to 25.
+        """
+
+    @verb("POST /events/{name:path}", body="payload", key="key", raises=(WorkflowNotFound,))
+    async def publish(
+        self,
+        name: str,
+        payload: Encoded = None,
+        *,
+        keep: float | str = "30d",
+        app: str | None = None,
+        key: str | None = None,
+    ) -> bool:
+        """Publish an event, for whichever runs wait for it.
+
+        Args:
+            name: The name that workflows wait for.
+            payload: The value that they get.
+            keep: For how long later waits get it too: seconds, or text such as "30d".
+            app: The app that the name belongs to, where there are several.
+            key: A call that is repeated with its key has the same result.
+
+        Returns:
+            True if the event is new. If not, the first payload stands.
         """
 
     @verb("POST /runs/{id}/suspend", raises=_NO_LIVE_RUN)

@@ -17,7 +17,7 @@ How = Literal["ok", "error", "timeout", "cancelled"]
 MessageKind = Literal[
     "signal", "settle", "outcome", "cancel", "suspend", "resume", "watch", "grant", "join", "leave"
 ]
-ACTING: frozenset[CallKind] = frozenset({"step", "call", "spawn", "send"})
+ACTING: frozenset[CallKind] = frozenset({"step", "call", "spawn", "send", "publish"})
 """The calls that do something outside the run. The others only wait."""
 
 
@@ -35,6 +35,10 @@ class Message(NamedTuple):
     value: Any = None
     position: int = 0
     how: How = "ok"
+    question: str | None = None
+    """For a signal that waits for an answer, the id of its question's record."""
+    start: Any = None
+    """For a signal of `signal_with_start`: `[input, version]`, to start the run afresh with."""
 
 
 class Started(NamedTuple):
@@ -71,7 +75,8 @@ class Attempted(NamedTuple):
 class Settled(NamedTuple):
     """A call's outcome reached the workflow, which began a turn.
 
-    A signal's `value` is `[number in the inbox, time sent, payload]`.
+    A signal's `value` is `[number in the inbox, time sent, payload]`, and then its `question` if
+    it has one. An event's is `[time published, payload]`.
     """
 
     at: float
@@ -103,7 +108,7 @@ class Heartbeat(NamedTuple):
 
 
 class Dispatched(NamedTuple):
-    """The child exists, and will report."""
+    """The child exists, or the event has this waiter. Either will report."""
 
     position: int
 
@@ -211,6 +216,21 @@ class Postponed(NamedTuple):
     name: str
 
 
+class Answered(NamedTuple):
+    """The workflow answered a question, or the question was rejected."""
+
+    question: str
+    name: str
+    how: How
+    value: Any = None
+
+
+class AnswersSent(NamedTuple):
+    """So many more of the answers, oldest first, are in their questions' records."""
+
+    number: int
+
+
 Entry = (
     Started
     | Began
@@ -234,6 +254,8 @@ Entry = (
     | Refused
     | PatchIgnored
     | Postponed
+    | Answered
+    | AnswersSent
 )
 Turn = Began | Settled | Cancelling
 
@@ -245,6 +267,8 @@ _AMENDS = re.compile(rf",\[(?:{_TAGS[Accepted]}|{_TAGS[Rewound]}),")
 
 _FORMAT_1_FIELDS = (1, 2, 7, 4, 6, 7, 3, 1, 3, 2, 4, 1, 1, 1, 2, 4, 1, 1)
 """By tag: how many fields an entry has in format 1."""
+_FORMAT_1_MESSAGE_FIELDS = 6
+_FORMAT_2_CALLS = ("hold", "event", "publish")
 _MESSAGE_KINDS = frozenset(get_args(MessageKind))
 
 to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
@@ -254,12 +278,27 @@ def write_page(at: float, entries: Iterable[Entry]) -> str:
     rows: list[Any] = [at]
     for entry in entries:
         row = [_TAGS[type(entry)], *entry]
+        if type(entry) is Received:
+            row[2] = _stored_fields(entry.fields)
         optional = len(entry._field_defaults)
         while optional and row[-1] is None:
             row.pop()
             optional -= 1
         rows.append(row)
     return to_text(rows)
+
+
+def write_message(message: Message) -> str:
+    """The text for an inbox."""
+    return to_text(_stored_fields(message))
+
+
+def _stored_fields(message: Iterable[Any]) -> list[Any]:
+    """Without the later fields that are not set, so that format 1 can read it."""
+    fields = [*message]
+    while len(fields) > _FORMAT_1_MESSAGE_FIELDS and fields[-1] is None:
+        fields.pop()
+    return fields
 
 
 def format_needed(entries: Iterable[Entry]) -> int:
@@ -270,7 +309,9 @@ def format_needed(entries: Iterable[Entry]) -> int:
             return 2
         if any(field is not None for field in entry[_FORMAT_1_FIELDS[tag] :]):
             return 2
-        if _holds_error(entry) or (type(entry) is Called and entry.kind == "hold"):
+        if _holds_error(entry) or (type(entry) is Called and entry.kind in _FORMAT_2_CALLS):
+            return 2
+        if type(entry) is Received and any(entry.fields[_FORMAT_1_MESSAGE_FIELDS:]):
             return 2
     return 1
 

@@ -22,6 +22,8 @@ class OpenCall:
     retry_at: float | None = None
     progress: Any = None
     round = 0
+    is_looked_up = False
+    """For an event whose wait is over: whether this process has made sure that it did not come."""
 
     def __init__(self, called: j.Called) -> None:
         self.position, self.kind, self.name, _, self.until, self.target, _ = called
@@ -46,6 +48,12 @@ class Ledger:
         self.cancel: j.Received | None = None
         self.cancel_delivered = False
         self.last_message_at = 0.0
+        self.answers: list[j.Answered] = []
+        """Those that have yet to be copied to their questions' records."""
+        self.began_with_start = False
+        """Whether a signal of `signal_with_start` had come by the first turn."""
+        self.took_start = False
+        """Whether one has been taken, or rejected."""
         self.unread = 0
         self.unread_size = 0
         """Of the unread signals' payloads, in characters."""
@@ -135,7 +143,8 @@ class Ledger:
                 heapq.heappush(self._agenda, Next(at, False, number, "promise", position))
 
     def _take_signal(self, name: str, number: int) -> None:
-        del self.signals[name][number]
+        if self.signals[name].pop(number).start:
+            self.took_start = True
         if not self.signals[name]:
             del self.signals[name]
         self.unread -= 1
@@ -147,6 +156,9 @@ class Ledger:
 
     def _began(self, entry: j.Began) -> None:
         self.began = True
+        self.began_with_start = any(
+            signal.start for queue in self.signals.values() for signal in queue.values()
+        )
         if entry.input is not None:
             self.input = entry.input
 
@@ -155,7 +167,7 @@ class Ledger:
         call = self.open[position] = OpenCall(entry)
         if kind == "step":
             self.ready_steps[position] = call
-        elif kind in j.ACTING:
+        elif kind in j.ACTING or kind == "event":
             self.ready_effects[position] = call
         elif kind == "signal":
             self.waits.setdefault(entry.name, OrderedDict())[position] = call
@@ -261,6 +273,12 @@ class Ledger:
                 self.rejected_settlements.get(str(entry.promise), 0) + 1
             )
 
+    def _answered(self, entry: j.Answered) -> None:
+        self.answers.append(entry)
+
+    def _answers_sent(self, entry: j.AnswersSent) -> None:
+        del self.answers[: entry.number]
+
     def _cancelling(self, entry: j.Cancelling) -> None:
         self.cancel_delivered = True
 
@@ -283,4 +301,6 @@ _FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
     j.Received: Ledger._received,
     j.Rejected: Ledger._rejected,
     j.Cancelling: Ledger._cancelling,
+    j.Answered: Ledger._answered,
+    j.AnswersSent: Ledger._answers_sent,
 }

@@ -91,6 +91,10 @@ class RunState(NamedTuple):
     """A `Deferred` for each name that has any."""
     inbox_scanned: int = 0
     """While signals are deferred, how many messages have been scanned."""
+    owes_signal: bool = False
+    """It was started for a signal of `signal_with_start`, and has yet to take any."""
+    ended_at_message: int = 0
+    """If it was started afresh, how many messages had come when it ended. Only signals go on."""
     claims: Sequence[Sequence[Any]] = ()
     """A `Claim` for each place that it has, or waits for, under a limit."""
     unknown: Unknown = None
@@ -98,7 +102,8 @@ class RunState(NamedTuple):
     @property
     def format(self) -> int:
         """The lowest format in which these fields can be understood."""
-        return max(self.rules, 2) if self.deferred or self.claims else self.rules
+        has_new_fields = self.deferred or self.claims or self.ended_at_message
+        return max(self.rules, 2) if has_new_fields else self.rules
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""

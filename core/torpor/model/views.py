@@ -13,7 +13,19 @@ from torpor.model.store import Status
 Encoded = Annotated[Any, "encoded"]
 """A user's value in the form that `torpor.model.values.encode` gives, which keeps its type."""
 
-CallKind = Literal["step", "sleep", "signal", "promise", "result", "call", "spawn", "send", "hold"]
+CallKind = Literal[
+    "step",
+    "sleep",
+    "signal",
+    "promise",
+    "result",
+    "call",
+    "spawn",
+    "send",
+    "event",
+    "publish",
+    "hold",
+]
 """A "signal" call waits for one, a "send" sends one, and a "result" waits for a promise."""
 
 EventType = Literal[
@@ -28,6 +40,8 @@ EventType = Literal[
     "expired",  # a wait for a signal or a promise timed out
     "dropped",  # the workflow cancelled the call
     "signalled",  # name, and value: the payload
+    "asked",  # as "signalled", for a signal that waits for an answer
+    "answered",  # name, and value: the answer; or `error`
     "rejected",  # a signal or a promise's value did not fit; `error` says how
     "reported",  # value: the progress
     "patched",
@@ -170,6 +184,18 @@ class Outcome:
     data: Encoded = None
     error: str | None = None
     """Why it failed or is stalled, as text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """How a question stands, with the encoded value or exception that the workflow gave."""
+
+    question: str
+    """By which to read it again."""
+    status: Literal["pending", "answered", "raised"]
+    value: Encoded = None
+    error: str | None = None
+    """The exception, as text."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,6 +94,8 @@ class Execution:
         self._issued: list[CallFuture] = []
         self._dropped: dict[int, j.Dropped] = {}
         self._report: j.Reported | None = None
+        self._answers: dict[str, j.Answered] = {}
+        """Of the current turn, by question."""
         self._main = MainTask(definition.name, self.loop, self.open, self._issued, self.cancelling)
         own_code = OwnCode(definition.fn)
         self._guard = Guard(self.loop, own_code, guard_options) if rules >= 2 else None
@@ -128,6 +130,7 @@ class Execution:
             ReplayMismatch: The run cannot go on under this code. Discard the execution.
         """
         self._turns += 1
+        self._answers.clear()
         self.loop.now = recorded.turn.at
         self.loop.quiet = not live
         self.positions.begin_turn(recorded, last, accept)
@@ -252,6 +255,11 @@ class Execution:
         if self._dropped:
             notes += self._dropped.values()
             self._dropped.clear()
+        if self._answers:
+            # A turn that stalled is recorded without its answers, so a replay may be their first.
+            notes += [
+                each for each in self._answers.values() if each.question not in recorded.answered
+            ]
         if self._report is not None:
             notes.append(self._report)
             self._report = None
@@ -331,6 +339,9 @@ class Execution:
     def report(self, data: Any) -> None:
         if not self.silent:
             self._report = j.Reported(data)
+
+    def reply(self, answer: j.Answered) -> None:
+        self._answers.setdefault(answer.question, answer)
 
     def restart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         self._main.restart(self.definition.inputs.accept(args, kwargs))

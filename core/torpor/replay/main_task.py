@@ -24,7 +24,7 @@ from torpor.replay.call_future import CallFuture
 from torpor.replay.ending import FailureCauses, Restart, Restarting
 from torpor.replay.loop import WorkflowLoop
 
-_FINISHED_AT_THE_END = ("step", "spawn", "send")
+_FINISHED_AT_THE_END = ("step", "spawn", "send", "publish")
 """The kinds of call that the workflow's end waits for. A child is cancelled with it."""
 
 

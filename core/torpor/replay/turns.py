@@ -20,6 +20,7 @@ class RecordedTurn:
     """What began a turn, and what the journal says that the workflow did in it."""
 
     __slots__ = (
+        "answered",
         "calls",
         "draws",
         "drops",
@@ -38,9 +39,16 @@ class RecordedTurn:
         self.drops: list[j.Dropped] = []
         self.draws: dict[str, int] = {}
         self.refused = False
+        self.answered: tuple[str, ...] | set[str] = ()
+        """The questions that it answered."""
         self.patches: dict[str, RecordedPatch] = {}
         """The patches that took effect here, by name."""
         self.ignored_patches: tuple[j.PatchIgnored, ...] = ()
+
+    def note_answer(self, question: str) -> None:
+        if isinstance(self.answered, tuple):  # Few turns answer, so few pay for a set.
+            self.answered = set()
+        self.answered.add(question)
 
     def has_finished(self, step: str) -> bool:
         """Whether just one step of that name was recorded here, and it has an outcome."""
@@ -77,6 +85,8 @@ class TurnCutter:
                 turn.drops.append(entry)
             elif type(entry) is j.Drawn:
                 turn.draws.update(entry.counts)
+            elif type(entry) is j.Answered:
+                turn.note_answer(entry.question)
             elif type(entry) is j.Refused:
                 turn.refused = True
             elif type(entry) is j.Patched:

@@ -14,6 +14,8 @@ def crash_everywhere(
 ) -> int:
     """Run the scenario with no crash, then with one at each point. Gives the number of points.
 
+    A client's call also dies between any two of its writes, and is then made again.
+
     A step that has run but is not recorded yet runs again, as it would in production. So reset
     what the steps collect at the top of the scenario, and assert on what is idempotent.
     """

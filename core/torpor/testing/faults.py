@@ -6,7 +6,7 @@ from typing import Any
 from torpor.model.store import Record, Store
 from torpor.model.timer import Ring
 
-_WRITES = ("create", "commit", "append", "delete")
+WRITES = ("create", "commit", "append", "delete")
 
 
 class Crash(BaseException):
@@ -43,10 +43,10 @@ class Process:
         method = getattr(self._store, name)
 
         async def call(*args: Any, **kwargs: Any) -> Any:
-            if name not in _WRITES:
+            if name not in WRITES:
                 self._pass(None)
                 return await method(*args, **kwargs)
-            write = _describe(name, *args[:2])
+            write = describe_write(name, *args[:2])
             self._pass(f"before {write}")
             result = await method(*args, **kwargs)
             self._pass(f"after {write}")
@@ -64,7 +64,7 @@ class Process:
             raise Crash
 
 
-def _describe(method: str, record: Record, second: Any = None) -> str:
+def describe_write(method: str, record: Record, second: Any = None) -> str:
     if method == "commit":
         return f'commit {second.revision} of "{record.id}", which leaves it {second.status}'
     verb = {"create": "creating", "append": "a message to", "delete": "deleting"}[method]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from torpor.client.blocking import Portal, SyncClient
 from torpor.client.client import Client, Run
+from torpor.client.run import question_timeout
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 
 class Simulator(SyncClient):
-    """Nothing runs until `advance` or `result`. Steps run for real, in no virtual time."""
+    """Nothing runs until `advance`, `result` or `ask`. Steps run for real, in no virtual time."""
 
     def __init__(
         self,
@@ -62,6 +63,13 @@ class Simulator(SyncClient):
         """Move the clock, and run all that falls due on the way. With 0, all that is due now."""
         self._portal.wait(self._world.advance(later(self._world.now, to_seconds(duration))))
 
+    def publish(
+        self, name: str, payload: Any = None, *, keep: Duration = "30d", app: str | None = None
+    ) -> bool:
+        """As `Client.publish`. By default the name belongs to the Simulator's first app."""
+        first_app = next(iter(self._world.control.apps))
+        return super().publish(name, payload, keep=keep, app=app or first_app)
+
     def deploy(self, app: App) -> None:
         """Put new code under the runs of the app of that name, or add another app."""
         if not isinstance(app, App):
@@ -82,6 +90,13 @@ class Simulator(SyncClient):
         until = math.inf if timeout is None else later(self._world.now, to_seconds(timeout))
         await self._world.finish(run.id, until)
         return await run.result(0)
+
+    async def _ask(
+        self, run: Run[Any], name: str, payload: Any, timeout: Duration, key: str | None
+    ) -> Any:
+        until = later(self._world.now, question_timeout(timeout))
+        answer = await run._put(name, payload, key)
+        return run._read_answer(name, await self._world.wait_for_answer(run.id, answer, until))
 
 
 async def _open(store: str | Callable[[], Awaitable[Store]]) -> Store:

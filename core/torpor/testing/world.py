@@ -6,8 +6,8 @@ from collections import Counter
 from typing import cast
 
 from torpor.client.client import is_over
-from torpor.control.control import Control
-from torpor.control.table import StoredRun, Table
+from torpor.control.events import StoredEvent
+from torpor.control.table import StoredRun
 from torpor.engine import Engine
 from torpor.model.errors import TorporError
 from torpor.model.journal import in_force
@@ -15,6 +15,8 @@ from torpor.model.ledger import Ledger
 from torpor.model.store import Due, Store
 from torpor.model.timer import Timer
 from torpor.model.times import LATEST, later
+from torpor.model.views import Answer
+from torpor.testing.clients import crashing_control
 from torpor.testing.faults import Crash, CrashPoints, Process
 from torpor.testing.mocks import Mocks
 from torpor.workflow.app import App
@@ -32,7 +34,7 @@ class NeverEnds(TorporError, TimeoutError):
 class World:
     def __init__(self, store: Store, now: float, warm: bool, fuse: CrashPoints) -> None:
         self.store, self.now, self._warm, self._fuse = store, now, warm, fuse
-        self.control = Control(Table(store, lambda: self.now))
+        self.control = crashing_control(store, lambda: self.now, fuse)
         self.mocks = Mocks()
         self._engines: dict[str, Engine] = {}
         self._wakes = Counter[str]()
@@ -66,7 +68,7 @@ class World:
             if at > until:
                 self.now = until
                 return
-            if at == math.inf:
+            if at == math.inf or (until == math.inf and await self._is_only_tidying()):
                 info = await self.control.info(id)
                 waits = ", ".join(info.waiting_on) or "nothing"
                 raise NeverEnds(
@@ -77,6 +79,39 @@ class World:
                 await self._check_hope(id, limit)
             self.now = max(at, self.now)
             await self._settle()
+
+    async def wait_for_answer(self, id: str, answer: Answer, until: float) -> Answer:
+        """Move the clock until a pending answer has come, or to `until`."""
+        while answer.status == "pending":
+            await self._settle()
+            answer = await self.control.answer(id, answer.question, wait=0)
+            if answer.status == "pending":
+                at = await self._next_time()
+                self.now = max(min(at, until), self.now)
+                if at > until:
+                    break
+        return answer
+
+    async def _is_only_tidying(self) -> bool:
+        """Whether all that is ever due is the clearing away of events and questions."""
+        for app in self._engines:
+            limit = 1
+            while True:
+                found = await self.store.due(app, LATEST, limit)
+                for due in found:
+                    if not await self._is_tidying(due.id):
+                        return False
+                if len(found) < limit:
+                    break
+                limit *= 8
+        return True
+
+    async def _is_tidying(self, id: str) -> bool:
+        record = await self.store.load(id) if id.startswith("event/") else None
+        if record is None:
+            return id.startswith("question/")
+        event = StoredEvent.of(record)
+        return event.is_open or not event.queued
 
     async def _check_hope(self, id: str, limit: int) -> None:
         """Give up, unless the run or a child sleeps, and it was others that moved the clock."""

@@ -11,10 +11,11 @@ from typing import Any, Literal
 
 from torpor.interpreter.bytecode import Site, is_awaited_at_once
 from torpor.model.digest import Frozen, freeze
+from torpor.model.duration import Duration, to_seconds
 from torpor.model.names import check_id, check_name
 from torpor.model.values import decode_or_plain, encode, return_hint
 from torpor.workflow.app import Definition
-from torpor.workflow.calls import Call, ChildWork, StepWork
+from torpor.workflow.calls import Call, ChildWork, PublishWork, StepWork
 from torpor.workflow.identity.describing import Describer
 from torpor.workflow.identity.spelling import Parameters, parameters_of
 from torpor.workflow.identity.text import Identity, write_revision
@@ -23,6 +24,7 @@ from torpor.workflow.steps import Options, checked, options_of
 
 _NOT_NEEDED = Frozen([], {})
 _SIGNAL = Parameters(("run_id", "payload"))
+_EVENT = Parameters(("payload",))
 
 
 class CallBuilder:
@@ -93,6 +95,18 @@ class CallBuilder:
             return _identified(call, options, freeze([(run_id, payload)], {}))
         revision = options.get("revision", 1)
         identity = self._describer.effect(_SIGNAL, (run_id, payload), {}, revision)
+        return _identified(call, options, identity)
+
+    def publish(
+        self, site: Site, options: dict[str, Any], name: str, payload: Any, keep: Duration
+    ) -> Call:
+        """How long it is kept is no part of its identity, so a deploy may change that."""
+        check_name(name, "An event's name")
+        work = PublishWork(encode(payload, f"The payload of event {name}"), to_seconds(keep))
+        call = Call("publish", name, site, work=work, read=bool, target=name)
+        if self._describer is None:
+            return _identified(call, options, freeze([payload], {}))
+        identity = self._describer.effect(_EVENT, (payload,), {}, options.get("revision", 1))
         return _identified(call, options, identity)
 
     def child(

@@ -39,6 +39,11 @@ class ChildWork(NamedTuple):
     """Those of `ctx.options`. They are no part of the call's identity."""
 
 
+class PublishWork(NamedTuple):
+    payload: Any
+    keep: float
+
+
 class Call:
     __slots__ = (
         "bound", "digest", "identity", "kind", "loose", "name", "position", "read", "site",
@@ -82,5 +87,11 @@ class Call:
 def describe_call(kind: CallKind, name: str) -> str:
     if kind == "sleep":
         return name or kind
-    words = {"result": "promise result", "call": "child", "send": "send signal", "hold": "limit"}
+    words = {
+        "result": "promise result",
+        "call": "child",
+        "send": "send signal",
+        "publish": "publish event",
+        "hold": "limit",
+    }
     return f"{words.get(kind, kind)} {name}".strip()

@@ -13,6 +13,7 @@ _TAKEN_BY = {
     "ctx.call": _FOR_RUNS,
     "ctx.spawn": _FOR_RUNS,
     "ctx.send_signal": _FOR_ARGUMENTS,
+    "ctx.publish": _FOR_ARGUMENTS,
 }
 
 

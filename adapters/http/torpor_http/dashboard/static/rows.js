@@ -14,10 +14,14 @@ const CALLS = {
   spawn: ["child", "child", "Spawn"],
   hold: ["key", "signal", "Hold"],
   send: ["send", "signal", "Send"],
+  event: ["clock", "signal", "Wait for event"],
+  publish: ["send", "signal", "Publish"],
 };
 const EVENTS = {
   started: ["play", "pending", "Started"],
   signalled: ["signal", "signal", "Signal"],
+  asked: ["signal", "signal", "Question"],
+  answered: ["send", "signal", "Answer"],
   rejected: ["alert", "stalled", "Rejected"],
   reported: ["note", "pending", "Progress"],
   patched: ["note", "pending", "Patch"],

@@ -9,7 +9,7 @@ import { exact, moment, span } from "./time.js";
 
 /** One commit may hold a fan-out of thousands. Past this many rows, the middle is folded. */
 const MOST = 300;
-const VALUES = { started: "Arguments", signalled: "Payload", reported: "Progress" };
+const VALUES = { started: "Arguments", signalled: "Payload", asked: "Payload", answered: "Answer", reported: "Progress" };
 
 export class Timeline {
   #expanded = new Map();

@@ -1,0 +1,102 @@
+"""What a wake does for events, questions and `signal_with_start`.
+
+- Before a wait for an event times out, the event is looked up. So one that was published in time
+  wins, even if it has yet to reach this run.
+- Answers are copied to their questions' records once they are committed, before the run parks.
+- A run that completes with a `signal_with_start` unread starts afresh. Its last turn is committed,
+  its parents are told its result, and then it restarts. Its status is never "completed" meanwhile.
+"""
+
+from typing import NamedTuple
+
+from torpor.control.events import in_parallel
+from torpor.control.table import StoredRun
+from torpor.engine import commits
+from torpor.engine.host import Host
+from torpor.engine.inbox import Inbox
+from torpor.engine.lease import Lease, RunCommit
+from torpor.engine.live import LiveRun
+from torpor.model import journal as j
+from torpor.model.ledger import OpenCall
+from torpor.model.state import Link
+from torpor.model.talk import Fact
+from torpor.replay.ending import Restart
+
+_ANSWERS_AT_ONCE = 64
+
+
+async def look_up_event(
+    host: Host, lease: Lease, live: LiveRun, inbox: Inbox, call: OpenCall
+) -> None:
+    """Give a wait whose time is up its event, if that came in time. If not, let it time out."""
+    ledger = live.ledger
+    has_joined = call.position not in ledger.ready_effects
+    fact = await lease.persist(host.control.events.look_up, host.app.name, call.name, has_joined)
+    if fact is None:
+        # It may have been sent here, and its record deleted, since the inbox was read.
+        await lease.refresh()
+        await inbox.scan()
+        if inbox.is_behind:
+            return
+    if call.position in ledger.outcomes:
+        fact = Fact(*ledger.outcomes[call.position].value)
+    call.is_looked_up = True
+    assert call.until is not None
+    # A wait that has not joined knows of no earlier look, and the publisher's clock may be ahead.
+    if fact is not None and (fact.published_at <= call.until or not has_joined):
+        live.record(j.Received(-1, j.Message("outcome", call.until, "", [*fact], call.position)))
+
+
+async def send_answers(host: Host, lease: Lease, live: LiveRun) -> None:
+    """Copy the first few unsent answers. They must have been committed."""
+    answers = live.ledger.answers[:_ANSWERS_AT_ONCE]
+    first = {answer.question: answer for answer in reversed(answers)}
+    send = host.control.questions.answer
+    await in_parallel(lease.persist(send, answer) for answer in first.values())
+    live.record(j.AnswersSent(len(answers)))
+
+
+class UnreadStart(NamedTuple):
+    """A signal of `signal_with_start` that a run has not taken."""
+
+    signal: j.Message
+    was_at_hand: bool
+    """Whether the run had such a signal from its first turn on."""
+
+
+async def find_unread_start(host: Host, lease: Lease, live: LiveRun) -> UnreadStart | None:
+    """The oldest of them."""
+    ledger = live.ledger
+    unread = [item for queue in ledger.signals.values() for item in queue.items() if item[1].start]
+    if unread:
+        _, oldest = min(unread, key=lambda item: item[0])
+        return UnreadStart(oldest, ledger.began_with_start)
+    if live.deferred:
+        deferred = host.table.messages(lease.record, live.inbox_read, live.inbox_scanned)
+        async for number, message in deferred:
+            signals = live.deferred.get(message.name)
+            if message.start and signals is not None and number >= signals.next:
+                return UnreadStart(message, was_at_hand=True)
+    return None
+
+
+def reason_to_stall(run: StoredRun, live: LiveRun, unread: UnreadStart) -> str | None:
+    """Why starting afresh would only repeat what the run has just done, for ever."""
+    if not (run.state.owes_signal and unread.was_at_hand) or live.ledger.took_start:
+        return None
+    return (
+        f"it was started for signal {unread.signal.name!r}, and completes without taking it. "
+        "Nothing was lost.\nMake the workflow take it, or cancel the run with force.\n"
+        f"    right: await ctx.wait_for_signal({unread.signal.name!r})"
+    )
+
+
+async def start_afresh(
+    host: Host, lease: Lease, live: LiveRun, ending: j.Ended, unread: UnreadStart
+) -> RunCommit:
+    """Tell the parents the result, which must have been committed, and describe the restart."""
+    links = [Link(*fields) for fields in live.links]
+    await host.control.lifecycle.tell_parents(lease.record.id, ending, links)
+    input, version = unread.signal.start
+    commit = commits.restart(host, lease.run, live, Restart(input))
+    return commit._replace(state=commit.state._replace(version=version, links=(), owes_signal=True))

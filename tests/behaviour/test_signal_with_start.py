@@ -1,0 +1,142 @@
+"""`signal_with_start`."""
+
+import pytest
+
+from tests.behaviour.support import Notes, after, app_of, failure, stall
+from torpor import BadInput, RunConflict, RunFinished
+
+
+async def take_one(ctx, label: str):
+    signal = await ctx.wait_for_signal("go", timeout=0)
+    await ctx.sleep("1m")
+    return label, signal.payload
+
+
+@pytest.fixture
+def sim(app, simulate):
+    @app.workflow
+    async def patient_parent(ctx):
+        return await ctx.options(id="run").call(sleeper, "child")
+
+    app.workflow(take_one)
+    app.workflow(sleeper)
+    return simulate(app)
+
+
+async def sleeper(ctx, label):
+    if label == "child":
+        await ctx.sleep("1h")
+        return "slept"
+    return label, (await ctx.wait_for_signal("go")).payload
+
+
+def test_it_starts_a_run_that_finds_the_signal_at_once(sim):
+    run = sim.signal_with_start("run", "go", 1, take_one, "first")
+    assert (run.result(), sim.now()) == (("first", 1), after(minutes=1))
+
+
+def test_it_signals_a_run_that_is_going_whatever_the_arguments(app, simulate):
+    @app.workflow
+    async def flow(ctx, label):
+        return label, [(await ctx.wait_for_signal("go")).payload for _ in range(2)]
+
+    sim = simulate(app)
+    sim.signal_with_start("run", "go", 1, flow, "first")
+    sim.advance("1d")
+    assert sim.signal_with_start("run", "go", 2, "flow", label="other").result() == (
+        "first",
+        [1, 2],
+    )
+
+
+def test_completed_run_starts_afresh_and_keeps_its_tags_and_keys(sim):
+    sim.options(tags=["a"], key="k").signal_with_start("run", "go", 1, take_one, "first").result()
+    run = sim.options(tags=["b"]).signal_with_start("run", "go", 2, take_one, "second")
+    assert run.result() == ("second", 2)
+    sim.options(key="k").signal_with_start("run", "go", 3, take_one, "third")
+    assert (run.info().status, run.info().tags) == ("completed", ["a"])
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_cancelled_run_starts_afresh_without_its_old_requests(sim, force):
+    run = sim.start("run", sleeper, "child")
+    sim.advance(0)
+    run.suspend()
+    run.cancel()
+    run.cancel(force) if force else sim.advance(0)
+    assert run.info().status == "cancelled"
+    assert sim.signal_with_start("run", "go", 1, sleeper, "new").result() == ("new", 1)
+
+
+def test_fresh_run_gets_the_unread_signals_but_not_a_question_that_was_refused(begin):
+    async def flow(ctx, count):
+        await ctx.sleep("1h")
+        return [(await ctx.wait_for_signal("go")).payload for _ in range(count)]
+
+    sim, run = begin(flow, 0)
+    with pytest.raises(TimeoutError):
+        run.ask("go", "question", key="k")
+    run.send_signal("go", "old")
+    assert run.result() == []
+    assert sim.signal_with_start("run", "go", "new", flow, 2).result() == ["old", "new"]
+    with pytest.raises(RunFinished):
+        run.ask("go", key="k")
+
+
+def test_run_that_completes_with_the_signal_unread_starts_afresh(sim):
+    run = sim.signal_with_start("run", "go", 1, take_one, "first")
+    sim.advance("30s")
+    sim.signal_with_start("run", "go", 2, take_one, "second")
+    sim.signal_with_start("run", "go", 3, take_one, "third")
+    assert (run.result(), sim.now()) == (("third", 3), after(minutes=3))
+
+
+def test_parent_gets_the_result_from_before_the_fresh_start(sim):
+    parent = sim.start("parent", "patient_parent")
+    sim.advance("1m")
+    run = sim.signal_with_start("run", "go", 1, sleeper, "new")
+    assert (run.result(), parent.result()) == (("new", 1), "slept")
+
+
+def test_fresh_run_that_takes_no_signal_stalls_and_goes_on_once_mended(simulate):
+    notes = Notes()
+
+    async def deaf(ctx):
+        await ctx.run(notes.note, "step")
+
+    async def mended(ctx):
+        await ctx.run(notes.note, "step")
+        return (await ctx.wait_for_signal("go")).payload
+
+    sim = simulate(app_of(deaf))
+    run = sim.signal_with_start("run", "go", 1, "order")
+    assert "completes without taking it" in stall(run)
+    sim.deploy(app_of(mended))
+    sim.advance(0)
+    assert (run.result(), notes) == (1, ["step"])
+
+
+def test_failed_run_is_not_overwritten(sim):
+    run = sim.start("run", take_one, "no signal")
+    assert isinstance(failure(run), AttributeError)
+    with pytest.raises(RunFinished, match="has failed"):
+        sim.signal_with_start("run", "go", 1, take_one, "again")
+    assert run.info().status == "failed"
+
+
+def test_wrong_call_names_its_cause_and_changes_nothing(sim):
+    run = sim.start("run", sleeper, "x")
+    with pytest.raises(RunConflict, match="of workflow sleeper"):
+        sim.signal_with_start("run", "go", 1, take_one, "x")
+    with pytest.raises(BadInput, match="label"):
+        sim.signal_with_start("run", "go", 1, sleeper)
+    with pytest.raises(BadInput, match="A signal's name"):
+        sim.signal_with_start("new", "", 1, sleeper, "x")
+    with pytest.raises(BadInput, match="key= is for signal_with_start"):
+        sim.options(key="k").start(None, sleeper, "x")
+    assert ([each.id for each in sim.list()], run.info().unread) == (["run"], [])
+
+
+def test_delay_holds_back_a_new_run(sim):
+    run = sim.options(delay="1h").signal_with_start("run", "go", 1, sleeper, "x")
+    assert (run.result(), sim.now()) == (("x", 1), after(hours=1))
