@@ -16,6 +16,7 @@ GUIDES = [
     "docs/finding-runs.md",
     "docs/changing-code.md",
     "docs/testing.md",
+    "docs/talking-to-runs.md",
 ]
 PAGES = sorted(
     str(path.relative_to(ROOT))
