@@ -67,7 +67,7 @@ class Descendants:
         Raises:
             WrongStatus: It cannot be told whether a run belongs.
         """
-        generations = []
+        generations: list[list[StoredRun]] = []
         await in_batches(self._take_children, parents)
         while True:
             if not self._found:

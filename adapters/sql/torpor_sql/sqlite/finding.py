@@ -3,6 +3,7 @@
 Parameters are numbered, so that a statement can use one twice.
 """
 
+import json
 import re
 from typing import get_args
 
@@ -63,7 +64,13 @@ _COUNT_IN_LANES = f"""
     FROM lanes WHERE ?7 IS NULL"""
 _COUNT_LABELLED = f"SELECT count(*) {_LABELLED}"
 # The index has no ids, and reading the table in order is faster than jumping to each row.
-_COUNT_SEARCHED = f"SELECT count(*) FROM torpor_records NOT INDEXED WHERE {_MATCHES} AND kind = ?1"
+_IN_TABLE_ORDER = f"FROM torpor_records NOT INDEXED WHERE {_MATCHES} AND kind = ?1"
+_COUNT_SEARCHED = f"SELECT count(*) {_IN_TABLE_ORDER}"
+_FEW = 20_000
+"""A search with fewer matches than this is sorted. With more, the index soon fills a page."""
+_NEWEST_OF_FEW = f"""
+    SELECT serial, count(*) OVER () FROM (SELECT serial, created_at {_IN_TABLE_ORDER} LIMIT ?8)
+    ORDER BY created_at DESC, serial DESC LIMIT ?9"""
 
 
 def due(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
@@ -91,11 +98,20 @@ def messaged(execute: Execute, app: str, after: float, limit: int) -> list[Row]:
 
 def newest(execute: Execute, query: Query, cursor: str | None, limit: int) -> list[Row]:
     """Up to `limit` rows of `LISTED_FIELDS`, from below the cursor."""
+    # Later pages go by the index, so that all of them together read the table only once more.
+    if query.search and query.kind == "run" and query.label is None and cursor is None:
+        found = execute(_NEWEST_OF_FEW, (*_parameters(query), _FEW, limit))
+        if all(matches < _FEW for _, matches in found):
+            listed = json.dumps([serial for serial, _ in found])
+            return [*execute(_rows_of("SELECT value FROM json_each(?)"), (listed,))]
     serials = _NEWEST_IN_LANES if query.label is None else _NEWEST_LABELLED
-    select = f"""
+    return [*execute(_rows_of(serials), (*_parameters(query), *read_cursor(cursor), limit))]
+
+
+def _rows_of(serials: str) -> str:
+    return f"""
         SELECT {COLUMNS}, serial FROM torpor_records WHERE serial IN ({serials})
         ORDER BY created_at DESC, serial DESC"""
-    return [*execute(select, (*_parameters(query), *read_cursor(cursor), limit))]
 
 
 def count(execute: Execute, query: Query) -> int:

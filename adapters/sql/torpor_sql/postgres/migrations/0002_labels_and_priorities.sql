@@ -358,6 +358,21 @@ BEGIN
     ORDER BY l.created_at DESC, l.record DESC LIMIT most;
 END $$;
 
+-- The ids that a search finds, or NULL if they are many. Reading the table in order is far faster
+-- than going through the index, unless there are so many matches that the index soon fills a page.
+CREATE FUNCTION torpor.few_matches(of_app text, of_status text, of_workflow text, search text)
+RETURNS text[] LANGUAGE plpgsql STABLE
+SET enable_seqscan = on SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT CASE WHEN count(*) < 20000 THEN coalesce(array_agg(id), '{}') END FROM (
+            SELECT id FROM torpor.records r
+            WHERE kind = 'run' AND torpor.matches(r, of_app, of_status, of_workflow, search)
+            LIMIT 20000
+        ) found
+    );
+END $$;
+
 -- One index serves every mix of filters, so that a commit has only one to keep up: hop from each
 -- workflow and status in it to the next, take the newest few of those that match, and merge them.
 CREATE FUNCTION torpor.list_records(
@@ -365,7 +380,25 @@ CREATE FUNCTION torpor.list_records(
     below_time numeric, below_serial bigint, most bigint
 ) RETURNS SETOF text LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    few text[];
 BEGIN
+    -- Only for the first page, so that all the later ones together read the table once more.
+    IF search IS NOT NULL AND of_kind = 'run' AND below_time >= 1e300 AND (
+        of_label IS NULL
+        OR EXISTS (SELECT FROM torpor.labels WHERE label = of_label AND kind = 'run' OFFSET 20000)
+    ) THEN
+        few := torpor.few_matches(of_app, of_status, of_workflow, search);
+    END IF;
+    IF few IS NOT NULL THEN
+        RETURN QUERY
+        SELECT to_json(r)::text FROM (
+            SELECT r FROM torpor.records r
+            WHERE id = ANY (few) AND (of_label IS NULL OR of_label = ANY (labels))
+            ORDER BY created_at DESC, serial DESC LIMIT most
+        ) newest;
+        RETURN;
+    END IF;
     IF of_label IS NOT NULL THEN
         RETURN QUERY SELECT torpor.list_labelled(
             of_kind, of_app, of_status, of_workflow, of_label, search,
@@ -437,7 +470,7 @@ BEGIN
             AND new.proname IN (
                 'index_labels', 'label_record', 'write_records', 'load_record', 'read_journal',
                 'read_inbox', 'due_records', 'unless_locked', 'backlog', 'matches',
-                'list_labelled', 'list_records', 'count_records', 'messaged'
+                'list_labelled', 'few_matches', 'list_records', 'count_records', 'messaged'
             )
     LOOP
         EXECUTE format('ALTER %s OWNER TO %s', item.name, item.owner::regrole);
