@@ -33,6 +33,7 @@ FollowUp = Callable[[], Awaitable[object]]
 _WAITERS_AT_ONCE = 64
 _JOIN_REMEMBERED = 86_400
 _WAIT_FOR_EXPECTED = 0.5
+_LONGEST_LEAD = 0.5
 
 
 class Request(NamedTuple):
@@ -77,7 +78,6 @@ class LimitRecords:
         directory: For rings, and to learn which build is deployed.
         messaging: For messages to runs.
         build: That of the code whose numbers the requests have.
-        lead: How many seconds before a rate has room a waiter is called, so that it is ready.
     """
 
     def __init__(
@@ -86,12 +86,10 @@ class LimitRecords:
         directory: Directory,
         messaging: Messaging,
         build: str = "",
-        lead: float = 0,
     ) -> None:
         self._table = table
         self._directory = directory
         self._build = build
-        self._lead = lead
         self.claimants = Claimants(table, messaging)
 
     async def give_back(self, run: Record, claims: Sequence[Claim]) -> None:
@@ -202,12 +200,10 @@ class LimitRecords:
             follow_ups.append(ring)
 
         if record is None:
-            name = terms.name if terms else ""
-            is_idle = due_at is None
-            if not (
-                is_idle or (await self._table.create(id, "limit", app, state, due_at, name))[1]
-            ):
-                raise WriteConflict
+            if terms is not None and due_at is not None:
+                _, is_new = await self._table.create(id, "limit", app, state, due_at, terms.name)
+                if not is_new:
+                    raise WriteConflict
         elif due_at is None:
             if not await self._table.delete(record):
                 raise WriteConflict
@@ -225,7 +221,7 @@ class LimitRecords:
         for _ in range(_WAITERS_AT_ONCE):
             now = self._table.now()
             at = allowance.next_offer_at(now, expected) if queue else math.inf
-            if later(at, -self._lead_of(allowance)) > now:
+            if later(at, -_lead_of(allowance)) > now:
                 break
             waiter = await queue.first()
             queue.remove_first()
@@ -271,12 +267,14 @@ class LimitRecords:
         """When a waiter can be called, if no request comes first."""
         if not queue or not allowance.has_place():
             return None
-        at = later(allowance.next_offer_at(now), -self._lead_of(allowance))
+        at = later(allowance.next_offer_at(now), -_lead_of(allowance))
         soonest = later(now, _WAIT_FOR_EXPECTED) if is_expecting else now
         return max(min([at, *allowance.offers(now)]), soonest)
 
-    def _lead_of(self, allowance: Allowance) -> float:
-        return min(self._lead, allowance.numbers.period / 2)
+
+def _lead_of(allowance: Allowance) -> float:
+    """How long before a rate has room a waiter is called, so that its run is awake by then."""
+    return min(allowance.numbers.period / 4, _LONGEST_LEAD)
 
 
 def _empty(terms: Terms) -> LimitState:

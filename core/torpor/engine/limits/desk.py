@@ -16,7 +16,7 @@ from torpor.control.limits.allowance import Allowance
 from torpor.control.limits.records import FollowUp, LimitRecords, Request
 from torpor.control.table import Commit, WriteConflict, retry_on_conflict
 from torpor.model import formats
-from torpor.model.limits import Claim, LimitState, Terms
+from torpor.model.limits import Claim, Holder, LimitState, Terms
 from torpor.model.state import read_state
 from torpor.model.store import Query, Record
 from torpor.model.timer import FRESH, Ring
@@ -55,9 +55,7 @@ class Desk:
         self._directory = control.directory
         self._app = app
         self._linger = linger
-        self._records = LimitRecords(
-            control.table, control.directory, control.messaging, build, lead=linger / 2
-        )
+        self._records = LimitRecords(control.table, control.directory, control.messaging, build)
         self._lines: dict[str, _Line] = {}
         self._expected: dict[str, set[str]] = {}
         """By record: the tickets that found room, and will enter after their runs' commits."""
@@ -123,7 +121,7 @@ class Desk:
             return
         allowance = Allowance(state)
         overdue = [holder for holder in allowance.holders.values() if holder.check_at <= loaded_at]
-        checked = {}
+        checked: dict[Holder, Holder | None] = {}
         for start in range(0, len(overdue), _CHECKS_AT_ONCE):
             holders = overdue[start : start + _CHECKS_AT_ONCE]
             checks = (self._records.claimants.check(each, allowance.numbers) for each in holders)
@@ -141,11 +139,7 @@ class Desk:
     async def _apply(self, id: str, line: _Line) -> list[FollowUp]:
         slips = [slip for slip in line.slips if not slip.is_answered]
         requests = [slip.request for slip in slips]
-        expected = self._expected.setdefault(id, set())
-        try:
-            applied = await self._records.apply(self._app, id, requests, expected)
-        finally:
-            self.stop_expecting(id, "")
+        applied = await self._records.apply(self._app, id, requests, self._expected.get(id, ()))
         for slip, reply in zip(slips, applied.replies, strict=True):
             slip.is_answered = True
             slip.reply = reply

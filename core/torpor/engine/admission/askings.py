@@ -1,0 +1,191 @@
+"""`Askings`: the needs of a run that have claims. It keeps the two in step, and does no I/O."""
+
+from dataclasses import dataclass, field
+
+from torpor.engine.host import Host
+from torpor.engine.limits.needs import Need
+from torpor.engine.live import CallOutcome, LiveRun
+from torpor.model import journal as j
+from torpor.model.failures import encode_error
+from torpor.model.limits import INCARNATION_IN_TICKET, WHOLE_RUN, Claim, Terms, digest_key, limit_id
+from torpor.replay.matching import ReplayMismatch
+
+_MAX_STRETCHES = 20
+
+
+@dataclass(eq=False)
+class Asking:
+    """A need that has claims: one for each of its terms."""
+
+    need: Need
+    tickets: list[str] = field(default_factory=list)
+    blocked_at: int | None = None
+    """Which of them is to join its queue after the next commit."""
+    has_room: bool = False
+    is_running: bool = False
+    read_seconds: float = 0
+    times_late: int = 0
+    begin_by: float | None = None
+    """Set while it has entered, and has not begun."""
+
+
+class Askings:
+    """One wake's. It starts from the claims in the run's record."""
+
+    def __init__(self, host: Host, live: LiveRun) -> None:
+        self._host = host
+        self._desk = host.limits
+        self._live = live
+        self._ledger = live.ledger
+        self._claims = live.claims
+        self._needs = live.needs
+        self.by_position: dict[int, Asking] = {}
+        self._inherited: dict[int, list[Claim]] = {}
+        """By position, the record's claims that no need has taken over yet."""
+        for claim in self._claims:
+            if claim.position in self._ledger.in_flight:
+                self._claims.leave(claim.ticket)  # Its attempt died with an earlier wake.
+            elif not claim.is_leaving:
+                self._inherited.setdefault(claim.position, []).append(claim)
+
+    def match_needs(self) -> None:
+        """Claim what the code now needs, and have the other claims leave."""
+        needs = self._needs
+        for asking in [*self.by_position.values()]:
+            if not (asking.is_running or needs.is_wanted(asking.need)):
+                self.withdraw(asking)
+            elif asking.need.hold and asking.need.hold.new_children:
+                self._note_children(asking)
+        if WHOLE_RUN not in self.by_position and (whole_run := self._whole_run()):
+            self._claim(whole_run)
+        released = {position for position, each in self.by_position.items() if each.has_room}
+        for need in needs.gather(self._inherited, released, self.fail_call):
+            self._claim(need)
+        for position in sorted(self._inherited):
+            if found := needs.take(position):
+                self._claim(found)
+        for claims in self._inherited.values():
+            for claim in claims:
+                self._claims.leave(claim.ticket)
+        self._inherited.clear()
+
+        unheld = [each for each in self.by_position.values() if self.unheld(each)]
+        self._claims.is_blocked = any(map(self._is_inside, unheld))
+        if self._claims.is_blocked or self._ledger.suspended:
+            # It could not use these places, so it must not keep them from others.
+            for asking in reversed(unheld):
+                if not (asking.is_running or self._is_inside(asking)):
+                    self.withdraw(asking)
+                    needs.put_back(asking.need, is_first=True)
+        else:
+            for need in needs.take_more([each.need for each in unheld], len(self._claims)):
+                self._claim(need)
+
+    def claim_again(self, asking: Asking, index: int, has_turn: bool = False) -> None:
+        """Give back what this claim has, and put a new one in its place."""
+        old = self._claims[asking.tickets[index]]
+        self._claims.leave(old.ticket)
+        new = self._new_claim(asking.need, asking.need.terms[index], has_turn or old.has_turn)
+        self._claims.add(new._replace(children=old.children))
+        asking.tickets[index] = new.ticket
+
+    def withdraw(self, asking: Asking) -> None:
+        """Have all its claims leave."""
+        self.forget_room(asking)
+        for ticket in asking.tickets:
+            self._claims.leave(ticket)
+        del self.by_position[asking.need.position]
+        self._claims.waiting_for.pop(asking.need.position, None)
+
+    def fail_call(self, position: int, error: Exception) -> None:
+        """Raise the error in the workflow, where it awaits this call."""
+        self._live.deliver(CallOutcome(position, "error", encode_error(error)))
+
+    def begin(self, asking: Asking) -> None:
+        """It has all its places. An attempt starts, and a hold or the workflow goes on."""
+        if asking.need.step:
+            asking.is_running = True
+            return
+        for ticket in asking.tickets:
+            self._claims.update(ticket, stage="held", at=0)
+        if asking.need.position in self._ledger.open:
+            self._live.deliver(CallOutcome(asking.need.position, "ok"))
+        elif not self._ledger.began:
+            self._claims.is_blocked = False
+
+    def forget_room(self, asking: Asking) -> None:
+        """The room that it found is used, or is no longer kept for it."""
+        if asking.has_room:
+            asking.has_room = False
+            for ticket, terms in zip(asking.tickets, asking.need.terms, strict=True):
+                self._desk.stop_expecting(self.id_of(terms), ticket)
+
+    def unheld(self, asking: Asking) -> list[int]:
+        """Which of its claims have yet to enter."""
+        tickets = enumerate(asking.tickets)
+        return [index for index, ticket in tickets if self._claims[ticket].stage != "held"]
+
+    def id_of(self, terms: Terms) -> str:
+        """The id of the record of this limit and key."""
+        return limit_id(self._host.app.name, terms.name, digest_key(terms.key))
+
+    def close(self) -> None:
+        """The wake is over. The next one finds these needs in the backlog."""
+        for asking in reversed(self.by_position.values()):
+            self.forget_room(asking)
+            if asking.need.position != WHOLE_RUN:
+                self._needs.put_back(asking.need, is_first=True)
+
+    def _whole_run(self) -> Need | None:
+        try:
+            return self._needs.whole_run()
+        except Exception as error:
+            if self._ledger.began:
+                self._live.mismatch = ReplayMismatch(f"its limit's key raised {error!r}.")
+            else:
+                self._live.refused = j.Ended("failed", encode_error(error), 0)
+            return None
+
+    def _claim(self, need: Need) -> None:
+        """Give it the record's claims that are for the same limits, and new ones for the rest."""
+        asking = self.by_position[need.position] = Asking(need)
+        inherited = self._inherited.get(need.position, [])
+        for terms in need.terms:
+            claim = self._new_claim(need, terms, has_turn=False)
+            same = next((each for each in inherited if _is_for_the_same(each, claim)), None)
+            if same is None:
+                self._claims.add(claim)
+            else:
+                inherited.remove(same)
+            asking.tickets.append((same or claim).ticket)
+        if need.hold and need.hold.new_children:
+            self._note_children(asking)
+        if need.hold and need.position in self._ledger.open and not self.unheld(asking):
+            self.begin(asking)
+
+    def _new_claim(self, need: Need, terms: Terms, has_turn: bool) -> Claim:
+        ticket = self._live.incarnation[:INCARNATION_IN_TICKET] + self._host.table.token(5)
+        has_place = terms.numbers.concurrent is not None
+        key = digest_key(terms.key)
+        return Claim(ticket, terms.name, key, need.position, has_place, has_turn=has_turn)
+
+    def _note_children(self, asking: Asking) -> None:
+        """Record which children the hold encloses, so that they can tell a deadlock."""
+        hold = asking.need.hold
+        assert hold is not None
+        stretches = [[*pair] for pair in self._claims[asking.tickets[0]].children]
+        for position in sorted(call.position for call in hold.new_children if call.position):
+            if stretches and stretches[-1][1] + 1 == position:
+                stretches[-1][1] = position
+            elif not stretches or stretches[-1][1] < position:
+                stretches.append([position, position])
+        hold.new_children.clear()
+        self._claims.update(asking.tickets[0], children=stretches[-_MAX_STRETCHES:])
+
+    def _is_inside(self, asking: Asking) -> bool:
+        """Whether it is the workflow's, or a hold's that the code has entered already."""
+        return asking.need.position not in self._ledger.open
+
+
+def _is_for_the_same(a: Claim, b: Claim) -> bool:
+    return (a.name, a.key_digest, a.has_place) == (b.name, b.key_digest, b.has_place)

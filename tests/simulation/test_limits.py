@@ -1,0 +1,104 @@
+"""Limits keep their promises under faults, and the simulation notices when they do not."""
+
+from collections import Counter
+
+import pytest
+
+from tests.simulation.limits import simulate
+from torpor.control.limits import records
+from torpor.control.limits.allowance import Allowance
+from torpor.control.limits.claimants import Claimants
+from torpor.engine.admission import admission
+from torpor.engine.admission.askings import Askings
+from torpor.engine.limits.claims import Claims
+from torpor.engine.limits.desk import Desk
+
+
+def test_bounds_and_order_hold_and_every_waiter_gets_its_turn():
+    seen = sum((simulate(seed) for seed in range(50)), Counter())
+    exercised = ["full", "joined", "Postponed", "Rewound", "stalled", "suspended", "crash"]
+    assert [name for name in exercised if not seen[name]] == []
+
+
+def one_place_too_many(patch):
+    has_place = Allowance.has_place
+    patch(Allowance, "has_place", lambda self, ahead=0: has_place(self, ahead - 1))
+
+
+def a_late_admission_is_used(patch):
+    enter = admission.Admission._enter
+
+    async def never_late(self, asking):
+        await enter(self, asking)
+        asking.begin_by = asking.begin_by and float("inf")
+
+    patch(admission.Admission, "_enter", never_late)
+
+
+def priority_is_ignored(patch):
+    patch(admission, "rank_of", lambda priority, has_turn: int(has_turn))
+
+
+def newcomers_pass_the_queue(patch):
+    def has_room(self, sight, run_id, claim):
+        return sight.allowance.may_enter(run_id, claim.ticket, self._table.now())
+
+    patch(Desk, "has_room", has_room)
+
+
+def a_lost_offer_is_not_made_again(patch):
+    check = Claimants.check
+
+    async def silently(self, holder, numbers):
+        quiet = Claimants(self._table, self._messaging)
+        quiet.call = lambda claimant, at: self.find(holder.run_id, holder.ticket)
+        return await check(quiet, holder, numbers)
+
+    patch(Claimants, "check", silently)
+
+
+def holders_are_never_checked(patch):
+    async def trust(self, holder, numbers):
+        return holder._replace(check_at=self._table.now() + 20)
+
+    patch(Claimants, "check", trust)
+
+
+def leaving_frees_every_place(patch):
+    take_out = records._take_out
+
+    def take_out_all(allowance, request):
+        take_out(allowance, request)
+        if request.action == "leave":
+            allowance.holders.clear()
+
+    patch(records, "_take_out", take_out_all)
+
+
+def a_hold_is_never_given_back(patch):
+    def keep(self, asking):
+        self.forget_room(asking)
+        del self.by_position[asking.need.position]
+
+    patch(Askings, "withdraw", keep)
+    patch(Claims, "leave", lambda self, ticket: None)
+
+
+BUGS = {
+    one_place_too_many: "too many holders",
+    a_late_admission_is_used: "rate of . .* was passed",
+    priority_is_ignored: "out of order",
+    newcomers_pass_the_queue: "out of order",
+    a_lost_offer_is_not_made_again: "never gets its turn",
+    holders_are_never_checked: "leaked a place",
+    leaving_frees_every_place: "too many holders|never gets its turn",
+    a_hold_is_never_given_back: "never gets its turn",
+}
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+def test_the_simulation_catches(bug, monkeypatch):
+    bug(monkeypatch.setattr)
+    with pytest.raises(AssertionError, match=rf"Seed \d+: .*({BUGS[bug]})"):
+        for seed in range(100):
+            simulate(seed)
