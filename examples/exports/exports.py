@@ -1,6 +1,6 @@
 """Let each tenant have two exports at a time, however many it asks for.
 
-torpor run examples/exports/exports.py:export_all tenant=acme takes=2s
+torpor run examples/exports/exports.py:export_all tenant=acme takes=5s
 """
 
 import asyncio

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 GUIDES = [
     "README.md",
     "docs/workflows.md",
+    "docs/limits.md",
     "docs/finding-runs.md",
     "docs/changing-code.md",
     "docs/testing.md",

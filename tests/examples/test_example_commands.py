@@ -40,6 +40,8 @@ def torpor(tmp_path):
     [
         ("onboarding", None),
         ("long_import", 3),
+        ("payments", 12 * 999),
+        ("exports", ["acme/orders.csv", "acme/customers.csv", "acme/invoices.csv"]),
         ("booking", ["flight in Lisbon", "hotel in Lisbon", "car in Lisbon"]),
     ],
 )

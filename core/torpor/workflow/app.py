@@ -135,7 +135,7 @@ class App:
         name = check_id(fn.__name__ if name is None else name, "A workflow's name")
         if type(version) is not int or version < 1:
             raise ValueError(f"version={version!r}: it must be a whole number from 1.")
-        versions = self.workflows.setdefault(name, {})
+        versions = self.workflows.get(name, {})
         origin = Origin()
         if version in versions and not origin.repeats(self._origins["workflow", name, version]):
             raise ValueError(
@@ -151,7 +151,7 @@ class App:
         for schedule in self.schedules.values():
             if schedule.workflow == name and version > max(versions):
                 definition.inputs.accept_encoded(schedule.args, schedule.kwargs, {})
-        versions[version] = definition
+        self.workflows.setdefault(name, versions)[version] = definition
         self._by_function[fn] = definition
         self._origins["workflow", name, version] = origin
         # The methods of all objects of one class share a function, and so this table.
