@@ -15,6 +15,7 @@ _PASSING = {
     "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
     "RequestThrottled",
+    "RequestTimeout",
     "Throttling",
     "ThrottlingException",
     "TransactionInProgressException",
@@ -32,12 +33,15 @@ _BAD_CREDENTIALS = {
 }
 _ABSENT = {
     "AWS.SimpleQueueService.NonExistentQueue",
+    "NoSuchBucket",
     "QueueDoesNotExist",
     "ResourceNotFoundException",
 }
 _PERMISSIONS = {
     "TransactWriteItems": "dynamodb:PutItem and dynamodb:UpdateItem",
     "CreateSchedule": "scheduler:CreateSchedule and iam:PassRole",
+    "ListObjectsV2": "s3:ListBucket",
+    "DeleteObjects": "s3:DeleteObject",
 }
 SIGN_IN = "Run `aws sso login` or `aws configure`, or set AWS_PROFILE."
 
@@ -48,6 +52,10 @@ class Refused(Exception):
     def __init__(self, failed: list[bool]) -> None:
         self.failed = failed
         """For each write of a transaction, whether its condition was false."""
+
+
+class NoSuchObject(Exception):
+    """The bucket has no object of that name."""
 
 
 class Contended(StoreUnavailable):
@@ -103,7 +111,10 @@ class Services:
         from botocore import exceptions, xform_name
 
         try:
-            return getattr(self.client(service), xform_name(operation))(**parameters)
+            reply = getattr(self.client(service), xform_name(operation))(**parameters)
+            if operation == "GetObject":
+                reply["Body"] = reply["Body"].read()
+            return reply
         except exceptions.ClientError as error:
             region = self.client(service).meta.region_name
             raise _explain(error.response, service, operation, f"{on} in {region}") from None
@@ -111,6 +122,7 @@ class Services:
             exceptions.ConnectionError,
             exceptions.HTTPClientError,
             exceptions.ChecksumError,
+            exceptions.FlexibleChecksumError,
             exceptions.IncompleteReadError,
         ) as error:
             raise StoreUnavailable(f"Cannot reach {on}: {error}") from None
@@ -128,6 +140,8 @@ def _explain(reply: dict[str, Any], service: str, operation: str, on: str) -> Ex
     reasons = [reason.get("Code") for reason in reply.get("CancellationReasons", [])]
     if code in ("ConditionalCheckFailedException", "ConflictException"):
         return Refused([True])
+    if code == "NoSuchKey":
+        return NoSuchObject()
     if "ConditionalCheckFailed" in reasons:
         return Refused([reason == "ConditionalCheckFailed" for reason in reasons])
     if _CONFLICTS & {code, *reasons}:

@@ -29,8 +29,13 @@ class Directory:
         """Is given the id of each record that this process rings, even with no timer."""
 
     async def deployment(self, app: str) -> Deployment | None:
-        """None if the app was never deployed, or a later release's record cannot be read."""
+        """None if the app was never deployed, or a later release's record cannot be read.
+
+        Raises `MissingKey` for an encrypted app, so that nothing is written that it cannot read.
+        """
         record = await self._table.load(deployment_id(app))
+        if record is not None and formats.is_locked(record):
+            raise formats.unreadable(record)
         if record is None or not formats.is_readable(record):
             return None
         deployment = read_state(record, Deployment)
@@ -38,12 +43,20 @@ class Directory:
         return deployment
 
     async def deployments(self) -> dict[str, Deployment]:
-        """By app, all that this release can read."""
+        """By app, all that this process can read. Raises `MissingKey` if all are locked."""
+        records = [record async for record in self._table.records(Query("app"))]
+        if records and all(map(formats.is_locked, records)):
+            raise formats.unreadable(records[0])
         return {
             record.app: read_state(record, Deployment)
-            async for record in self._table.records(Query("app"))
+            for record in records
             if formats.is_readable(record)
         }
+
+    async def check_key(self, app: str) -> None:
+        """Raises `MissingKey` if the app is encrypted with a key that this process lacks."""
+        if app not in self._own:
+            await self._recent(app)
 
     async def workflows(self) -> list[WorkflowInfo]:
         deployments = await self.deployments()
@@ -75,7 +88,7 @@ class Directory:
 
     async def only_app(self, hosted: list[str]) -> str:
         """The app that a caller means who names none: the one hosted here, or the one deployed."""
-        apps = hosted or sorted(await self.deployments())
+        apps = hosted or sorted([record.app async for record in self._table.records(Query("app"))])
         if not apps:
             raise WorkflowNotFound(
                 "No app is deployed on this store yet. Start its worker or function once, or name "

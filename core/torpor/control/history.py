@@ -1,11 +1,13 @@
 """A run's record and journal, as the outside sees them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torpor.control.table import StoredRun, Table
 from torpor.model import formats
 from torpor.model import journal as j
+from torpor.model.blobs import describe_blob, is_blob
 from torpor.model.failures import describe_error, error_traceback
 from torpor.model.labels import tags_of
 from torpor.model.store import FINAL, Record
@@ -41,20 +43,25 @@ def describe(run: StoredRun, progress: Any = None, unread: Sequence[str] = ()) -
 
 
 def describe_listed(record: Record) -> RunInfo:
-    """A run in a listing. One that this release cannot read says so, and shows what it can."""
+    """A run in a listing. One that this process cannot read says so, and shows what it can."""
     if formats.is_readable(record):
         return describe(StoredRun.of(record))
-    created_at = to_datetime(record.created_at)
+    is_locked = formats.is_locked(record)
+    readable = json.loads(record.state) if is_locked else {}
+    wake_at = readable.get("wake_at")
+    needs = "(encrypted)" if is_locked else "a newer Torpor"
     return RunInfo(
         id=record.id,
         app=record.app,
         workflow=record.workflow,
-        version=None,
+        version=readable.get("version"),
         status=record.status,
-        created_at=created_at,
-        updated_at=created_at,
-        error=str(formats.newer_format(record)),
-        waiting_on=[] if record.status in FINAL else ["a newer Torpor"],
+        created_at=to_datetime(record.created_at),
+        updated_at=to_datetime(readable.get("at", record.created_at)),
+        error=str(formats.unreadable(record)),
+        wake_at=None if wake_at is None else to_datetime(wake_at),
+        waiting_on=[] if record.status in FINAL else [needs],
+        parent=readable.get("parent"),
         tags=[*tags_of(record)],
     )
 
@@ -101,7 +108,8 @@ def _describe(entry: j.Entry) -> tuple[EventType, dict[str, Any]] | None:
         case j.Settled(_, position, kind, name, "ok", value, unused):
             if kind in _PAYLOAD_AT:
                 value = value[_PAYLOAD_AT[kind]]
-            details = {"value": to_plain(value), "unused": bool(unused)}
+            shown = describe_blob(value) if is_blob(value) else to_plain(value)
+            details = {"value": shown, "unused": bool(unused)}
             return "returned", _call(position, kind, name, **details)
         case j.Settled(_, position, kind, name, "error", error):
             return "raised", _call(position, kind, name, **_error(error))

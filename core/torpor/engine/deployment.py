@@ -23,6 +23,7 @@ from torpor.model.names import deployment_id
 from torpor.model.state import Deployment, read_state
 from torpor.model.store import Query, Record
 from torpor.model.timer import Announcer, Timer
+from torpor.model.wrappers import setting, unwrapped
 
 _RETRIED_AT_ONCE = 100
 _REMEMBERED_BUILDS = 20
@@ -49,6 +50,8 @@ class Deployer:
             if not is_new:
                 raise WriteConflict
             return record
+        if formats.is_locked(record):
+            raise formats.unreadable(record)
         if not formats.is_readable(record):
             # A later release wrote it, and it stays as it is. The runs do not depend on it.
             self._host.announces = isinstance(self._timer, Announcer)
@@ -59,7 +62,14 @@ class Deployer:
         is_same = state.build == stored.build and state.timer == stored.timer
         if force or not is_same or stored.written_in < state.written_in:
             return (await self._table.commit(record, Commit(state, now))).record
+        if setting("TORPOR_KEYS") and not await self._is_encrypted():
+            # From now on a process with no key is refused, and cannot start a run in plain text.
+            return (await self._table.commit(record, Commit(stored, now))).record
         return record
+
+    async def _is_encrypted(self) -> bool:
+        stored = await self._table.retry_unavailable(unwrapped(self._table.store).load, self._id)
+        return stored is not None and formats.is_locked(stored)
 
     async def question_other_build(self) -> None:
         """If another build is recorded, ask whether it is still there."""

@@ -35,6 +35,7 @@ from torpor.model.plugins import url_of
 from torpor.model.store import Record, Store
 from torpor.model.timer import Ring, Timer
 from torpor.model.times import Clock, later
+from torpor.model.wrappers import setting
 from torpor.workflow.app import App
 
 _SWEEP_SECONDS = 50
@@ -61,6 +62,7 @@ class Engine:
 
     Raises:
         ValueError: The lease is too short to be renewed in time.
+        BadInput: `TORPOR_KEYS` or `TORPOR_BLOBS` cannot be read.
     """
 
     def __init__(
@@ -82,6 +84,10 @@ class Engine:
     ) -> None:
         if to_seconds(lease) < 0.1:
             raise ValueError(f"lease={lease!r} is too short to be renewed in time.")
+        if blobs := setting("TORPOR_BLOBS"):
+            from torpor.model.buckets import open_bucket
+
+            open_bucket(blobs)  # A mistake shows now, and not at the first large result.
         self.app = app
         self.store = store
         self._table = Table(store, clock, entropy)
@@ -117,6 +123,7 @@ class Engine:
             "schedule": schedules.wake,
             "app": self._deployer.wake,
             "event": lambda request: EventWake(self._host, request).run(),
+            "blobs": self._collect_orphans,
             "question": self._delete_when_due,
             "limit": lambda asked: limits.wake(asked.record, asked.loaded_at, asked.generation),
         }
@@ -257,8 +264,14 @@ class Engine:
         if record is None or record.app != self.app.name or record.due_at is None:
             return
         if not formats.is_readable(record):
-            raise formats.newer_format(record)
+            raise formats.unreadable(record)
         await self._handlers[record.kind](WakeRequest(record, now, ring.generation, budget))
+
+    async def _collect_orphans(self, request: WakeRequest) -> None:
+        from torpor.control.blobs import collect_orphans
+
+        if request.lateness >= 0:
+            await collect_orphans(self._table, request.record)
 
     async def _delete_when_due(self, request: WakeRequest) -> None:
         if request.lateness >= 0:

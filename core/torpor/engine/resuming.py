@@ -12,6 +12,7 @@ from torpor.control.table import StoredRun, Table
 from torpor.engine.live import LiveRun, definition_for
 from torpor.model import journal as j
 from torpor.model.store import Record
+from torpor.model.wrappers import setting
 from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
 from torpor.replay.patches import Builds, OlderThanPatch, without_ignored_patches
@@ -34,14 +35,14 @@ async def resume(
     if cached is not None and cached.incarnation == record.incarnation and not state.accept:
         # After either of these, only a replay from the start can tell.
         with contextlib.suppress(ReplayMismatch, Amended):
-            return await _replay(cached, run, _later_entries(table, record, cached.pages))
+            return await _replay(table, cached, run, _later_entries(table, record, cached.pages))
     elif cached is not None:
         cached.discard()
     definition = definition_for(app, run)
     reader = JournalReader(table, record)
 
     async def replay_all(batches: Batches) -> LiveRun:
-        return await _replay(LiveRun(definition, run, guard, builds), run, batches)
+        return await _replay(table, LiveRun(definition, run, guard, builds), run, batches)
 
     while True:  # At most twice, since a reader raises `Amended` only once.
         with contextlib.suppress(Amended):
@@ -57,10 +58,17 @@ async def resume(
                 raise
 
 
-async def _replay(live: LiveRun, run: StoredRun, batches: Batches) -> LiveRun:
+async def _replay(table: Table, live: LiveRun, run: StoredRun, batches: Batches) -> LiveRun:
+    has_blobs = bool(setting("TORPOR_BLOBS"))
+    if has_blobs:
+        from torpor.engine import large_results
+
+        batches = large_results.with_blobs(table, batches)
     try:
         async with contextlib.aclosing(batches):
             await live.replay(run, batches)
+        if has_blobs:
+            await large_results.fetch_held_outcomes(table, live.ledger)
     except BaseException:
         live.discard()
         raise

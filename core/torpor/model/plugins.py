@@ -1,4 +1,4 @@
-"""Finding the store, timer or backend for a URL, by the entry point named after its scheme."""
+"""Finding the store, timer, backend or bucket for a URL, by the entry point of its scheme."""
 
 import contextlib
 import weakref
@@ -14,8 +14,10 @@ _EXTRAS = {
     "postgresql": "postgres",
     "dynamodb": "aws",
     "sqs": "aws",
+    "s3": "aws",
     "firestore": "gcp",
     "cloudtasks": "gcp",
+    "gs": "gcp",
     "kafka": "kafka",
 }
 _URLS: weakref.WeakKeyDictionary[Store, str] = weakref.WeakKeyDictionary()

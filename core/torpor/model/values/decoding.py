@@ -7,6 +7,7 @@ from datetime import datetime, time
 from enum import Enum, Flag
 from typing import Any
 
+from torpor.model.blobs import BLOB, Fetched
 from torpor.model.errors import BadInput, TorporError, UnknownClass
 from torpor.model.values.classes import Finder, short_name
 from torpor.model.values.encoding import MAX_BYTES, MAX_DEPTH, Json, oversize
@@ -27,7 +28,7 @@ _RECORDS = ("dataclass", "model", "rootmodel", "namedtuple")
 
 def decode(data: Json, hint: Hint | None = None) -> Any:
     """Fresh objects for `data`. Raises UnknownClass, or BadInput if the data is malformed."""
-    return data if type(data) in _ATOMS else _Decoder(hint).run(data)
+    return data if type(data) in _ATOMS else Decoder(hint).run(data)
 
 
 def decode_or_plain(data: Json, hint: Hint | None = None) -> Any:
@@ -67,7 +68,9 @@ def _expect(part: Any, cls: type) -> Any:
     return part
 
 
-class _Decoder:
+class Decoder:
+    """One walk, which gives the classes that were stored, or raises."""
+
     __slots__ = ("_exact", "_finder", "_found", "_hint")
 
     def __init__(self, hint: Hint | None, exact: bool = False) -> None:
@@ -99,6 +102,10 @@ class _Decoder:
             return [v if type(v) in _ATOMS else self.walk(v, depth) for v in data]
         if cls in _ATOMS:
             return data
+        if cls is Fetched and data.decode:
+            decode_large = data.decode
+            data.decode = None
+            return decode_large(self._hint)
         raise TypeError(f"a {cls.__name__} is not JSON")
 
     def _tagged(self, data: dict[str, Json], depth: int) -> Any:
@@ -125,6 +132,8 @@ class _Decoder:
             return self.mapping(pairs, body)
         if tag in _RECORDS:
             return self.record(data, depth)
+        if tag == BLOB and type(self) is Decoder:
+            raise BadInput("It is a large value, and TORPOR_BLOBS is not set. Set it as it was.")
         raise ValueError(f"{tag!r} is not a tag that this version of Torpor knows")
 
     def scalar(self, tag: str, text: str) -> Any:
@@ -216,7 +225,7 @@ class _Decoder:
         return cls
 
 
-class LenientDecoder(_Decoder):
+class LenientDecoder(Decoder):
     __slots__ = ()
 
     def scalar(self, tag: str, text: str) -> Any:

@@ -24,7 +24,10 @@ _SURELY_SMALL = MAX_BYTES // 6
 _SURELY_LARGE = MAX_BYTES * 16
 
 _LIMIT = f"the limit of {MAX_BYTES:,} bytes (2 MiB)"
-_KEEP_ELSEWHERE = "Keep large data elsewhere, and pass its address."
+_KEEP_ELSEWHERE = (
+    "Keep large data elsewhere, and pass its address. With TORPOR_BLOBS set, a step's result may "
+    "be larger."
+)
 _COLLECTIONS: dict[Any, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -49,8 +52,16 @@ def encode(value: Any, what: str = "The value") -> Json:
     elif value is None or cls is bool or (cls is float and value % 1 > 0):
         return value
     encoder = Encoder(_SURELY_LARGE)
+    data = walk_or_explain(encoder, value, what)
+    if encoder.weight > _SURELY_SMALL and (problem := oversize(data, what)):
+        raise Unserializable(problem)
+    return data
+
+
+def walk_or_explain(encoder: "Encoder", value: Any, what: str, too_large: str = "") -> Json:
+    """The encoder's tree. Raises Unserializable, with `too_large` if it passes its limit."""
     try:
-        data = encoder.walk(value, 0)
+        return encoder.walk(value, 0)
     except Unwritable as error:
         found, remedy, *path = error.args
         where = f"holds {found} at {''.join(reversed(path))}" if path else f"is {found}"
@@ -60,12 +71,10 @@ def encode(value: Any, what: str = "The value") -> Json:
             f"{what} is nested more than {MAX_DEPTH} levels deep, or contains itself."
         ) from None
     except TooLarge:
-        raise Unserializable(f"{what} is larger than {_LIMIT}. {_KEEP_ELSEWHERE}") from None
+        message = too_large or f"{what} is larger than {_LIMIT}. {_KEEP_ELSEWHERE}"
+        raise Unserializable(message) from None
     except Exception as error:
         raise Unserializable(f"{what} cannot be stored: reading it raised {error!r}.") from error
-    if encoder.weight > _SURELY_SMALL and (problem := oversize(data, what)):
-        raise Unserializable(problem)
-    return data
 
 
 def size_of(data: Json) -> int:
@@ -132,6 +141,8 @@ class Encoder:
         raise Unwritable(f"a value of type {_type_name(cls)}", _remedy(value))
 
     def _scalar(self, value: Any, tag: str, depth: int) -> Json:
+        if tag in ("bytes", "bytearray") and len(value) > self.limit:
+            raise TooLarge  # Before its base64 takes up more memory than it does itself.
         data = {"$": tag, "v": self.walk(SCALARS[tag].write(value), depth)}
         if tag in ("datetime", "time") and has_foreign_zone(value):
             if self.format_1:
