@@ -31,6 +31,7 @@ COMMANDS = {
         "count": "listing:count_runs",
         "show": "show:show",
         "result": "result:result",
+        "stream": "stream:stream",
         "schedules": "schedules:schedules",
         "limits": "limits:limits",
         "dashboard": "dashboard:dashboard",
@@ -45,6 +46,7 @@ COMMANDS = {
         "resume": "steering:resume",
         "cancel": "steering:cancel",
         "retry": "steering:retry",
+        "fork": "fork:fork",
         "delete": "steering:delete",
     },
     "Deploy": {

@@ -24,13 +24,14 @@ from torpor.model.errors import (
     StepInterrupted,
     StoreError,
     StoreUnavailable,
+    StreamFull,
     TorporError,
     Unserializable,
     WorkflowNotFound,
     WrongCall,
     WrongStatus,
 )
-from torpor.model.views import Event, RunInfo, ScheduleInfo
+from torpor.model.views import Event, RunInfo, ScheduleInfo, StreamItem
 from torpor.workflow.app import App
 from torpor.workflow.context import Context, Promise, Signal
 from torpor.workflow.limits import Limit
@@ -46,9 +47,9 @@ __all__ = [
     "PromiseNotFound", "PromiseRejected", "PromiseSettled", "Retry", "RetryAfter", "Run",
     "RunCancelled", "RunConflict", "RunFailed", "RunFinished", "RunInfo", "RunNotFound",
     "RunStalled", "ScheduleInfo", "Signal", "Step", "StepInterrupted", "StoreError",
-    "StoreUnavailable", "SyncClient", "SyncRun", "TorporError", "Unserializable", "Worker",
-    "WorkflowNotFound", "WrongCall", "WrongStatus", "connect", "connect_sync", "current_step",
-    "step",
+    "StoreUnavailable", "StreamFull", "StreamItem", "SyncClient", "SyncRun", "TorporError",
+    "Unserializable", "Worker", "WorkflowNotFound", "WrongCall", "WrongStatus", "connect",
+    "connect_sync", "current_step", "step",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

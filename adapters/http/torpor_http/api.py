@@ -44,6 +44,8 @@ def function_api(
     authenticators: Sequence[Authenticator],
     budget: Callable[[Scope], Budget | None],
     keep_alive: Callable[[asyncio.Task[bool]], object] | None = None,
+    *,
+    streams_replies: bool = False,
 ) -> ASGIApp:
     """The API of a deployed function.
 
@@ -53,6 +55,7 @@ def function_api(
         budget: Gives the time that a request has, or None if there is no limit.
         keep_alive: For a platform that lets work go on after a reply. With it, `/wake` replies at
             once, and this is handed the task that does the wake.
+        streams_replies: Whether the platform sends a reply as it is made, for as long as it takes.
     """
     background: set[asyncio.Task[bool]] = set()
 
@@ -74,7 +77,14 @@ def function_api(
     async def sweep(scope: Scope) -> int:
         return await function.sweep(budget(scope))
 
-    return build_api(backend=backend, wake=wake, sweep=sweep, authenticators=authenticators)
+    return build_api(
+        backend=backend,
+        wake=wake,
+        sweep=sweep,
+        authenticators=authenticators,
+        budget=budget,
+        streams_replies=streams_replies,
+    )
 
 
 def build_api(
@@ -84,13 +94,16 @@ def build_api(
     sweep: Callable[[Scope], Awaitable[object]],
     authenticators: Sequence[Authenticator],
     public_promises: bool = True,
+    budget: Callable[[Scope], Budget | None] = lambda scope: None,
+    streams_replies: bool = False,
 ) -> ASGIApp:
     """The API over any backend. A caller needs a yes from one authenticator.
 
     `wake` gives a `Woken`, and `sweep` how many records were due; the reply tells them. Without
-    `public_promises`, settling a promise needs credentials as well as its id.
+    `public_promises`, settling a promise needs credentials as well as its id. `budget` and
+    `streams_replies` are as for `function_api`.
     """
-    platform = Platform(backend, wake, sweep, tuple(authenticators))
+    platform = Platform(backend, wake, sweep, tuple(authenticators), budget, streams_replies)
     memory = _Memory(BodyMemory(_TRUSTED_BODIES), BodyMemory(_PUBLIC_BODIES))
     paths: dict[str, dict[str, Operation]] = {}
     for operation in OPERATIONS:

@@ -104,7 +104,9 @@ def engine_api(
     def budget(scope: Scope) -> Budget | None:
         return Budget(time.time(), time_limit) if time_limit else None
 
-    return paced(function_api(Function(engines), [authenticate], budget))
+    # A host that limits a request's time may also hold its reply back until it is whole.
+    api = function_api(Function(engines), [authenticate], budget, streams_replies=not time_limit)
+    return paced(api)
 
 
 class Api:

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 from starlette.responses import Response
 
+from torpor.engine import Budget
 from torpor.model.backend import Backend
 from torpor.model.errors import BadInput
 from torpor.model.timer import Ring
@@ -22,7 +23,7 @@ from torpor_http.auth import Authenticator, Scope
 from torpor_http.calls import ReadValue
 from torpor_http.models import Problem
 
-_HEADERS = {wire.MARK: "1", "cache-control": "no-store", "x-content-type-options": "nosniff"}
+HEADERS = {wire.MARK: "1", "cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Platform:
     wake: Callable[[Ring, Scope], Awaitable[object]]
     sweep: Callable[[Scope], Awaitable[object]]
     authenticators: Sequence[Authenticator]
+    budget: Callable[[Scope], Budget | None]
+    streams_replies: bool
 
 
 class Operation(NamedTuple):
@@ -52,6 +55,8 @@ class Operation(NamedTuple):
     refusals: tuple[int, ...] = ()
     """The statuses of its errors, besides those that any request or any body may get."""
     public: bool = False
+    sends_events: bool = False
+    """Whether its reply of status 200 is server-sent events, whose data is that model."""
 
 
 class Refusal(Exception):
@@ -68,7 +73,7 @@ def problem(
 ) -> Response:
     """An error reply. `error` names the exception that Torpor's own client raises for it."""
     body = wire.dump(Problem(HTTPStatus(status).phrase, status, detail, error))
-    return Response(body, status, {**_HEADERS, **(headers or {})}, wire.PROBLEM)
+    return Response(body, status, {**HEADERS, **(headers or {})}, wire.PROBLEM)
 
 
 class Exchange:
@@ -129,8 +134,8 @@ class Exchange:
         """A reply of success. With None, it has the status 204 and no body."""
         media_type = wire.ENCODED if self.wants_encoded else "application/json"
         if data is None:
-            return Response(None, 204, _HEADERS)
-        return Response(wire.dump(data), status, _HEADERS, media_type)
+            return Response(None, 204, HEADERS)
+        return Response(wire.dump(data), status, HEADERS, media_type)
 
 
 def _check_length(length: float) -> None:

@@ -44,7 +44,8 @@ def _describe(operation: Operation, schemas: dict[type, Any]) -> dict[str, Any]:
         return {"content": {media_type: {"schema": schemas[model]}}}
 
     replies = operation.replies.items()
-    responses = {status: content(model) if model else {} for status, model in replies}
+    sent_as = wire.EVENTS if operation.sends_events else "application/json"
+    responses = {status: content(model, sent_as) if model else {} for status, model in replies}
     refusals = {*operation.refusals, 422, 500, 503}
     refusals |= set() if operation.public else {401}
     refusals |= {400, 408, 413} if operation.body else set()
@@ -80,4 +81,6 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
             parameters.append({"name": name, "in": "query", "required": required, "schema": given})
     if operation.takes_key:
         parameters.append({"name": wire.KEY, "in": "header", "schema": _TEXT})
+    if operation.sends_events:
+        parameters.append({"name": wire.LAST_EVENT, "in": "header", "schema": _TEXT})
     return parameters

@@ -2,8 +2,8 @@
 
 Each verb of `Backend` has a route, which `serve_verb` serves from the verb's declaration: it reads
 the arguments from the request, calls the backend's method, and sends the result. Three verbs read
-or reply in a way of their own. The routes that are not verbs are for the platform: a timer's wake,
-the sweep, and a check of health.
+or reply in a way of their own. The routes that are not verbs are a stream's events, and those for
+the platform: a timer's wake, the sweep, and a check of health.
 """
 
 import dataclasses
@@ -17,8 +17,8 @@ from torpor.model.backend import VERBS, Backend
 from torpor.model.errors import BadInput
 from torpor.model.values import to_plain
 from torpor.model.verbs import Verb
-from torpor.model.views import fields_of
-from torpor_http import calls, models, openapi, wire
+from torpor.model.views import StreamItem, fields_of
+from torpor_http import calls, models, openapi, sse, wire
 from torpor_http.exchange import Exchange, Operation
 
 __all__ = ["OPERATIONS", "Operation"]
@@ -167,6 +167,9 @@ def operation_for(verb: Verb) -> Operation:
 
 OPERATIONS = (
     *map(operation_for, VERBS.values()),
+    Operation("stream", "GET", "/runs/{id}/stream", "Follow a run's stream as server-sent events",
+              sse.follow_stream, {200: StreamItem, 204: None}, query=sse.StreamOptions,
+              refusals=(404,), sends_events=True),
     Operation("wake", "POST", "/wake", "Work a run to its next sleep, if it is due",
               wake, {200: models.Woken}, body=models.Wake),
     Operation("sweep", "POST", "/sweep", "Work whatever is due", sweep, {200: models.Swept}),

@@ -9,12 +9,13 @@ import copy
 import functools
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from torpor.client.client import Client, open_backend
-from torpor.client.run import Run, Runs
+from torpor.client.run import STREAM_WAIT, Run, Runs, decoded
 from torpor.model.duration import Duration
+from torpor.model.views import StreamItem, StreamPage
 from torpor.workflow.context import Workflow
 
 P = ParamSpec("P")
@@ -138,6 +139,19 @@ class SyncRun(Generic[T]):
             self._client._ask(self._inner, name, payload, timeout, key)
         )
 
+    @_documented_as(Run.stream)
+    def stream(self, after: int | None = None) -> Iterator[StreamItem]:
+        while True:
+            page = self._client._portal.wait(self._client._next_items(self.id, after))
+            yield from map(decoded, page.items)
+            if page.ended:
+                return
+            after = page.items[-1].offset if page.items else after
+
+    @_documented_as(Run.fork)
+    def fork(self, at: int, id: str | None = None) -> "SyncRun[T]":
+        return SyncRun(self._client, self._client._portal.wait(self._inner.fork(at, id)))
+
     info = _blocking(Run.info)
     history = _blocking(Run.history)
     send_signal = _blocking(Run.send_signal)
@@ -238,6 +252,10 @@ class SyncClient:
     limits = _blocking(Client.limits)
     resolve = _blocking(Client.resolve)
     reject = _blocking(Client.reject)
+
+    async def _next_items(self, id: str, after: int | None) -> StreamPage:
+        """How `SyncRun.stream` waits. A client on a virtual clock moves its clock here."""
+        return await self._inner.backend.items(id, after=after, wait=STREAM_WAIT)
 
     async def _result(self, run: Run[T], timeout: Duration | None) -> T:
         """How `SyncRun.result` waits. A client on a virtual clock moves its clock here."""

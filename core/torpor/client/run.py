@@ -1,7 +1,7 @@
 """`Run`, the handle on one run, and `Runs`, a listing of handles.
 
 Each call encodes its user's values, asks the `Backend` for one verb, and decodes the answer. Only
-`result`, `history` and a listing ask more than once.
+`result`, `history`, `stream` and a listing ask more than once.
 """
 
 import asyncio
@@ -18,12 +18,14 @@ from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import BadInput, RunCancelled, RunFailed, RunStalled
 from torpor.model.failures import decode_error
 from torpor.model.values import Hint, decode_or_plain, encode, return_hint
-from torpor.model.views import Answer, Event, Outcome, RunInfo
+from torpor.model.views import Answer, Event, Outcome, RunInfo, StreamItem, StreamPage
 
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 0.5
 """Seconds between two looks at a run whose result is awaited."""
+STREAM_WAIT = 10
+"""Seconds for which one request waits for a stream's next item."""
 
 _LONGEST_REQUEST = 2
 """Seconds for which one request waits for an answer. It is well within any function's limit."""
@@ -98,6 +100,41 @@ class Run(Generic[T]):
         if outcome.status == "stalled":
             raise RunStalled(outcome.error)
         raise RunCancelled(f'Run "{self.id}" was cancelled.')
+
+    async def stream(self, after: int | None = None) -> AsyncIterator[StreamItem]:
+        """Follow what the run emits, until it ends: `async for item in run.stream()`.
+
+        Args:
+            after: Begin after the item with this `offset`. The default is the stream's start.
+
+        Yields:
+            Every item, in order. How the run ended is not among them: ask `result`.
+
+        Raises:
+            BadInput: `after` is not the offset of an item of this run.
+        """
+        async for page in follow(self._backend, self.id, after):
+            for item in page.items:
+                yield decoded(item)
+
+    async def fork(self, at: int, id: str | None = None) -> "Run[T]":
+        """Start a new run that keeps the outcomes of this one's calls before a position.
+
+        It goes on from there under today's code, with new step keys. This run is untouched.
+
+        Args:
+            at: The position of the first call to make again, as `torpor show` numbers them.
+            id: The new run's id. By default it is random. The same fork is made only once for it.
+
+        Returns:
+            The new run. It has this one's tags and priority, and no parent.
+
+        Raises:
+            BadInput: The position is past the end, or in the middle of a turn.
+            WrongStatus: A step, a child or a promise before it has no outcome.
+            RunConflict: Another run has that id.
+        """
+        return Run(self._backend, await self._backend.fork(self.id, at, id), self._hint)
 
     async def send_signal(self, name: str, payload: Any = None, *, key: str | None = None) -> None:
         """Send a signal, which is kept until the workflow takes it with `ctx.wait_for_signal`.
@@ -289,6 +326,21 @@ async def wait_for_answer(backend: Backend, id: str, answer: Answer, seconds: fl
         wait = min(max(give_up_at - time.monotonic(), 0), _LONGEST_REQUEST)
         answer = await backend.answer(id, answer.question, wait=wait)
     return answer
+
+
+async def follow(backend: Backend, id: str, after: int | None) -> AsyncIterator[StreamPage]:
+    """A run's stream from after that offset to its end, with its values still encoded."""
+    while True:
+        page = await backend.items(id, after=after, wait=STREAM_WAIT)
+        yield page
+        if page.ended:
+            return
+        after = page.items[-1].offset if page.items else after
+
+
+def decoded(item: StreamItem) -> StreamItem:
+    """The item as its reader gets it."""
+    return dataclasses.replace(item, value=decode_or_plain(item.value))
 
 
 def result_hint(backend: Backend, workflow: str) -> Hint | None:

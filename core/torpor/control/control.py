@@ -10,7 +10,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from torpor.control import finding, history, paging, starting
+from torpor.control import finding, forks, history, paging, starting, streams
 from torpor.control.backfill import Backfill
 from torpor.control.directory import Directory
 from torpor.control.erasing import Erasure
@@ -41,6 +41,7 @@ from torpor.model.views import (
     RunInfo,
     RunPage,
     SchedulePage,
+    StreamPage,
     WorkflowInfo,
 )
 from torpor.workflow.app import App
@@ -170,6 +171,9 @@ class Control:
         _check_limit(limit)
         return await self._with_run(id, read)
 
+    async def items(self, id: str, *, after: int | None = None, wait: float = 0) -> StreamPage:
+        return await streams.read_stream(self.table, id, after, wait)
+
     async def record(self, id: str) -> dict[str, Any]:
         run = await self.table.run(id)
         return run.record._asdict()
@@ -281,6 +285,13 @@ class Control:
         self, *, app: str | None = None, cursor: str | None = None, limit: int = 100
     ) -> SchedulePage:
         return await self._scheduling.schedules(app, cursor, _check_limit(limit))
+
+    async def fork(self, id: str, at: int, new_id: str | None = None) -> str:
+        fork_id = self.table.token() if new_id is None else check_id(new_id, "The fork's id")
+        await self._with_run(
+            id, lambda run: forks.fork(self.table, self.directory, run, at, fork_id)
+        )
+        return fork_id
 
     async def close(self) -> None:
         """Close the store, and the timers of other apps."""

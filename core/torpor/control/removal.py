@@ -2,6 +2,7 @@
 
 from torpor.control.directory import Directory
 from torpor.control.questions import delete_questions
+from torpor.control.streams import remove_stream
 from torpor.control.table import StoredRun, Table, WriteConflict
 
 
@@ -19,4 +20,5 @@ async def remove_run(table: Table, directory: Directory, run: StoredRun) -> None
 
 async def _remove_all_that_it_owns(table: Table, directory: Directory, run: StoredRun) -> None:
     """Whatever is kept for the run outside its record. Each removal must be safe to repeat."""
+    await remove_stream(table, run)
     await delete_questions(table, run.record)

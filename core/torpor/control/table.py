@@ -61,7 +61,8 @@ class StoredRun(NamedTuple):
     def is_untouched(self) -> bool:
         """Whether none of its code has run."""
         record, state = self
-        return record.pages == 1 and record.incarnation == record.origin and state.holder is None
+        is_first_page = record.pages == 1 and record.incarnation == record.origin
+        return is_first_page and state.holder is None and not state.forked_from
 
     @property
     def begins_at(self) -> float | None:

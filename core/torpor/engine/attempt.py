@@ -17,6 +17,7 @@ from torpor.engine.watchdog import Watchdog
 from torpor.model.errors import UnknownClass, Unserializable
 from torpor.model.ledger import OpenCall
 from torpor.model.names import step_key
+from torpor.model.streams import Allowance, Item, Source
 from torpor.model.values import decode_or_plain, encode
 from torpor.workflow.calls import StepWork
 from torpor.workflow.steps import running_step
@@ -31,7 +32,9 @@ class Attempt:
     kwargs: dict[str, Any]
     state: Any = None
 
-    def __init__(self, run: StoredRun, call: OpenCall, work: StepWork) -> None:
+    def __init__(
+        self, run: StoredRun, call: OpenCall, work: StepWork, on_item: Callable[[Item], None]
+    ) -> None:
         self.run = run
         """As it stood when the attempt began."""
         self.call = call
@@ -48,6 +51,10 @@ class Attempt:
         """It was cancelled, and did stop short of an outcome of its own."""
         self.saved = call.progress
         """The last progress, encoded."""
+        self.emitted: Allowance | None = None
+        """None until it emits."""
+        self._on_item = on_item
+        self._is_abandoned = False
         self._loop = asyncio.get_running_loop()
         self._expired: TimeoutError | None = None
         self._begun = False
@@ -70,6 +77,16 @@ class Attempt:
         if was_recorded:
             self._loop.call_soon_threadsafe(self._on_progress)
 
+    def emit(self, value: Any) -> None:
+        """Add an item to the run's stream. Any thread may call it."""
+        encoded = encode(value, f"What step {self.name} emits")
+        if self._is_abandoned or self._task.done():
+            return
+        if self.emitted is None:
+            source = Source(self.name, self.attempt, self.call.position)
+            self.emitted = Allowance(f"An attempt of step {self.name}", source)
+        self._on_item(self.emitted.admit(encoded))
+
     def start(
         self,
         middleware: Sequence[AttemptMiddleware],
@@ -88,6 +105,7 @@ class Attempt:
 
     def abandon(self) -> None:
         """Stop waiting for it. A thread goes on by itself, and its result is dropped."""
+        self._is_abandoned = True
         self.cancelled = True
         if self._begun:
             self._task.cancel()

@@ -110,6 +110,8 @@ def _summary(
         waits=live.waits(),
         error=None,
         progress=report_page,
+        has_stream=state.has_stream or live.execution.emitted.is_waiting,
+        unstreamed=live.execution.emitted.note(record),
         owes_signal=state.owes_signal and not live.ledger.took_start,
         deferred={**live.deferred},
         inbox_scanned=live.inbox_scanned if live.deferred else 0,

@@ -19,6 +19,7 @@ from torpor.engine.limits.needs import Needs
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, RunFinished, Unserializable
 from torpor.model.failures import encode_error
+from torpor.model.forks import forebears_of
 from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
 from torpor.model.state import Deferred
@@ -76,7 +77,14 @@ class LiveRun:
         """How much of the journal it has seen."""
         self.ledger = Ledger()
         self.execution = Execution(
-            definition, record.id, record.incarnation, state.seed, state.rules, guard, builds
+            definition,
+            record.id,
+            record.incarnation,
+            state.seed,
+            state.rules,
+            guard,
+            builds,
+            forebears_of(record, state),
         )
         self.needs = Needs(self.ledger, self.execution)
         self.pending: list[j.Entry] = []
@@ -104,6 +112,7 @@ class LiveRun:
         self.deferred = run.deferred
         self.links = [*run.state.links]
         self.claims = Claims(run, has_own_limit=bool(self.execution.definition.limits))
+        self.execution.emitted.expect(run.record, run.state.unstreamed)
         for entry in await replay(self.execution, self.ledger, batches, run.state.accept):
             self.record(entry)
 

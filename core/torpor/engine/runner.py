@@ -20,6 +20,7 @@ from torpor.engine.budget import Budget
 from torpor.engine.effects import perform
 from torpor.engine.host import Host
 from torpor.engine.live import CallOutcome, LiveRun
+from torpor.engine.streaming import StepItems
 from torpor.model import journal as j
 from torpor.model.duration import to_seconds
 from torpor.model.errors import StepInterrupted, StoreError
@@ -64,6 +65,7 @@ class Runner:
         self._may_save_at = -math.inf
         self.pauses: dict[int, float] = {}
         """For limited steps that were told to come back later: until when others are held back."""
+        self.emitted = StepItems(notify)
         self.progressed = False
         """Whether anything has ended, or sent progress, in this wake."""
         self.interrupted = [*live.ledger.in_flight.values()]
@@ -123,7 +125,7 @@ class Runner:
 
     def seconds_until_needed(self, now: float) -> float:
         """How soon the wake must go round again, even if no attempt ends."""
-        seconds = self._deadline() - now
+        seconds = min(self._deadline() - now, self.emitted.seconds_until_due)
         if self._unsaved():
             return min(seconds, self._may_save_at - self._loop.time())
         return seconds
@@ -180,7 +182,8 @@ class Runner:
         for entry in attempts:
             self._ledger.apply(entry)
             call = self._ledger.open[entry.position]
-            attempt = self._attempts[call.position] = Attempt(run, call, self._work(call))
+            attempt = Attempt(run, call, self._work(call), self.emitted.add)
+            self._attempts[call.position] = attempt
             host.attempts += 1
             attempt.start(host.middleware, self._on_end, self._notify)
         if attempts and self._budget:
@@ -371,6 +374,8 @@ class Runner:
     def _forget(self, attempt: Attempt) -> None:
         del self._attempts[attempt.call.position]
         self._host.attempts -= 1
+        if attempt.emitted is not None:
+            self.emitted.hurry()
 
     def _release_quarantine(self) -> None:
         if self._holds_quarantine:

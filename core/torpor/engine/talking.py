@@ -19,7 +19,7 @@ from torpor.engine.live import LiveRun
 from torpor.model import journal as j
 from torpor.model.ledger import OpenCall
 from torpor.model.state import Link
-from torpor.model.talk import Fact
+from torpor.model.talk import Fact, question_id
 from torpor.replay.ending import Restart
 
 _ANSWERS_AT_ONCE = 64
@@ -50,7 +50,9 @@ async def look_up_event(
 async def send_answers(host: Host, lease: Lease, live: LiveRun) -> None:
     """Copy the first few unsent answers. They must have been committed."""
     answers = live.ledger.answers[:_ANSWERS_AT_ONCE]
-    first = {answer.question: answer for answer in reversed(answers)}
+    # A fork's journal may hold questions that were put to the original, which answers for itself.
+    own = question_id(lease.record.origin, "")
+    first = {each.question: each for each in reversed(answers) if each.question.startswith(own)}
     send = host.control.questions.answer
     await in_parallel(lease.persist(send, answer) for answer in first.values())
     live.record(j.AnswersSent(len(answers)))

@@ -8,6 +8,7 @@
 6. `_let_go`: with only waiting left, park the run. Or else end, restart or stall it.
 
 A run that uses limits also gets its places, on both sides of step 4: see `Admission`.
+One that emits writes to its stream there too: see `torpor.engine.streaming`.
 
 Nothing outside the process has changed until a commit, so a wake may die at any line. A commit
 that finds another writer raises `WriteConflict`, and the engine starts again from the record.
@@ -34,6 +35,7 @@ from torpor.engine.live import LiveRun
 from torpor.engine.resuming import resume
 from torpor.engine.rollout import leave_or_stall
 from torpor.engine.runner import Runner
+from torpor.engine.streaming import StreamWriter
 from torpor.model import journal as j
 from torpor.model.errors import NewerFormat, StoreError, StoreUnavailable
 from torpor.model.ledger import OpenCall
@@ -86,6 +88,7 @@ class Wake:
         self._table = host.table
         self._request = request
         self._lease = Lease(host, StoredRun.of(request.record), request.loaded_at)
+        self._stream = StreamWriter(host.table, self._lease)
         self._waiter: asyncio.Future[None] | None = None
         self._notified = False
         self._nudged = False
@@ -99,12 +102,16 @@ class Wake:
         try:
             while outcome is Round.AGAIN:
                 now = await self._take_turns()
+                if self._runner.emitted.seconds_until_due <= 0:
+                    await self._stream.write_for_steps(self._runner.emitted)
                 if self._admission.is_needed:
                     await self._admission.prepare(now, self._runner.pauses)
                 plan = self._plan(now)
                 if plan is None and self._live.ledger.answers:
                     plan = Plan([], [], now)
-                if plan is None:
+                if plan is None and self._live.execution.emitted.is_waiting:
+                    await self._commit_progress(Plan([], [], None), now)
+                elif plan is None:
                     outcome = await self._let_go(now)
                 elif await self._commit_progress(plan, now):
                     await self._run_steps(plan)
@@ -127,6 +134,9 @@ class Wake:
         record, state = self._lease.run
         # This engine has no other wake of the run, so a lease in its own name is a stray one.
         if state.is_leased(request.loaded_at) and state.holder != host.holder:
+            return False
+        if state.copying:  # Whoever was making this fork has died.
+            await self._table.delete(record)
             return False
         has_stale_lease = state.holder is not None
         if has_stale_lease and self._holder_may_return():
@@ -231,6 +241,8 @@ class Wake:
         lease = self._lease
         self._runner.save_progress()
         has_news = live.pending or plan.attempts or live.inbox_scanned > lease.run.inbox_scanned
+        emitted = live.execution.emitted
+        has_news = has_news or emitted.is_waiting
         if lease.held and now < lease.renew_at and not (has_news or live.claims.is_changed):
             return True
         is_behind = self._inbox.is_behind
@@ -251,6 +263,8 @@ class Wake:
             self._refusals = 0
         live.committed(lease.record)
         self._runner.committed()
+        if emitted.is_waiting:
+            await self._stream.write_for_body(emitted)
         return True
 
     async def _run_steps(self, plan: Plan) -> None:

@@ -32,6 +32,7 @@ from torpor.model.views import (
     RunInfo,
     RunPage,
     SchedulePage,
+    StreamPage,
     WorkflowInfo,
 )
 
@@ -143,6 +144,15 @@ class Backend(Protocol):
         Args:
             cursor: None for the first events, "last" for the last, or a cursor of another page.
             limit: The most commits whose events to give, up to 1,000. Fewer are given if large.
+        """
+
+    @verb("GET /runs/{id}/items", raises=_NO_RUN)
+    async def items(self, id: str, *, after: int | None = None, wait: float = 0) -> StreamPage:
+        """Give the next items of a run's stream.
+
+        Args:
+            after: The offset of the last item that the caller has. By default it has none.
+            wait: If there is no further item yet, how many seconds to wait for one, up to 20.
         """
 
     @verb("GET /runs/{id}/record", raises=_NO_RUN)
@@ -284,6 +294,18 @@ class Backend(Protocol):
 
         Args:
             accept: Take a step's changed arguments as the recorded ones.
+        """
+
+    @verb("POST /runs/{id}/fork", raises=(RunNotFound, RunConflict, WrongStatus))
+    async def fork(self, id: str, at: int, new_id: str | None = None) -> str:
+        """Start a new run that keeps the outcomes of a run's calls before a position.
+
+        Args:
+            at: The position of the first call to make again.
+            new_id: The new run's id. By default it is random.
+
+        Returns:
+            The new run's id.
         """
 
     @verb("POST /promises/{id}/resolve", body="value", public=True, raises=_NO_OPEN_PROMISE)

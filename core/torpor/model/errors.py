@@ -19,6 +19,10 @@ class Unserializable(Fatal):
     """A value cannot be stored, because of its type, its size (past 2 MiB) or its depth."""
 
 
+class StreamFull(Fatal):
+    """An attempt, or a workflow's body, has emitted as much as it may. This item was not added."""
+
+
 class NotDurable(Fatal):
     """A workflow's body did real I/O, or a call on `ctx` was made outside the body."""
 

@@ -231,6 +231,17 @@ class AnswersSent(NamedTuple):
     number: int
 
 
+class Emitted(NamedTuple):
+    """In a stream's journal, and never a run's: neighbouring items from one attempt or the body."""
+
+    first: int
+    """The number of the first of them."""
+    values: list[Any]
+    step: str | None = None
+    attempt: int | None = None
+    call: int | None = None
+
+
 Entry = (
     Started
     | Began
@@ -256,6 +267,7 @@ Entry = (
     | Postponed
     | Answered
     | AnswersSent
+    | Emitted
 )
 Turn = Began | Settled | Cancelling
 

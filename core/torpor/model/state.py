@@ -97,13 +97,24 @@ class RunState(NamedTuple):
     """If it was started afresh, how many messages had come when it ended. Only signals go on."""
     claims: Sequence[Sequence[Any]] = ()
     """A `Claim` for each place that it has, or waits for, under a limit."""
+    has_stream: bool = False
+    """Whether it has emitted, so that its stream may exist."""
+    unstreamed: Sequence[Any] = ()
+    """A `torpor.model.streams.Note`, while its stream may lack what its body has emitted."""
+    forked_from: Sequence[Any] = ()
+    """For a fork: the incarnation of the original, and the position."""
+    forebears: Sequence[Sequence[Any]] = ()
+    """For a fork: each `Forebear`. Their seeds are secrets, as its own is."""
+    copying: bool = False
+    """It is a fork whose journal is not yet whole, so its code must not run."""
     unknown: Unknown = None
 
     @property
     def format(self) -> int:
         """The lowest format in which these fields can be understood."""
         has_new_fields = self.deferred or self.claims or self.ended_at_message
-        return max(self.rules, 2) if has_new_fields else self.rules
+        needs_format_2 = has_new_fields or self.has_stream or self.forked_from
+        return max(self.rules, 2) if needs_format_2 else self.rules
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""

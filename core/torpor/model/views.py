@@ -168,6 +168,30 @@ class HistoryPage:
 
 
 @dataclass(frozen=True, slots=True)
+class StreamItem:
+    """One thing that a run emitted. `Run.stream` gives them."""
+
+    value: Encoded
+    offset: int
+    """Its place in the stream. The next item's is one higher."""
+    step: str | None = None
+    """The name of the step that emitted it, or None for the workflow's body."""
+    attempt: int | None = None
+    """Which attempt of that step did, from 1."""
+    call: int | None = None
+    """That step's position, which tells apart several calls of one step."""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamPage:
+    """A part of a run's stream, in order."""
+
+    items: list[StreamItem]
+    ended: bool
+    """Whether the run has ended, and no item follows these."""
+
+
+@dataclass(frozen=True, slots=True)
 class JournalPart:
     """As much of a run's stored journal as fits in one reply. Empty if the journal has gone."""
 

@@ -17,7 +17,7 @@ that only waits. One that acts stays open until the engine has stopped it.
 """
 
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -26,13 +26,17 @@ from torpor.interpreter.bytecode import Site
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, NotDurable, UnknownClass
 from torpor.model.failures import decode_error, describe_error
+from torpor.model.forks import Forebear
 from torpor.model.names import PromiseAddress
 from torpor.model.times import later
+from torpor.model.values import encode
 from torpor.model.values.scopes import local_classes
 from torpor.replay.call_future import CallFuture
 from torpor.replay.draws import Draws
+from torpor.replay.emitted import BodyItems
 from torpor.replay.ending import Restart, raised_at
 from torpor.replay.guard import Guard, GuardOptions
+from torpor.replay.heritage import Heritage
 from torpor.replay.loop import Future, WorkflowLoop
 from torpor.replay.main_task import MainTask
 from torpor.replay.matching import ReplayMismatch, located, mismatch
@@ -63,6 +67,7 @@ class Execution:
         rules: The format whose rules of replay the run follows.
         guard_options: How its body is guarded. Under the rules of format 1 it is not.
         builds: Which build this code is, and which came before it.
+        forebears: For a fork, the runs that made its first calls.
     """
 
     def __init__(
@@ -74,6 +79,7 @@ class Execution:
         rules: int,
         guard_options: GuardOptions,
         builds: Builds,
+        forebears: Sequence[Forebear] = (),
     ) -> None:
         self.rules = rules
         self.definition = definition
@@ -82,7 +88,10 @@ class Execution:
         self.positions = Positions(run_id, incarnation, rules, builds)
         self.builder = CallBuilder(definition, rules, self.positions.has_finished)
         self.holds = Holds(definition.app.limits)
-        salt = int(incarnation[:12], 16)
+        self.emitted = BodyItems()
+        self._heritage = Heritage(run_id, seed, forebears)
+        # The salt orders sets of tasks, which a fork must do as the run that it came from did.
+        salt = int((forebears[0].incarnation if forebears else incarnation)[:12], 16)
         self.loop = WorkflowLoop(salt, self._start_timer, rules)  # type: ignore[abstract]
         self.open: dict[int, CallFuture] = {}
         """By position."""
@@ -100,7 +109,9 @@ class Execution:
         own_code = OwnCode(definition.fn)
         self._guard = Guard(self.loop, own_code, guard_options) if rules >= 2 else None
         self._draws = Draws(own_code)
-        self._seeded = SeededRandom(seed, self.loop.is_current, self._draws if rules >= 2 else None)
+        self._seeded = SeededRandom(
+            self._heritage.current.seed, self.loop.is_current, self._draws if rules >= 2 else None
+        )
         self._turns = 0
         self._discarded = False
 
@@ -130,6 +141,7 @@ class Execution:
             ReplayMismatch: The run cannot go on under this code. Discard the execution.
         """
         self._turns += 1
+        self.emitted.turns_begun = self._turns
         self._answers.clear()
         self.loop.now = recorded.turn.at
         self.loop.quiet = not live
@@ -145,6 +157,7 @@ class Execution:
         self._open_issued()
         for drop in recorded.drops:
             self._check_dropped(drop.position)
+        self.emitted.turns_ended = self._turns
         return self._take_notes(recorded) if last else []
 
     @property
@@ -225,6 +238,8 @@ class Execution:
                 calls.append(future.call)
         self._issued.clear()
         self.positions.assign(calls, self._instead)
+        if self._heritage.is_borrowed and self._heritage.move_on(calls):
+            self._seeded.reseed(self._heritage.current.seed)
         for future in futures:
             call = future.call
             self.open[call.position] = future
@@ -292,6 +307,10 @@ class Execution:
     def silent(self) -> bool:
         return self.loop.quiet
 
+    @property
+    def visible_run_id(self) -> str:
+        return self._heritage.current.run_id
+
     def is_current(self) -> bool:
         return self.loop.thread == get_ident()
 
@@ -330,11 +349,15 @@ class Execution:
         return self._seeded.uuid()
 
     def promise_id(self, position: int, typed: bool) -> str:
-        return self._seeded.promise_id(PromiseAddress(self.run_id, position, typed))
+        owner = self._heritage.owner_of(position)
+        return PromiseAddress(owner.run_id, position, typed).sign(owner.seed)
 
     def patched(self, name: str) -> bool:
         issued = (future.call for future in self._issued if not future.done())
         return self.positions.patched(name, issued, self._dropped)
+
+    def emit(self, value: Any) -> None:
+        self.emitted.add(encode(value, "The value given to ctx.emit()"), self.silent)
 
     def report(self, data: Any) -> None:
         if not self.silent:

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from torpor.interpreter.bytecode import frame_at
 from torpor.interpreter.hooks import unwatched
 from torpor.model.errors import NotDurable
-from torpor.model.names import PromiseAddress
 from torpor.replay import draws
 from torpor.replay.draws import Draws
 
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class SeededRandom:
-    """The source of one execution's UUIDs, random numbers and promise ids.
+    """The source of one execution's UUIDs and random numbers.
 
     Args:
         seed: The run's secret.
@@ -41,9 +40,10 @@ class SeededRandom:
         self._sequences: dict[str, Random] = {}
 
     @cached_property
-    def random(self) -> Random:
+    def random(self) -> "_BodyOnly":
         generator = _BodyOnly(self._derive("random"))
         generator.is_current = self._is_current
+        del generator.is_set_by_code  # Its constructor has seeded it.
         generator.choose_sequence = self._sequence_of_caller if self._draws else None
         return generator
 
@@ -58,8 +58,12 @@ class SeededRandom:
             purpose = f"uuid {label} {number}"
         return UUID(bytes=self._derive(purpose)[:16], version=4)
 
-    def promise_id(self, address: PromiseAddress) -> str:
-        return address.sign(self._seed)
+    def reseed(self, seed: str) -> None:
+        """Give other values from here on, even through a generator that the code holds already."""
+        self._seed = seed
+        self._sequences.clear()
+        if "random" in vars(self) and not self.random.is_set_by_code:
+            Random.seed(self.random, self._derive("random"))
 
     def _sequence_of_caller(self, frame: FrameType) -> Random:
         assert self._draws is not None
@@ -82,11 +86,13 @@ class _BodyOnly(Random):
     is_current: Callable[[], bool]
     choose_sequence: Callable[[FrameType], Random] | None = None
     """None if the numbers come from this generator's own state."""
+    is_set_by_code = False
 
     # Code that sets the generator's state expects the numbers that follow from that state.
 
     def seed(self, *args: Any, **kwargs: Any) -> None:
         self.choose_sequence = None
+        self.is_set_by_code = True
         super().seed(*args, **kwargs)
 
     def getstate(self) -> tuple[Any, ...]:
@@ -96,6 +102,7 @@ class _BodyOnly(Random):
 
     def setstate(self, state: tuple[Any, ...]) -> None:
         self.choose_sequence = None
+        self.is_set_by_code = True
         super().setstate(state)
 
 

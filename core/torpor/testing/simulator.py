@@ -10,10 +10,12 @@ from torpor.client.blocking import Portal, SyncClient
 from torpor.client.client import Client, Run
 from torpor.client.run import question_timeout
 from torpor.model.duration import Duration, to_seconds
+from torpor.model.errors import RunStalled
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
 from torpor.model.store import Store
 from torpor.model.times import later, to_datetime
+from torpor.model.views import StreamPage
 from torpor.testing.faults import CrashPoints
 from torpor.testing.world import World
 from torpor.workflow.app import App
@@ -85,6 +87,18 @@ class Simulator(SyncClient):
         if hasattr(step, "__torpor_workflow__"):
             raise TypeError(f"mock() replaces a step, and {step!r} is a workflow. Mock its steps.")
         self._world.mocks[step] = fake
+
+    async def _next_items(self, id: str, after: int | None) -> StreamPage:
+        control = self._world.control
+
+        async def has_items() -> bool:
+            return bool((await control.items(id, after=after)).items)
+
+        await self._world.finish(id, math.inf, has_items)
+        page = await control.items(id, after=after)
+        if not (page.items or page.ended):
+            raise RunStalled((await control.outcome(id)).error)
+        return page
 
     async def _result(self, run: Run[T], timeout: Duration | None) -> T:
         until = math.inf if timeout is None else later(self._world.now, to_seconds(timeout))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from typing import cast
 
 from torpor.client.client import is_over
@@ -58,12 +59,16 @@ class World:
             await self._settle()
         self.now = until
 
-    async def finish(self, id: str, until: float) -> None:
-        """Move the clock until the run is over, or to `until`."""
+    async def finish(
+        self, id: str, until: float, is_enough: Callable[[], Awaitable[bool]] | None = None
+    ) -> None:
+        """Move the clock until the run is over or `is_enough` says so, or else to `until`."""
         await self._settle()
         limit, moves = _MAX_MOVES[self._warm], 0
         self._wakes.clear()
         while not is_over(await self.control.outcome(id)):
+            if is_enough is not None and await is_enough():
+                return
             at = await self._next_time()
             if at > until:
                 self.now = until

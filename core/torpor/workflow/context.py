@@ -128,8 +128,8 @@ class Context:
 
     @property
     def run_id(self) -> str:
-        """The id with which the run was started."""
-        return self._runtime.run_id
+        """The run's id. In a fork it is the original's, until the fork's first call of its own."""
+        return self._runtime.visible_run_id
 
     @functools.cached_property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
@@ -563,6 +563,19 @@ class Context:
         """
         self._enter("ctx.report", must_await=False)
         self._runtime.report(unwatched(encode, value, "The value given to ctx.report()"))
+
+    def emit(self, value: Any) -> None:
+        """Add an item to the run's stream, once, however often the code is replayed.
+
+        Args:
+            value: Any value that can be stored.
+
+        Raises:
+            Unserializable: It cannot be.
+            StreamFull: The body has emitted 1,000,000 items, or 64 MiB, since the last restart.
+        """
+        self._enter("ctx.emit", must_await=False)
+        unwatched(self._runtime.emit, value)
 
     def unchecked(self) -> AbstractContextManager[None]:
         """Let the body use the clock, randomness, the environment or a file, without a stall.

@@ -287,6 +287,17 @@ class Step(Protocol):
             Unserializable: `progress` cannot be stored.
         """
 
+    def emit(self, value: Any) -> None:
+        """Add an item to the run's stream. It is readable by the time that this attempt has ended.
+
+        Args:
+            value: Any value that can be stored.
+
+        Raises:
+            Unserializable: It cannot be.
+            StreamFull: This attempt has emitted 1,000,000 items, or 64 MiB.
+        """
+
 
 Middleware = Callable[[Step, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 """What `App.middleware` takes: it is given the attempt, and a function that runs it."""

@@ -33,6 +33,16 @@ class Torpor extends EventTarget {
     return this.#tab.working;
   }
 
+  /** Follows what a run emits, until it ends: `for await (const item of torpor.stream(id))`. */
+  async *stream(id, { after } = {}) {
+    while (true) {
+      const { items, ended } = await this.#call("items", [id, { after, wait: 10 }]);
+      yield* items;
+      if (ended) return;
+      after = items.at(-1)?.offset ?? after;
+    }
+  }
+
   async #call(name, args) {
     const { value, error } = JSON.parse(await this.#tab.answer(name, JSON.stringify(args)));
     if (error) throw Object.assign(new Error(error.message), { name: error.name });

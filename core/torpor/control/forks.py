@@ -1,0 +1,161 @@
+"""Forking a run: storing a new one whose journal is the start of another's.
+
+A small journal is stored with the new record, in one write. A large one takes a commit for each
+page. Until the last of them the record is marked as `copying`, and is leased, so no worker starts
+it. If the copier dies, the lease ends, and the wake that follows deletes the record.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from torpor.control.directory import Directory
+from torpor.control.fork_point import ForkPoint
+from torpor.control.table import Commit, StoredRun, Table, WriteConflict
+from torpor.model import journal as j
+from torpor.model.errors import BadInput, RunConflict, StoreError
+from torpor.model.forks import Forebear, forebears_of
+from torpor.model.labels import TAG, tags_of
+from torpor.model.state import RunState
+from torpor.model.store import Record
+from torpor.model.streams import Note
+from torpor.model.timer import Ring
+from torpor.model.times import later
+
+_PAGE_SIZE = 1024 * 1024
+_PAGE_ENTRIES = 5000
+_COPIER = "fork"
+_LEASE = 120
+_MAX_FOREBEARS = 50
+
+
+async def fork(table: Table, directory: Directory, run: StoredRun, at: int, new_id: str) -> None:
+    """Make the fork, unless this very fork exists. Raises `WriteConflict` if `run` has gone."""
+    if type(at) is not int or at < 1:
+        raise BadInput(
+            f"at={at!r:.80}: it must be a call's position, from 1, as `torpor show` numbers them."
+        )
+    record, state = run
+    new_state = RunState(
+        seed=table.token(16),
+        inputs=state.inputs,
+        at=table.now(),
+        version=state.version,
+        rules=state.rules,
+        forebears=_forebears(run, at),
+    )
+    point = ForkPoint(table, record, at)
+    await point.check()
+    copy = _Copy(table, record, new_id, new_state._replace(forked_from=[record.incarnation, at]))
+    try:
+        made = await copy.write(point)
+    except (WriteConflict, StoreError):
+        await copy.abandon()
+        raise
+    if made.status == "pending":
+        await directory.ring(record.app, Ring(new_id, None), table.now())
+
+
+def _forebears(run: StoredRun, at: int) -> list[Forebear]:
+    record, state = run
+    if state.copying:
+        raise RunConflict(f'Run "{record.id}" is a fork that is still being made. Try again.')
+    forebears = []
+    itself = Forebear(at, record.id, state.seed, record.incarnation)
+    for forebear in (*forebears_of(record, state), itself):
+        forebears.append(forebear._replace(until=min(forebear.until, at)))
+        if forebear.until >= at:
+            break
+    if len(forebears) > _MAX_FOREBEARS:
+        raise BadInput(
+            f'Run "{record.id}" is the last of {_MAX_FOREBEARS} forks, each of the one before, '
+            "which is the limit. Fork an earlier one, or at an earlier position."
+        )
+    return forebears
+
+
+class _Copy:
+    """The new run, as it is written."""
+
+    def __init__(self, table: Table, original: Record, id: str, state: RunState) -> None:
+        self._table = table
+        self._original = original
+        self._id = id
+        self._state = state
+        self._record: Record | None = None
+
+    async def write(self, point: ForkPoint) -> Record:
+        """Store every page, and give the finished record."""
+        table = self._table
+        if point.turn:
+            # The fork's first replay takes that turn anew, so what it emits there is its own.
+            self._state = self._state._replace(unstreamed=Note("", point.turn, "fork"))
+        async for page, is_last in _pages(point.entries()):
+            if any(type(entry) is j.Reported for entry in page):
+                number = self._record.pages if self._record else 0
+                self._state = self._state._replace(progress=number)
+            state = self._state._replace(at=table.now())
+            due_at = state.at
+            if not is_last:
+                due_at = later(state.at, _LEASE)
+                state = state._replace(copying=True, holder=_COPIER, lease=due_at)
+            if self._record is not None:
+                await self._add(self._record, Commit(state, due_at, entries=page))
+            elif earlier := await self._create(state, due_at, page):
+                return earlier
+        assert self._record is not None
+        return self._record
+
+    async def abandon(self) -> None:
+        """Delete what has been written. If that fails, the end of the lease will."""
+        if self._record is not None:
+            with contextlib.suppress(StoreError):
+                await self._table.delete(self._record)
+
+    async def _create(self, state: RunState, due_at: float, page: list[j.Entry]) -> Record | None:
+        """Gives a record only if an earlier call has made this same fork."""
+        original = self._original
+        while True:
+            record, is_new = await self._table.create(
+                self._id,
+                "run",
+                original.app,
+                state,
+                due_at,
+                original.workflow,
+                page,
+                labels=[TAG + tag for tag in tags_of(original)],
+                priority=original.priority,
+            )
+            if is_new:
+                self._record = record
+                return None
+            found = StoredRun.of(record).state
+            if [*found.forked_from] != [*state.forked_from]:
+                raise RunConflict(
+                    f'Run "{self._id}" exists already, and is not this fork. Choose another id.'
+                )
+            if not found.copying:
+                return record
+            await self._table.delete(record)  # That call was cut off, and this one repeats it.
+
+    async def _add(self, record: Record, commit: Commit[RunState]) -> None:
+        try:
+            self._record, _ = await self._table.commit(record, commit)
+        except WriteConflict:
+            raise RunConflict(
+                f'Run "{self._id}" was cancelled, deleted or forked again while it was being made.'
+            ) from None
+
+
+async def _pages(entries: AsyncIterator[j.Entry]) -> AsyncIterator[tuple[list[j.Entry], bool]]:
+    """The entries in pages of bounded size, each with whether it is the last."""
+    page: list[j.Entry] = []
+    size = 0
+    async for entry in entries:
+        if size >= _PAGE_SIZE or len(page) == _PAGE_ENTRIES:
+            yield page, False
+            page = []
+            size = 0
+        page.append(entry)
+        size += j.size_of(entry)
+    yield page, True

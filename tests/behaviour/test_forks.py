@@ -1,0 +1,288 @@
+"""`Run.fork`."""
+
+import asyncio
+
+import pytest
+
+from tests.behaviour.support import ONCE, Notes, after, app_of, echo, events
+from torpor import App, BadInput, Fatal, Limit, RunConflict, WrongStatus, current_step
+
+
+@pytest.fixture
+def notes():
+    return Notes()
+
+
+def test_fork_keeps_earlier_outcomes_and_goes_on_under_todays_code_with_new_keys(simulate):
+    keys = []
+
+    async def work(name):
+        keys.append(current_step().key)
+        return f"{name}{len(keys)}"
+
+    async def old(ctx):
+        return [await ctx.run(work, "a"), await ctx.run(work, "b")]
+
+    async def new(ctx):
+        return [await ctx.run(work, "a"), await ctx.run(work, "c"), "new"]
+
+    sim = simulate(app_of(old))
+    run = sim.start("run", "order")
+    run.result()
+    before = run.info(), run.history()
+    sim.deploy(app_of(new))
+    assert run.fork(2).result() == ["a1", "c3", "new"]
+    assert run.fork(1, id="all").result() == ["a4", "c5", "new"]
+    assert len(set(keys)) == 5
+    assert (run.info(), run.history()) == before
+
+
+def test_until_its_first_call_a_fork_sees_the_originals_id_and_random_values(begin):
+    async def flow(ctx):
+        numbers = ctx.random()
+        seen = []
+        for _ in range(3):
+            drawn = [ctx.run_id, str(ctx.uuid()), numbers.random()]
+            assert await ctx.run(echo, drawn) == drawn
+            await ctx.sleep(1)
+            seen.append(drawn)
+        return seen
+
+    _, run = begin(flow)
+    original = run.result()
+    fork = run.fork(2, "fork")
+    forked = fork.result()
+    assert (forked[0], forked[1][0]) == (original[0], "fork")
+    assert not {*forked[1]} & {*original[1]}
+    assert run.fork(3).result()[:2] == original[:2]
+    again = fork.fork(4, "again").result()
+    assert (again[:2], again[2][0]) == (forked[:2], "again")
+    assert fork.fork(1, "early").result()[0] == original[0]
+
+
+def test_fork_that_restarts_is_itself_from_then_on(begin):
+    async def flow(ctx, again=True):
+        if again:
+            await ctx.sleep(1)
+            await ctx.sleep(1)
+            await ctx.restart(False)
+        return ctx.run_id
+
+    sim, run = begin(flow)
+    sim.advance(1)
+    assert run.fork(2, "fork").result() == "fork"
+
+
+def test_tags_and_priority_are_copied_and_the_parent_signals_and_stream_are_not(app, simulate):
+    @app.workflow
+    async def child(ctx):
+        ctx.emit("early")
+        ctx.report("begun")
+        first = await ctx.wait_for_signal("go")
+        ctx.emit("late")
+        await ctx.wait_for_signal("other")
+        return [first.payload, (await ctx.wait_for_signal("go")).payload]
+
+    @app.workflow
+    async def parent(ctx):
+        return await ctx.options(id="child").call(child)
+
+    sim = simulate(app)
+    top = sim.options(tags=["customer:1"], priority=3).start("top", parent)
+    sim.advance(0)
+    run = sim.handle("child")
+    run.send_signal("go", 1)
+    run.send_signal("go", 2)
+    sim.advance(0)
+    fork = run.fork(2, "fork")
+    sim.advance(0)
+    info = fork.info()
+    assert (info.tags, info.priority, info.parent) == (["customer:1"], 3, None)
+    assert (info.unread, info.progress) == ([], "begun")
+    fork.send_signal("other")
+    fork.send_signal("go", 3)
+    assert (fork.result(), [item.value for item in fork.stream()]) == ([1, 3], ["late"])
+    assert top.info().status == "waiting"
+    top.delete(force=True, descendants=True)
+    assert [each.id for each in sim.list(tag="customer:1")] == ["fork"]
+
+
+def test_calls_that_ended_after_the_position_keep_their_outcomes(app, begin, notes):
+    @app.workflow
+    async def slow(ctx):
+        await ctx.sleep("1h")
+        return await ctx.run(notes.note, "child")
+
+    async def flow(ctx):
+        child = asyncio.create_task(ctx.call(slow))
+        signal = asyncio.create_task(ctx.wait_for_signal("go"))
+        await ctx.sleep(1)
+        await ctx.run(notes.note, "step")
+        return await child, (await signal).payload
+
+    sim, run = begin(flow)
+    sim.advance(1)
+    with pytest.raises(WrongStatus, match=r"call \d \(child slow\) has no outcome"):
+        run.fork(4)
+    run.send_signal("go", 7)
+    assert run.result() == run.fork(4).result() == ("child", 7)
+    assert notes == ["step", "child", "step"]
+
+
+def test_promise_must_be_settled_and_keeps_its_id(begin, notes):
+    async def flow(ctx):
+        promise = await ctx.promise()
+        await ctx.run(notes.note, promise.id)
+        return await promise.result()
+
+    sim, run = begin(flow)
+    with pytest.raises(WrongStatus, match=r"call 1 \(promise\) has no outcome"):
+        run.fork(3)
+    sim.resolve(notes[0], "paid")
+    assert run.result() == run.fork(3).result() == "paid"
+    fresh = run.fork(1)
+    sim.advance(0)
+    sim.resolve(notes[1], "paid again")
+    assert fresh.result() == "paid again"
+
+
+def test_position_that_will_not_do_gets_the_ones_that_would(begin):
+    async def flow(ctx):
+        await ctx.run(echo, 1)
+        await asyncio.gather(*(ctx.run(echo, n) for n in range(3)))
+        return await ctx.run(echo, 5)
+
+    sim, run = begin(flow)
+    with pytest.raises(BadInput, match=r"middle of a turn.*calls 2 to 4.*at 2, or after them at 5"):
+        run.fork(3)
+    with pytest.raises(BadInput, match=r"past the end.*5 calls.*last position to fork it at is 6"):
+        run.fork(7)
+    for wrong in (0, "2", True):
+        with pytest.raises(BadInput, match="position, from 1"):
+            run.fork(wrong)
+    assert (sim.count(), run.fork(6).result()) == (1, 5)
+
+
+def test_same_fork_is_made_once_and_another_run_is_not_overwritten(begin, notes):
+    async def flow(ctx):
+        await ctx.run(notes.note, 1)
+        await ctx.run(notes.note, 2)
+
+    _, run = begin(flow)
+    for _ in range(2):
+        run.fork(2, "fork").result()
+    assert notes == [1, 2, 2]
+    for id in ("fork", "run"):
+        with pytest.raises(RunConflict, match="is not this fork"):
+            run.fork(1, id)
+
+
+def test_sleeps_and_timeouts_count_from_the_fork(begin):
+    async def flow(ctx):
+        async with asyncio.timeout(7200):
+            await ctx.run(echo, 1)
+            await ctx.sleep("1h")
+        return ctx.now()
+
+    sim, run = begin(flow)
+    sim.advance("1d")
+    assert run.fork(3).result() == after(days=1, hours=1)
+
+
+def test_fork_of_a_retried_run_has_only_what_still_counts(begin, notes):
+    async def fail_once():
+        notes.append("try")
+        if len(notes) == 1:
+            raise Fatal("down")
+        return "up"
+
+    async def flow(ctx):
+        state = await ctx.options(retry=ONCE).run(fail_once)
+        return await ctx.run(notes.note, state)
+
+    sim, run = begin(flow)
+    run.retry()
+    with pytest.raises(BadInput, match="past the end"):
+        run.fork(2)
+    sim.advance(0)
+    fork = run.fork(2)
+    assert (fork.result(), notes) == ("up", ["try", "try", "up", "up"])
+    assert events(fork, "raised") == []
+
+
+def test_fork_of_a_suspended_or_cancelled_run_goes_on(begin):
+    async def flow(ctx):
+        await ctx.sleep(1)
+        await ctx.sleep("1h")
+        return "done"
+
+    sim, run = begin(flow)
+    sim.advance(1)
+    run.suspend()
+    sim.advance(0)
+    assert run.fork(2).result() == "done"
+    run.cancel()
+    sim.advance(0)
+    assert run.fork(2).result() == "done"
+
+
+@pytest.mark.parametrize("kind", ["hold", "workflow"])
+def test_fork_queues_again_for_its_place_before_any_step_runs(simulate, notes, kind):
+    app = App("shop")
+    one = Limit("one", concurrent=1)
+
+    async def body(ctx):
+        await ctx.run(echo, 1)
+        await ctx.run(notes.note, "inside")
+        await ctx.wait_for_signal("go")
+
+    @app.workflow(limit=one if kind == "workflow" else None)
+    async def flow(ctx):
+        if kind == "workflow":
+            return await body(ctx)
+        async with ctx.hold(one):
+            return await body(ctx)
+
+    sim = simulate(app)
+    run = sim.start("run", flow)
+    sim.advance(0)
+    fork = run.fork(3 if kind == "hold" else 2)
+    sim.advance(0)
+    assert (notes, "limit one" in fork.info().waiting_on) == (["inside"], True)
+    run.send_signal("go")
+    sim.advance(0)
+    assert notes == ["inside"] * 2
+
+
+def test_fork_answers_none_of_the_originals_questions(begin):
+    async def flow(ctx):
+        first = await ctx.wait_for_signal("ask")
+        ctx.reply(first, "first")
+        second = await ctx.wait_for_signal("ask")
+        word = await ctx.wait_for_signal("word")
+        ctx.reply(second, word.payload)
+        ctx.reply(await ctx.wait_for_signal("ask"), "third")
+
+    _, run = begin(flow)
+    assert run.ask("ask") == "first"
+    with pytest.raises(TimeoutError):
+        run.ask("ask", timeout=1, key="second")
+    fork = run.fork(3)
+    fork.send_signal("word", "from the fork")
+    assert fork.ask("ask") == "third"
+    run.send_signal("word", "from the original")
+    assert run.ask("ask", key="second") == "from the original"
+
+
+def test_fork_waits_for_an_event_in_its_own_name_and_publishes_nothing_twice(begin):
+    async def flow(ctx):
+        paid = asyncio.create_task(ctx.wait_for_event("paid"))
+        is_new = await ctx.publish("ordered")
+        await ctx.sleep(1)
+        return is_new, (await paid).payload
+
+    sim, run = begin(flow)
+    fork = run.fork(3)
+    sim.advance("1h")
+    sim.publish("paid", 5)
+    assert run.result() == fork.result() == run.fork(3).result() == (True, 5)
