@@ -45,7 +45,10 @@ AppName = Annotated[
     str | None, typer.Option("--app", metavar="NAME", help="The app, where there are several.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-File = Annotated[str, typer.Argument(metavar="FILE.py", help="The file that has the App.")]
+File = Annotated[
+    str,
+    typer.Argument(metavar="FILE.py", help="The file that has the App, or a module: shop.flows."),
+]
 RunId = Annotated[
     str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=complete_id)
 ]

@@ -81,7 +81,7 @@ def signal(
         asyncio.run(_send_signal(target, id, name, value, key))
     else:
         given = NO_OPTIONS.updated(tags=tags, priority=priority, delay=delay)
-        request, code = prepare_start(start, id, app, pairs, input, given)
+        request, code = prepare_start(target, start, id, app, pairs, input, given)
         if send_start(
             target, request, lambda to: signal_with_code(to, request, code, name, value, key)
         ):

@@ -15,7 +15,7 @@ from torpor.model.backend import Backend, Start
 from torpor.model.errors import WorkflowNotFound
 from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.workflow.app import App
-from torpor_cli import loading, options
+from torpor_cli import loading, modules, options
 from torpor_cli.arguments import request_for
 from torpor_cli.output import print_json, say
 from torpor_cli.target import Target
@@ -39,7 +39,23 @@ async def _wait_for_deployment(target: Target) -> None:
         await asyncio.sleep(0.1)
 
 
+def _names_code(target: Target, given: str) -> bool:
+    """A workflow's name may hold dots and colons too, so a deployed one comes before a module."""
+    file, after_colon = loading.split(given)
+    if file.lower().endswith(".py"):
+        return True
+    if not (("." in file or after_colon) and modules.is_module(file)):
+        return False
+
+    async def is_deployed() -> bool:
+        async with target.open() as backend:
+            return any(workflow.name == given for workflow in await backend.workflows())
+
+    return not asyncio.run(is_deployed())
+
+
 def prepare_start(
+    target: Target,
     workflow: str,
     id: str | None,
     app: str | None,
@@ -47,9 +63,9 @@ def prepare_start(
     input: Path | None,
     given: StartOptions,
 ) -> tuple[Start, App | None]:
-    """The request for what was typed, and the code, if a file was named."""
+    """The request for what was typed, and the code, if a file or a module was named."""
     code = None
-    if loading.split(workflow)[0].lower().endswith(".py"):
+    if _names_code(target, workflow):
         with contextlib.redirect_stdout(sys.stderr):
             code, workflow = loading.load_workflow(workflow, app)
     request = request_for(id, workflow, code.name if code else app, pairs, input)
@@ -78,7 +94,7 @@ def start(
     workflow: Annotated[
         str,
         typer.Argument(
-            metavar="WORKFLOW", help="A deployed workflow's name, or FILE.py[:WORKFLOW]."
+            metavar="WORKFLOW", help="A deployed workflow's name, or a file or module[:WORKFLOW]."
         ),
     ],
     pairs: options.Pairs = None,
@@ -100,9 +116,10 @@ def start(
         torpor result $(torpor start countdown.py count=1 delay=1s)
     """
     given = NO_OPTIONS.updated(tags=tags, priority=priority, delay=delay)
-    request, code = prepare_start(workflow, id, app, pairs or [], input, given)
+    target = Target(store, token)
+    request, code = prepare_start(target, workflow, id, app, pairs or [], input, given)
     workflow = request.workflow
-    new = send_start(Target(store, token), request, lambda to: start_with_code(to, request, code))
+    new = send_start(target, request, lambda to: start_with_code(to, request, code))
     if new:
         say(f'Started run "{request.id}" of {workflow}.', "dim")
     else:
