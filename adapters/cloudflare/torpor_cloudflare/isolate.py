@@ -4,13 +4,17 @@ Waking a task of one object from another breaks its I/O, so none of them may eve
 another, on a lock, a queue or a future.
 """
 
+import asyncio
 import gc
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 from torpor import App
 from torpor.engine import Engine
+from torpor.engine.lifespan import Entering, Lifespan
+from torpor.model.errors import LifespanFailed
 from torpor.model.store import Record
 from torpor_cloudflare.record_storage import RecordStorage
 from torpor_cloudflare.store import ObjectStore
@@ -22,6 +26,20 @@ _PARKED = 4 * 1024 * 1024
 They are kept here, and not in their objects, since Cloudflare does not say when it drops one.
 """
 _COLLECT_AFTER = 1024 * 1024
+_LONGEST_ENTRY = 60
+"""Seconds after which the object that began to enter a lifespan is taken to have been reset."""
+
+
+class _SharedLifespan(Lifespan):
+    """One for all the objects, each of which waits on a timer of its own."""
+
+    async def wait_for(self, entering: Entering) -> LifespanFailed | None:
+        give_up_at = time.time() + _LONGEST_ENTRY
+        while not entering.done():
+            if time.time() > give_up_at:
+                self.fail(entering, f"did not reach its yield in {_LONGEST_ENTRY} s.")
+            await asyncio.sleep(0.01)
+        return entering.result()
 
 
 class Isolate:
@@ -35,6 +53,7 @@ class Isolate:
         self.function = Function(self._fronts)
         """It works no record itself: its wakes and its sweep ring the records' objects."""
         self._parked: OrderedDict[RecordStorage, tuple[Engine, int]] = OrderedDict()
+        self._lifespans = {app.name: _SharedLifespan(app) for app in apps}
         self._traffic = 0
 
     async def take_engine(self, env: Any, storage: RecordStorage, record: Record) -> Engine:
@@ -52,6 +71,7 @@ class Isolate:
             holder="object",
             cache=1,
             deployment=deployments[record.app],
+            lifespan=self._lifespans[record.app],
         )
 
     async def keep_engine(self, storage: RecordStorage, engine: Engine) -> None:

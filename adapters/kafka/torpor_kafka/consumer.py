@@ -167,6 +167,7 @@ class Consumer:
                 self._app, store, self._timer, lease=self._lease, observers=self._observers
             )
             stack.push_async_callback(self.engine.close)
+            await self.engine.lifespan.enter()
             # Forced, since a fix for a stalled run may be in a file that the build does not cover.
             await self.engine.deploy(force=True)
             stack.push_async_callback(self._close_readers)

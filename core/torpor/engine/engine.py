@@ -21,6 +21,7 @@ from torpor.engine.events import EventWake
 from torpor.engine.host import Host
 from torpor.engine.kinds import Handler, WakeRequest
 from torpor.engine.lease_keeper import LeaseKeeper
+from torpor.engine.lifespan import Lifespan
 from torpor.engine.limits.desk import Desk
 from torpor.engine.observer import Observer
 from torpor.engine.schedules import Schedules
@@ -57,6 +58,7 @@ class Engine:
         delegate: For a platform that gives each record a worker of its own, which wakes itself. The
             engine then works nothing: for each wake it calls this with the record's id.
         deployment: What another engine of this app and process got from `deploy`, to save a read.
+        lifespan: For engines that share one. It is the caller's to leave.
         clock: Gives the seconds since 1970.
         entropy: Gives so many random bytes.
 
@@ -79,6 +81,7 @@ class Engine:
         holder: str | None = None,
         delegate: Callable[[str], Awaitable[None]] | None = None,
         deployment: Record | None = None,
+        lifespan: Lifespan | None = None,
         clock: Clock = time.time,
         entropy: Callable[[int], bytes] = os.urandom,
     ) -> None:
@@ -94,7 +97,12 @@ class Engine:
         self.control = Control(self._table)
         """The `Backend` for this store, with this app's code at hand."""
         self.control.host(app, timer)
+        self.lifespan = lifespan or Lifespan(app)
+        """The first wake of a run enters it. A long-lived process does so as it starts."""
+        self._owns_lifespan = lifespan is None
         middleware = [*app.middlewares, *middleware]
+        if app.lifespan is not None:
+            middleware = [self.lifespan.give_state, *middleware]
         if _uses_opentelemetry():
             from torpor.engine.telemetry import Telemetry, trace_attempt
 
@@ -170,6 +178,7 @@ class Engine:
 
         Raises:
             StoreError: The store failed. The record stays due, so ring or sweep again.
+            LifespanFailed: The app's lifespan raised an exception. The run stays due too.
         """
         if isinstance(ring, str):
             ring = Ring(ring, None)
@@ -254,8 +263,10 @@ class Engine:
             nudge()
 
     async def close(self) -> None:
-        """Forget the parked runs. The store and the timer are the caller's to close."""
+        """Forget the parked runs, and leave the lifespan. The store and the timer stay open."""
         self._host.cache.clear()
+        if self._owns_lifespan:
+            await self.lifespan.leave()
         await self.control.directory.close()
 
     async def _wake_if_due(self, ring: Ring, budget: Budget | None) -> None:
@@ -265,6 +276,10 @@ class Engine:
             return
         if not formats.is_readable(record):
             raise formats.unreadable(record)
+        if record.kind == "run" and not self.lifespan.is_ready:
+            await self.lifespan.enter()
+            self._awake[ring.id] = True  # That took time, so the record is loaded again.
+            return
         await self._handlers[record.kind](WakeRequest(record, now, ring.generation, budget))
 
     async def _collect_orphans(self, request: WakeRequest) -> None:

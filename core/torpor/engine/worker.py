@@ -42,6 +42,7 @@ class Worker:
     Raises:
         TypeError: `app` is not an `App`.
         ValueError: `concurrency` is less than 1.
+        LifespanFailed: On entering, if the app's lifespan raises an exception.
     """
 
     engine: Engine
@@ -87,6 +88,7 @@ class Worker:
                 holder=holder,
             )
             stack.push_async_callback(engine.close)
+            await engine.lifespan.enter()
             # Forced, since a fix for a stalled run may be in a file that the build does not cover.
             deployment = await engine.deploy(force=True, follow=self._only is None)
             lock = WorkerLock(deployment.origin, holder)
