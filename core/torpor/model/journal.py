@@ -352,7 +352,11 @@ def may_amend(page: str) -> bool:
 
 
 def size_of(value: Any) -> int:
-    """How many characters a part of an entry takes in a page."""
+    """About how many characters a part of an entry takes in a page."""
+    if type(value) is str and value.isascii():
+        return len(value) + 2
+    if type(value) in (list, tuple) and len(value) <= 3:  # As is a signal, around its payload.
+        return sum(map(size_of, value)) + 4
     return 4 if value is None else len(to_text(value))
 
 
