@@ -134,7 +134,7 @@ def open_postgres(postgres_database):
     async def open_store():
         store = await postgres.open_store(url)
         # Far quicker than a new database for each test.
-        for table in ("records", "pages", "messages", "keys"):
+        for table in ("records", "pages", "messages", "keys", "labels"):
             connection.execute(f"DELETE FROM torpor.{table}")
         return store
 
