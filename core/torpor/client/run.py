@@ -7,6 +7,7 @@ Each call encodes its user's values, asks the `Backend` for one verb, and decode
 import asyncio
 import dataclasses
 import math
+import os
 import time
 from collections.abc import AsyncIterator, Generator
 from typing import Any, Generic, TypeVar, cast
@@ -134,7 +135,9 @@ class Run(Generic[T]):
             WrongStatus: A step, a child or a promise before it has no outcome.
             RunConflict: Another run has that id.
         """
-        return Run(self._backend, await self._backend.fork(self.id, at, id), self._hint)
+        # The id is made here, so that a request whose reply was lost can be sent again.
+        new_id = os.urandom(12).hex() if id is None else id
+        return Run(self._backend, await self._backend.fork(self.id, at, new_id), self._hint)
 
     async def send_signal(self, name: str, payload: Any = None, *, key: str | None = None) -> None:
         """Send a signal, which is kept until the workflow takes it with `ctx.wait_for_signal`.

@@ -66,6 +66,7 @@ class ForkPoint:
             with contextlib.suppress(Amended):
                 await self._find_cut()
                 break
+        self._now = max(self._now, self._cut_time)  # The clock here may be behind a worker's.
         await self._survey()
 
     async def entries(self) -> AsyncIterator[j.Entry]:

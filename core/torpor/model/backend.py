@@ -296,7 +296,7 @@ class Backend(Protocol):
             accept: Take a step's changed arguments as the recorded ones.
         """
 
-    @verb("POST /runs/{id}/fork", raises=(RunNotFound, RunConflict, WrongStatus))
+    @verb("POST /runs/{id}/fork", repeatable=True, raises=(RunNotFound, RunConflict, WrongStatus))
     async def fork(self, id: str, at: int, new_id: str | None = None) -> str:
         """Start a new run that keeps the outcomes of a run's calls before a position.
 

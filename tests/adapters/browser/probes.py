@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import httpx
 import pydantic
 
-from torpor import App, Context, Retry, step
+from torpor import App, Context, Retry, current_step, step
 
 app = App("probes")
 once = step(retry=Retry(attempts=1))
@@ -120,3 +120,15 @@ async def tour(ctx: Context, order: Order):
 
 
 TOUR = {"doubled": [0, 2, 4], "size": 2097150, "item": "thé", "promised": 7, "zone": "CEST"}
+
+
+async def say(word):
+    current_step().emit(word)
+
+
+@app.workflow
+async def talks(ctx: Context):
+    ctx.emit("body")
+    await ctx.run(say, "one")
+    await ctx.sleep("100ms")
+    await ctx.run(say, "two")

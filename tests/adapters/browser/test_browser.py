@@ -199,6 +199,18 @@ class TestInOneBrowser:
         """The open tab, or else a new one."""
         return next((p for p in browser.pages if p.url == site), None) or open_tab(browser, site)
 
+    def test_page_follows_a_stream_and_forks_its_run(self, page):
+        follow = """async ([id, after]) =>
+          Array.fromAsync(torpor.stream(id, { after: after ?? undefined }))"""
+        call(page, "start", "talk", "talks")
+        items = page.evaluate(follow, ["talk", None])
+        assert [item["value"] for item in items] == ["body", "one", "two"]
+        assert page.evaluate(follow, ["talk", items[1]["offset"]]) == items[2:]
+        fork = call(page, "fork", "talk", 3)
+        assert [item["value"] for item in page.evaluate(follow, [fork, None])] == ["two"]
+        for id in ("talk", fork):
+            call(page, "delete", id)
+
     def result_of(self, page, workflow, **args):
         return call(page, "result", call(page, "start", None, workflow, args))
 
