@@ -236,8 +236,6 @@ def test_mock_covers_a_steps_methods_and_decorated_forms(app):
     sim.mock(Gateway.charge, lambda: "fake")
     sim.mock(echo, lambda _: "fake")
     assert sim.start("run", flow).result() == ("fake", "fake")
-    with pytest.raises(TypeError, match="is a workflow"):
-        sim.mock(flow, print)
 
 
 def test_promise_id_in_a_steps_error_stays_out_of_the_log(app, caplog):

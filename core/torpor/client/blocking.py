@@ -15,6 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from torpor.client.client import Client, open_backend
 from torpor.client.run import STREAM_WAIT, Run, Runs, decoded
 from torpor.model.duration import Duration
+from torpor.model.errors import BadInput
 from torpor.model.views import StreamItem, StreamPage
 from torpor.workflow.context import Workflow
 
@@ -198,9 +199,18 @@ class SyncClient:
         priority: int | None = None,
         delay: Duration | None = None,
         key: str | None = None,
+        connection: object = None,
     ) -> Self:
         client = copy.copy(self)
-        client._inner = self._inner.options(tags=tags, priority=priority, delay=delay, key=key)
+        client._inner = self._inner.options(
+            tags=tags, priority=priority, delay=delay, key=key, connection=connection
+        )
+        transaction = client._inner._transaction
+        if transaction is not None and transaction.is_async:
+            raise BadInput(
+                "connection= is async, and a blocking client would stop its event loop.\n"
+                "    right: async with torpor.connect() as client:"
+            )
         client._made_from = self._made_from or self
         return client
 

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
 
 from torpor.client.run import Run, Runs, count_in_parts, is_over, result_hint
+from torpor.client.transactions import backend_in, transaction_of
 from torpor.control.control import MAX_PAGE, Control
 from torpor.control.table import Table
 from torpor.model import plugins
@@ -22,6 +23,7 @@ from torpor.model.errors import BadInput
 from torpor.model.names import check_id, check_name, check_schedule_name
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import Status
+from torpor.model.transactions import Transaction
 from torpor.model.values import Hint, encode, return_hint
 from torpor.model.views import LimitInfo, ScheduleInfo
 from torpor.workflow.app import App, definition_of
@@ -59,6 +61,7 @@ class Client:
         self._app = app
         self._options = NO_OPTIONS
         self._key: str | None = None
+        self._transaction: Transaction | None = None
 
     def options(
         self,
@@ -67,6 +70,7 @@ class Client:
         priority: int | None = None,
         delay: Duration | None = None,
         key: str | None = None,
+        connection: object = None,
     ) -> Self:
         """Give options to a start: `await client.options(delay="1h").start(...)`.
 
@@ -80,6 +84,9 @@ class Client:
             delay: The run exists at once, and its code first runs after this long.
             key: For `signal_with_start`: a signal with the name and key of an earlier one is
                 dropped, and starts nothing.
+            connection: A psycopg connection, or a SQLAlchemy connection or session, to the Postgres
+                database of the store. The start is written in its open transaction, and so happens
+                only if that commits. So are this client's other writes, but not those of a handle.
 
         Returns:
             The same client, with these options added. This one is unchanged.
@@ -91,6 +98,8 @@ class Client:
         client._options = self._options.updated(tags=tags, priority=priority, delay=delay)
         if key is not None:
             client._key = check_name(key, "A signal's key", 1024)
+        if connection is not None:
+            client._transaction = transaction_of(self.backend, connection)
         return client
 
     @overload
@@ -135,7 +144,7 @@ class Client:
         id = os.urandom(12).hex() if id is None else check_id(id)
         known = self._identify(workflow)
         request = self._request(id, known, args, kwargs)
-        await start_with_code(self.backend, request, known.code)
+        await start_with_code(self._writer(), request, known.code)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
 
     @overload
@@ -184,7 +193,7 @@ class Client:
         known = self._identify(workflow)
         request = self._request(check_id(id), known, args, kwargs)
         encoded = encode(payload, f"The payload of signal {name}")
-        await signal_with_code(self.backend, request, known.code, name, encoded, self._key)
+        await signal_with_code(self._writer(), request, known.code, name, encoded, self._key)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
 
     async def publish(
@@ -208,7 +217,7 @@ class Client:
         """
         encoded = encode(payload, f"The payload of event {name}")
         seconds = to_seconds(keep)
-        return await self.backend.publish(name, encoded, keep=seconds, app=app or self._app)
+        return await self._writer().publish(name, encoded, keep=seconds, app=app or self._app)
 
     def handle(self, id: str) -> Run[Any]:
         """Give a run's handle, without asking whether the run exists.
@@ -339,10 +348,11 @@ class Client:
         """
         known = self._identify(workflow)
         start = self._request(check_schedule_name(name), known, args, kwargs)
-        if isinstance(self.backend, Control):
-            await self.backend.schedule(name, cron, start, tz, known.code)
+        writer = self._writer()
+        if isinstance(writer, Control):
+            await writer.schedule(name, cron, start, tz, known.code)
         else:
-            await self.backend.schedule(name, cron, start, tz)
+            await writer.schedule(name, cron, start, tz)
 
     async def unschedule(self, name: str) -> bool:
         """Remove a schedule that a client made. The runs that it has started go on.
@@ -356,7 +366,7 @@ class Client:
         Raises:
             BadInput: The app's code declares it, or several apps have one of that name.
         """
-        return await self.backend.unschedule(check_schedule_name(name), app=self._app)
+        return await self._writer().unschedule(check_schedule_name(name), app=self._app)
 
     async def schedules(self) -> builtins.list[ScheduleInfo]:
         """List the schedules that clients made, and those that the code declares.
@@ -393,7 +403,7 @@ class Client:
             RunFinished: Its run has ended.
             InboxFull: Its run has too many unread messages.
         """
-        await self.backend.resolve(promise_id, encode(value, "The value of a promise"))
+        await self._writer().resolve(promise_id, encode(value, "The value of a promise"))
 
     async def reject(self, promise_id: str, reason: str) -> None:
         """Make a promise raise `PromiseRejected` in its workflow.
@@ -408,7 +418,10 @@ class Client:
             RunFinished: Its run has ended.
             InboxFull: Its run has too many unread messages.
         """
-        await self.backend.reject(promise_id, str(reason))
+        await self._writer().reject(promise_id, str(reason))
+
+    def _writer(self) -> Backend:
+        return backend_in(self.backend, self._transaction)
 
     def _request(
         self, id: str, known: _KnownWorkflow, args: Sequence[Any], kwargs: dict[str, Any]

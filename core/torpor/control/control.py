@@ -52,14 +52,17 @@ MAX_PAGE = 1000
 
 
 class Control:
-    """Carries out the verbs of `Backend` on the store of `table`."""
+    """Carries out the verbs of `Backend` on the store of `table`.
 
-    def __init__(self, table: Table) -> None:
+    `directory` is for one that shares the deployments and the timers of another.
+    """
+
+    def __init__(self, table: Table, directory: Directory | None = None) -> None:
         self.table = table
         self.apps: dict[str, App] = {}
         """The apps whose code this process has. Other apps are known by their deployments."""
         self._timers: dict[str, Timer | None] = {}
-        self.directory = Directory(table, self._timers)
+        self.directory = directory or Directory(table, self._timers)
         self.messaging = Messaging(table, self.directory)
         self.lifecycle = Lifecycle(table, self.directory, self.messaging)
         self.events = Events(table, self.directory, self.messaging)

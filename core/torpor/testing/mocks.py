@@ -27,6 +27,10 @@ class Mocks:
         fake = self._stand_ins.find(attempt)
         if fake is None:
             return await call_next()
+        return await self.run(attempt, fake)
+
+    async def run(self, attempt: Attempt, fake: Callable[..., Any]) -> Any:
+        """Call a fake with the attempt's arguments, and keep a check that fails in it."""
         try:
             return await attempt.invoke(fake)
         except asyncio.CancelledError:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
-from torpor.client.blocking import Portal, SyncClient
+from torpor.client.blocking import SyncClient
 from torpor.client.client import Client, Run
 from torpor.client.run import question_timeout
 from torpor.model.duration import Duration, to_seconds
@@ -16,9 +16,11 @@ from torpor.model.plugins import open_store
 from torpor.model.store import Store
 from torpor.model.times import later, to_datetime
 from torpor.model.views import StreamPage
+from torpor.testing.async_client import SimulatedClient
 from torpor.testing.faults import CrashPoints
+from torpor.testing.loop import SharedPortal
 from torpor.testing.world import World
-from torpor.workflow.app import App
+from torpor.workflow.app import App, definition_of
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class Simulator(SyncClient):
         """
         if start is not None and start.utcoffset() is None:
             raise ValueError(f"start={start} is naive. Give it a time zone.")
-        portal = Portal()
+        portal = SharedPortal()
         try:
             opened = MemoryStore() if store is None else portal.wait(_open(store))
         except BaseException:
@@ -57,6 +59,11 @@ class Simulator(SyncClient):
         super().__init__(portal, Client(world.control), close)
         for each in app, *others:
             self.deploy(each)
+
+    @property
+    def client(self) -> Client:
+        """An async client with the same calls, for request handlers. Any event loop may use it."""
+        return SimulatedClient(self)
 
     def now(self) -> datetime:
         return to_datetime(self._world.now)
@@ -79,14 +86,25 @@ class Simulator(SyncClient):
         self._portal.wait(self._world.deploy(app))
 
     def mock(self, step: Callable[..., Any] | str, fake: Callable[..., Any]) -> None:
-        """Run `fake` in place of a step, given as its function or its name."""
+        """Run `fake` in place of a step, or of a workflow, given as its function or its name.
+
+        A workflow's fake gets the arguments without `ctx`, and is not retried. By name, it stands
+        in only for children. A run that has begun keeps its real code.
+
+        Raises:
+            TypeError: `fake` is not a function.
+        """
         if not callable(fake):
             raise TypeError(
                 f"mock() takes a function.\n    right: sim.mock(step, lambda *_: {fake!r})"
             )
         if hasattr(step, "__torpor_workflow__"):
-            raise TypeError(f"mock() replaces a step, and {step!r} is a workflow. Mock its steps.")
+            definition = definition_of(step, self._world.control.apps.values())
+            self._portal.wait(self._world.mock_workflow(definition, fake))
+            return
         self._world.mocks[step] = fake
+        if isinstance(step, str):
+            self._world.workflow_mocks.by_name[step] = fake
 
     async def _next_items(self, id: str, after: int | None) -> StreamPage:
         control = self._world.control

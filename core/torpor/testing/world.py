@@ -1,10 +1,13 @@
 """What a Simulator runs: an engine for each app, one store, and a clock that moves when told."""
 
+import asyncio
 import contextlib
+import copy
+import functools
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from typing import cast
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from torpor.client.client import is_over
 from torpor.control.events import StoredEvent
@@ -13,14 +16,19 @@ from torpor.engine import Engine
 from torpor.model.errors import TorporError
 from torpor.model.journal import in_force
 from torpor.model.ledger import Ledger
-from torpor.model.store import Due, Store
+from torpor.model.store import Due, Record, Store
 from torpor.model.timer import Timer
 from torpor.model.times import LATEST, later
 from torpor.model.views import Answer
 from torpor.testing.clients import crashing_control
 from torpor.testing.faults import Crash, CrashPoints, Process
 from torpor.testing.mocks import Mocks
-from torpor.workflow.app import App
+from torpor.testing.workflow_mocks import Fake, WorkflowMocks, without_code
+from torpor.workflow.app import App, Definition
+from torpor.workflow.steps import running_step
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # A cold wake replays the whole journal, so the same wait would buy far fewer of them.
 _MAX_MOVES = {False: 2_000, True: 100_000}
@@ -32,11 +40,28 @@ class NeverEnds(TorporError, TimeoutError):
     """The Simulator was asked for the result of a run that shows no sign of ending."""
 
 
+def _moves_the_clock(
+    method: Callable[Concatenate["World", P], Awaitable[T]],
+) -> Callable[Concatenate["World", P], Coroutine[Any, Any, T]]:
+    """Requests that are served together take turns at the clock."""
+
+    @functools.wraps(method)
+    async def in_turn(world: "World", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if world.clock_lock.locked() and running_step.get() is not None:
+            raise RuntimeError("A step takes no virtual time, so it cannot wait for a run here.")
+        async with world.clock_lock:
+            return await method(world, *args, **kwargs)
+
+    return in_turn
+
+
 class World:
     def __init__(self, store: Store, now: float, warm: bool, fuse: CrashPoints) -> None:
         self.store, self.now, self._warm, self._fuse = store, now, warm, fuse
         self.control = crashing_control(store, lambda: self.now, fuse)
         self.mocks = Mocks()
+        self.workflow_mocks = WorkflowMocks(self.mocks)
+        self.clock_lock = asyncio.Lock()
         self._engines: dict[str, Engine] = {}
         self._wakes = Counter[str]()
         self._left: dict[Due, float] = {}
@@ -52,13 +77,25 @@ class World:
                 await (await self._boot(app)).deploy(force=True)
                 return
 
+    async def mock_workflow(self, definition: Definition, fake: Fake) -> None:
+        """If its app is not here, one is deployed that has only the mocked workflows."""
+        name = definition.name
+        app = self.control.apps.get(definition.app.name) or without_code(definition.app)
+        self.workflow_mocks.by_workflow[app.name, name] = fake
+        if name not in app.workflows:
+            app = copy.copy(app)
+            app.workflows = {**app.workflows, name: definition.app.workflows[name]}
+            await self.deploy(app)
+
+    @_moves_the_clock
     async def advance(self, until: float) -> None:
         await self._settle()
         while (at := await self._next_time()) <= until:
             self.now = max(at, self.now)
             await self._settle()
-        self.now = until
+        self.now = max(until, self.now)
 
+    @_moves_the_clock
     async def finish(
         self, id: str, until: float, is_enough: Callable[[], Awaitable[bool]] | None = None
     ) -> None:
@@ -71,7 +108,7 @@ class World:
                 return
             at = await self._next_time()
             if at > until:
-                self.now = until
+                self.now = max(until, self.now)
                 return
             if at == math.inf or (until == math.inf and await self._is_only_tidying()):
                 info = await self.control.info(id)
@@ -85,6 +122,7 @@ class World:
             self.now = max(at, self.now)
             await self._settle()
 
+    @_moves_the_clock
     async def wait_for_answer(self, id: str, answer: Answer, until: float) -> Answer:
         """Move the clock until a pending answer has come, or to `until`."""
         while answer.status == "pending":
@@ -147,13 +185,28 @@ class World:
     async def _boot(self, app: App) -> Engine:
         if old := self._engines.get(app.name):
             await old.close()
-        process = Process(self.store, self._fuse)
-        engine = self._engines[app.name] = Engine(
+        self._engines[app.name] = self._new_engine(app, Process(self.store, self._fuse))
+        return self._engines[app.name]
+
+    async def _engine_for(self, app: str, id: str) -> Engine:
+        """The app's own, or for a mocked run one that has the stand-in, in the same process."""
+        engine = self._engines[app]
+        record = await self.control.table.load(id) if self.workflow_mocks else None
+        if record is None or record.kind != "run":
+            return engine
+        mocked = self.workflow_mocks.app_for(engine.app, StoredRun.of(record))
+        if mocked is None:
+            return engine
+        return self._new_engine(mocked, cast(Process, engine.store), await engine.deploy())
+
+    def _new_engine(self, app: App, process: Process, deployment: Record | None = None) -> Engine:
+        engine = Engine(
             app,
             cast(Store, process),
             cast(Timer, process),
             linger=0,
-            cache=1000 if self._warm else 0,
+            cache=1000 if self._warm and deployment is None else 0,
+            deployment=deployment,
             middleware=[self.mocks],
             clock=lambda: self.now,
         )
@@ -190,7 +243,7 @@ class World:
         # A run that is due is always worked. Other kinds of record may be left for another build.
         before = await self.store.load(id) if "/" in id else None
         try:
-            await engine.wake(id)
+            await (await self._engine_for(app, id)).wake(id)
         except Crash:
             await (await self._boot(engine.app)).reclaim(lambda holder: True, [id])
             return

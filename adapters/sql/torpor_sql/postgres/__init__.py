@@ -7,7 +7,7 @@ from torpor.model.store import Store
 async def open_store(url: str) -> Store:
     """Connect to a `postgresql://` URL, and create or update the schema `torpor` if need be."""
     from torpor_sql.postgres.schema import migrate
-    from torpor_sql.postgres.store import PostgresStore
+    from torpor_sql.postgres.transaction import JoinableStore
 
     try:
         from torpor_sql.postgres.pool import Pool
@@ -22,4 +22,4 @@ async def open_store(url: str) -> Store:
     except BaseException:
         await pool.close()
         raise
-    return PostgresStore(pool, pool.listen)
+    return JoinableStore(pool, pool.listen)

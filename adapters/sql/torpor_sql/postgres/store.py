@@ -186,10 +186,13 @@ class PostgresStore:
             op["page"] = page
         if notify:
             op["notify"] = record.app
-        outcome = await self._groups.submit(record.id, op)
+        outcome = await self._submit(record.id, op)
         if notify and not self._hearing:
             self._notifier.notify(record.app)
         return outcome
+
+    def _submit(self, id: str, op: dict[str, Any]) -> Awaitable[str | None]:
+        return self._groups.submit(id, op)
 
     async def _read(self, sql: str, *params: str | float | None) -> list[str]:
         texts = [None if param is None else str(param) for param in params]
