@@ -1,6 +1,5 @@
 """Ship an order once it is paid. The payment's webhook may come before the order's run exists.
 
-torpor start examples/webhook/webhook.py order=41
 torpor publish paid:42 '{"cents": 1999}' --app webhook
 torpor run examples/webhook/webhook.py order=42
 """

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.behaviour.support import CardDeclined, after, app_of, events
-from torpor import BadInput, RunFinished
+from torpor import BadInput, RunFinished, Signal
 from torpor.model.store import Query
 
 
@@ -90,7 +90,7 @@ def test_question_that_timed_out_is_still_taken_once_and_answered_after_the_end(
 
 
 def test_question_can_be_carried_through_a_restart_and_answered_there(begin):
-    async def flow(ctx, question=None):
+    async def flow(ctx, question: Signal[int] | None = None):
         if question is None:
             await ctx.restart(await ctx.wait_for_signal("go"))
         ctx.reply(question, question.payload + 1)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.behaviour.support import Notes, after, app_of, failure, stall
-from torpor import BadInput, RunConflict, RunFinished
+from torpor import BadInput, Limit, RunConflict, RunFinished
 
 
 async def take_one(ctx, label: str):
@@ -140,3 +140,13 @@ def test_wrong_call_names_its_cause_and_changes_nothing(sim):
 def test_delay_holds_back_a_new_run(sim):
     run = sim.options(delay="1h").signal_with_start("run", "go", 1, sleeper, "x")
     assert (run.result(), sim.now()) == (("x", 1), after(hours=1))
+
+
+def test_run_that_starts_afresh_queues_for_its_limit_again_and_gives_it_back(app, simulate):
+    app.workflow(take_one, limit=Limit("one", concurrent=1))
+    sim = simulate(app)
+    for number in range(2):
+        runs = [sim.signal_with_start(id, "go", number, take_one, id) for id in "ab"]
+    assert [run.result() for run in runs] == [("a", 1), ("b", 1)]
+    assert sim.signal_with_start("a", "go", 2, take_one, "a").result() == ("a", 2)
+    assert (sim.now(), sim.limits()) == (after(minutes=5), [])

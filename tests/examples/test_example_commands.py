@@ -72,3 +72,18 @@ def test_example_waits_for_its_second_command(torpor, monkeypatch, example, prom
     assert torpor(example, 1, promise=line.split()[-1])[0].wait(120) == 0
     assert run.wait(120) == 0
     assert lines()[-2].startswith(last_step)
+
+
+@pytest.mark.parametrize(
+    ("example", "commands", "printed"),
+    [
+        ("webhook", 2, "Shipped order 42, for which 1999 cents were paid"),
+        ("debounce", 3, "Indexed doc-1: final"),
+        ("batching", 3, "To ada: a comment, a like"),
+    ],
+)
+def test_example_is_told_first_and_run_afterwards(torpor, example, commands, printed):
+    for line in range(commands):
+        process, lines = torpor(example, line)
+        assert process.wait(120) == 0
+    assert lines()[-2] == printed

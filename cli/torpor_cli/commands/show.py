@@ -203,3 +203,6 @@ def _advice(run: RunInfo, target: Target) -> Iterator[Text]:
     elif names := [w.removeprefix("signal ") for w in run.waiting_on if w.startswith("signal ")]:
         command = target.command("signal", run.id, names[0], "JSON")
         yield from prose(f"\nTo answer it:\n    {command}", "dim")
+    elif names := [w.removeprefix("event ") for w in run.waiting_on if w.startswith("event ")]:
+        command = target.command("publish", names[0], "JSON")
+        yield from prose(f"\nTo publish it:\n    {command}", "dim")

@@ -44,14 +44,15 @@ class Questions:
         key = table.token() if key is None else check_name(key, "A question's key", 1024)
         question = message_key("q", name, key)
         run = await table.run(id)
+        if run.record.status in FINAL:
+            # It may have been put, and answered, before the end.
+            if await table.load(question_id(run.record.origin, question)) is None:
+                raise RunFinished(f'Run "{id}" has finished.')
+            return question
         record = await retry_on_conflict(self._open, run, question)
         if not record.pages:
             signal = j.Message("signal", table.now(), name, payload, question=record.id)
-            try:
-                await self._messaging.send(run, signal, f"ask.{record.origin}", keep_key=KEEP)
-            except RunFinished:
-                await table.delete(record)
-                raise
+            await self._messaging.send(run, signal, f"ask.{record.origin}", keep_key=KEEP)
         return question
 
     async def read(self, id: str, question: str, wait: float) -> Answer:

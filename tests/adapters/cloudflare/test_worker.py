@@ -320,3 +320,15 @@ def test_a_new_build_retries_stalled_runs_with_no_request(worker, listener, tmp_
     worker.start()
     worker.http.get(CRON).raise_for_status()
     eventually(lambda: listener.messages == ["mended"])
+
+
+def test_events_questions_and_starting_signals_work_between_objects(worker):
+    with torpor.connect_sync(worker.url, app="shop", token=TOKEN) as client:
+        run = client.signal_with_start("talker", "go", 0, "talker", "first")
+        eventually(lambda: run.info().waiting_on == ["event first"] and not run.info().unread)
+        assert client.publish("first", 1) is True
+        assert run.result(60) == 1
+        client.signal_with_start("talker", "go", 0, "talker", "first").result(60)
+        asked = client.start("asked", "talker", "first")
+        assert (asked.ask("go", 2, timeout=60), asked.result(60)) == (3, 1)
+        asked.delete()

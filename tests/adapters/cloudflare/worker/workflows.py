@@ -150,3 +150,10 @@ async def blink(ctx: Context):
 
 
 app.schedule("new-year", "0 0 1 1 *", mirror, "cheers", tz="Europe/Oslo")
+
+
+@app.workflow
+async def talker(ctx: Context, event: str):
+    question = await ctx.wait_for_signal("go")
+    ctx.reply(question, question.payload + 1)
+    return (await ctx.wait_for_event(event)).payload
