@@ -53,6 +53,8 @@ COMMANDS = {
         "init": "init:init",
         "check": "check:check",
         "backup": "backup:backup",
+        "keygen": "keys:keygen",
+        "rekey": "keys:rekey",
     },
 }
 

@@ -10,6 +10,7 @@ from torpor.model.errors import (
     InboxFull,
     LifespanFailed,
     LimitDeadlock,
+    MissingKey,
     NewerFormat,
     NotDurable,
     PromiseNotFound,
@@ -43,8 +44,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull",
-    "LifespanFailed", "Limit", "LimitDeadlock", "NewerFormat", "NotDurable", "Promise",
-    "PromiseNotFound", "PromiseRejected", "PromiseSettled", "Retry", "RetryAfter", "Run",
+    "LifespanFailed", "Limit", "LimitDeadlock", "MissingKey", "NewerFormat", "NotDurable",
+    "Promise", "PromiseNotFound", "PromiseRejected", "PromiseSettled", "Retry", "RetryAfter", "Run",
     "RunCancelled", "RunConflict", "RunFailed", "RunFinished", "RunInfo", "RunNotFound",
     "RunStalled", "ScheduleInfo", "Signal", "Step", "StepInterrupted", "StoreError",
     "StoreUnavailable", "StreamFull", "StreamItem", "SyncClient", "SyncRun", "TorporError",

@@ -16,6 +16,7 @@ from torpor.engine import Engine
 from torpor.engine.lifespan import Entering, Lifespan
 from torpor.model.errors import LifespanFailed
 from torpor.model.store import Record
+from torpor.model.wrappers import not_under_pyodide
 from torpor_cloudflare.record_storage import RecordStorage
 from torpor_cloudflare.store import ObjectStore
 from torpor_http.function import Engines, Function, Wiring
@@ -93,6 +94,9 @@ class Isolate:
             gc.collect()
 
     async def _connect(self) -> Wiring:
+        for name in "TORPOR_KEYS", "TORPOR_BLOBS":  # Bindings are not in `os.environ`.
+            if getattr(self.env, name, None):
+                raise not_under_pyodide(name)
         return Wiring(ObjectStore(self.env))
 
     async def _ring(self, id: str) -> None:

@@ -44,6 +44,7 @@ STATUSES: dict[type[errors.TorporError], int] = {
     errors.InboxFull: 429,
     errors.StoreUnavailable: 503,
     errors.NewerFormat: 500,
+    errors.MissingKey: 500,
     errors.StoreError: 500,
 }
 

@@ -87,6 +87,7 @@ class Events:
 
     async def publish(self, app: str, name: str, payload: Any, keep: float, key: str) -> bool:
         """True if the event is new, or it was an earlier call with this `key` that published it."""
+        await self._directory.check_key(app)
         return await retry_on_conflict(self._publish, app, name, payload, keep, key)
 
     async def join(self, app: str, waiter: Waiter) -> Fact | None:

@@ -90,6 +90,10 @@ class _Copy:
             # The fork's first replay takes that turn anew, so what it emits there is its own.
             self._state = self._state._replace(unstreamed=Note("", point.turn, "fork"))
         async for page, is_last in _pages(point.entries()):
+            if any(map(j.holds_blob, page)):
+                from torpor.control.blobs import copy_blobs
+
+                page = await copy_blobs(table, self._original.app, self._id, page)
             if any(type(entry) is j.Reported for entry in page):
                 number = self._record.pages if self._record else 0
                 self._state = self._state._replace(progress=number)

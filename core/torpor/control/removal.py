@@ -1,16 +1,42 @@
 """Removing one run that has ended. A delete and the end of `retain` both come here."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
+
 from torpor.control.directory import Directory
 from torpor.control.questions import delete_questions
 from torpor.control.streams import remove_stream
 from torpor.control.table import StoredRun, Table, WriteConflict
+from torpor.model.blobs import blobs_id
+from torpor.model.store import Record
+from torpor.model.wrappers import setting
 
 
 async def remove_run(table: Table, directory: Directory, run: StoredRun) -> None:
     """Delete the run with all that it owns. Raises `WriteConflict` if it has changed.
 
-    The run's own record goes last. So after a crash it is still there to be deleted again.
+    The run's own record goes last. So after a crash it is still there to be deleted again. Only
+    its blobs go later, as their own record sees to them after a crash.
     """
+    blobs = await table.load(blobs_id(run.record.id))
+    if blobs is None:
+        await _remove_records(table, directory, run)
+        return
+    from torpor.control.blobs import deleting
+
+    async with deleting(table, blobs, run):
+        await _remove_records(table, directory, run)
+
+
+def dropping_journal(table: Table, run: Record) -> AbstractAsyncContextManager[None]:
+    """Put this around a commit that restarts a run, so that the old journal's blobs go too."""
+    if not setting("TORPOR_BLOBS"):
+        return nullcontext()
+    from torpor.control.blobs import restarting
+
+    return restarting(table, run)
+
+
+async def _remove_records(table: Table, directory: Directory, run: StoredRun) -> None:
     await _remove_all_that_it_owns(table, directory, run)
     if not await table.delete(run.record):
         found = await table.load(run.record.id)

@@ -14,6 +14,7 @@ from typing import Any
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.reading import Amended, JournalReader
+from torpor.control.removal import dropping_journal
 from torpor.control.starting import Accepted, check_same_workflow, create_run
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
@@ -98,7 +99,8 @@ class SignalStarter:
             ended_at_message=record.inbox,
         )
         due_at = later(now, _TIME_TO_SIGNAL)
-        await table.commit(record, Commit(state, due_at, "pending", entries, restarts=True))
+        async with dropping_journal(table, record):
+            await table.commit(record, Commit(state, due_at, "pending", entries, restarts=True))
 
     async def _unread_signals(self, run: StoredRun) -> list[j.Received]:
         """Those in its journal. The others stay where they are, in its inbox."""

@@ -1,8 +1,8 @@
 """One attempt at a step, on the host's loop: its timeout, its heartbeats and its cancellation.
 
 An attempt is a task. It calls the middleware, and inside that the step's function: on the loop if
-it is `async def`, or else in a thread. It writes nothing. When it has ended, the runner reads its
-`value`, `error` and `stopped`, and records them.
+it is `async def`, or else in a thread. When it has ended, the runner reads its `value`, `error`
+and `stopped`, and records them. It writes nothing itself, except a large result to a blob.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
-from torpor.control.table import StoredRun
+from torpor.control.table import StoredRun, Table
 from torpor.engine.threads import in_thread
 from torpor.engine.watchdog import Watchdog
 from torpor.model.errors import UnknownClass, Unserializable
@@ -19,6 +19,7 @@ from torpor.model.ledger import OpenCall
 from torpor.model.names import step_key
 from torpor.model.streams import Allowance, Item, Source
 from torpor.model.values import decode_or_plain, encode
+from torpor.model.wrappers import setting
 from torpor.workflow.calls import StepWork
 from torpor.workflow.steps import running_step
 
@@ -33,7 +34,12 @@ class Attempt:
     state: Any = None
 
     def __init__(
-        self, run: StoredRun, call: OpenCall, work: StepWork, on_item: Callable[[Item], None]
+        self,
+        table: Table,
+        run: StoredRun,
+        call: OpenCall,
+        work: StepWork,
+        on_item: Callable[[Item], None],
     ) -> None:
         self.run = run
         """As it stood when the attempt began."""
@@ -53,12 +59,14 @@ class Attempt:
         """The last progress, encoded."""
         self.emitted: Allowance | None = None
         """None until it emits."""
+        self._table = table
         self._on_item = on_item
         self._is_abandoned = False
         self._loop = asyncio.get_running_loop()
         self._expired: TimeoutError | None = None
         self._begun = False
         self._in_thread = False
+        self._is_storing = False
         self._watchdog: Watchdog | None = None
 
     @property
@@ -98,9 +106,9 @@ class Attempt:
         self._task = self._loop.create_task(self._run(middleware, on_end))
 
     def cancel(self) -> None:
-        """Ask it to stop. A thread cannot be stopped, so that is waited for."""
+        """Ask it to stop. A thread cannot be stopped, so that is waited for, as a result is."""
         self.cancelled = True
-        if self._begun and not self._in_thread:
+        if self._begun and not (self._in_thread or self._is_storing):
             self._task.cancel()
 
     def abandon(self) -> None:
@@ -138,7 +146,7 @@ class Attempt:
             if self.cancelled:
                 self.stopped = True
             else:
-                self.value = self._encode(await self._watched(self._call(middleware)))
+                self.value = await self._encode(await self._watched(self._call(middleware)))
         except asyncio.CancelledError as error:
             # If the host's loop is closing, the wake is cancelled too, and records nothing.
             self.stopped = self.cancelled
@@ -174,8 +182,25 @@ class Attempt:
             raise self._expired  # It swallowed the cancellation, so its work may be half done.
         return result
 
-    def _encode(self, result: Any) -> Any:
-        data = encode(result, f"The result of step {self.name}")
+    async def _encode(self, result: Any) -> Any:
+        what = f"The result of step {self.name}"
+        try:
+            data = encode(result, what)
+        except Unserializable:
+            if not setting("TORPOR_BLOBS"):
+                raise
+        else:
+            self._check_readable(data)
+            return data
+        from torpor.engine.large_results import store_result
+
+        # The step is over, so neither its timeout nor a cancel may cost it its result.
+        self._is_storing = True
+        if self._watchdog:
+            self._watchdog.stop()
+        return await store_result(self._table, self.run.record, result, what, self._check_readable)
+
+    def _check_readable(self, data: Any) -> None:
         if isinstance(data, dict | list):
             try:
                 self.work.read(data)
@@ -183,7 +208,6 @@ class Attempt:
                 raise Unserializable(
                     f"The result of step {self.name} could not be read back. {error}"
                 ) from None
-        return data
 
     def _watched(self, work: Awaitable[Any]) -> Awaitable[Any]:
         timeout = self.work.options.get("timeout")

@@ -182,7 +182,7 @@ class Runner:
         for entry in attempts:
             self._ledger.apply(entry)
             call = self._ledger.open[entry.position]
-            attempt = Attempt(run, call, self._work(call), self.emitted.add)
+            attempt = Attempt(host.table, run, call, self._work(call), self.emitted.add)
             self._attempts[call.position] = attempt
             host.attempts += 1
             attempt.start(host.middleware, self._on_end, self._notify)

@@ -20,7 +20,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torpor.control import history
-from torpor.control.removal import remove_run
+from torpor.control.removal import dropping_journal, remove_run
 from torpor.control.table import Commit, StoredRun, WriteConflict
 from torpor.engine import commits, talking
 from torpor.engine.admission.admission import Admission
@@ -308,8 +308,9 @@ class Wake:
             if await self._park(now):
                 return Round.PARKED
         elif isinstance(ending, Restart):
-            if await lease.release(commits.restart(host, lease.run, live, ending)):
-                return Round.RESTARTED
+            async with dropping_journal(self._table, lease.record):
+                if await lease.release(commits.restart(host, lease.run, live, ending)):
+                    return Round.RESTARTED
         elif ending is not None and (unread := await self._unread_start(ending)):
             outcome = await self._start_afresh(ending, unread, now)
             if outcome is not Round.AGAIN:
@@ -347,7 +348,8 @@ class Wake:
         if live.links and not await self._commit_progress(Plan([], [], now), now):
             return Round.AGAIN
         restart = await talking.start_afresh(host, lease, live, ending, unread)
-        return Round.RESTARTED if await lease.release(restart) else Round.AGAIN
+        async with dropping_journal(self._table, lease.record):
+            return Round.RESTARTED if await lease.release(restart) else Round.AGAIN
 
     async def _park(self, wake_at: float | None) -> bool:
         """False if a new message kept the commit out."""

@@ -122,3 +122,7 @@ class StoreUnavailable(StoreError):
 
 class NewerFormat(StoreError):
     """The data was written by a newer Torpor, and was left untouched."""
+
+
+class MissingKey(StoreError):
+    """The data is encrypted with a key that `TORPOR_KEYS` lacks, and was left untouched."""

@@ -11,7 +11,7 @@ older code could misread. A record's format never falls, since its journal stays
 An encrypted record is **locked** for a process that lacks its key, and is left alone too.
 """
 
-from torpor.model.errors import NewerFormat, StoreError
+from torpor.model.errors import MissingKey, NewerFormat, StoreError
 from torpor.model.store import Record
 
 FORMAT = 2
@@ -26,7 +26,7 @@ _SEALED = ',"sealed":"'
 
 def format_of(record: Record) -> int:
     """The format that the record needs. It is the first field of the state, in every format."""
-    return int(record.state[_PREFIX : record.state.index(",")])
+    return int(record.state[_PREFIX : record.state.find(",")])  # With no comma, up to the brace.
 
 
 def is_locked(record: Record) -> bool:
@@ -61,10 +61,7 @@ def unreadable(record: Record) -> StoreError:
             f'The state of "{record.id}" cannot be decrypted: it was changed in the store, or '
             "comes from another record. Restore the record from a backup."
         )
-    return StoreError(
+    return MissingKey(
         f'"{record.id}" is encrypted with the key whose id is {key_id_of(record)}, and TORPOR_KEYS '
         "does not have that key. Nothing was changed. Add the key to TORPOR_KEYS."
     )
-
-
-newer_format = unreadable

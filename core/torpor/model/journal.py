@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
+from torpor.model.blobs import is_blob
 from torpor.model.errors import NewerFormat
 from torpor.model.views import CallKind
 
@@ -325,7 +326,16 @@ def format_needed(entries: Iterable[Entry]) -> int:
             return 2
         if type(entry) is Received and any(entry.fields[_FORMAT_1_MESSAGE_FIELDS:]):
             return 2
+        if holds_blob(entry):
+            return 2
     return 1
+
+
+def holds_blob(entry: Entry) -> bool:
+    """Whether the entry has a step's result that is kept in a blob."""
+    if isinstance(entry, Received):
+        return is_blob(entry.message.value)
+    return isinstance(entry, Settled) and is_blob(entry.value)
 
 
 def _holds_error(entry: Entry) -> bool:

@@ -217,10 +217,10 @@ def write_state(state: State, lowest_format: int = 1) -> str:
 
 
 def read_state(record: Record, kind: type[AnyState]) -> AnyState:
-    """The record's state. Raises `NewerFormat` if this release cannot read it."""
+    """The record's state. Raises `NewerFormat` or `MissingKey` if it cannot be read here."""
     stored = json.loads(record.state)
-    if stored.pop("format") > formats.FORMAT:
-        raise formats.newer_format(record)
+    if stored.pop("format") > formats.FORMAT or "sealed" in stored:
+        raise formats.unreadable(record)
     known: Any = kind._fields
     fields: dict[str, Any] = {}
     for key, value in stored.items():

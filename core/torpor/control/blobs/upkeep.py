@@ -17,6 +17,8 @@ from torpor.model.wrappers import setting
 COLLECT_AFTER = 900
 """For how many seconds after the last sign of a write its objects are left alone."""
 
+_LOOK_AGAIN_AFTER = 30 * 86_400
+"""In seconds. A store's own TTL may delete a run, and tell nobody."""
 _NAMED = re.compile(rf'\{{"\$":"{BLOB}","v":\["([^"]+)"')
 
 
@@ -107,7 +109,7 @@ async def collect_orphans(table: Table, blobs: Record) -> None:
     orphans = [name for name in names if name.rpartition(".")[0] not in named]
     await table.retry_unavailable(bucket.delete, orphans)
     if named:
-        await table.commit(blobs, Commit(state))
+        await table.commit(blobs, Commit(state, later(table.now(), _LOOK_AGAIN_AFTER)))
     else:
         await table.delete(blobs)
 
