@@ -34,6 +34,7 @@ from torpor.model.errors import (
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import FINAL
 from torpor.model.views import Outcome, RunInfo
+from torpor.model.wrappers import unwrapped
 from torpor.workflow.app import App
 from torpor_cli import options
 from torpor_cli.arguments import request_for, seconds_of
@@ -224,7 +225,7 @@ class Foreground(Observer):
         if run.record.status == "stalled":
             with contextlib.suppress(WrongStatus):
                 await backend.retry(self._id)
-        store = backend.table.store
+        store = unwrapped(backend.table.store)
         observers = [self._progress, self]
         worker = Worker(self._app, store, only=self._id, grace=self._grace, observers=observers)
         async with worker, stop.hurrying(worker):
