@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-for name in ("TORPOR_STORE", "TORPOR_TOKEN", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+for name in ("TORPOR_STORE", "TORPOR_TOKEN", "TORPOR_BLOBS", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
     os.environ.pop(name, None)
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",

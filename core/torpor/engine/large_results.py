@@ -6,6 +6,7 @@ with the value attached.
 
 import asyncio
 import contextlib
+import gc
 import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
@@ -25,6 +26,7 @@ Batches = AsyncGenerator[list[j.Entry], None]
 
 PATIENCE = 30
 """For how many seconds a bucket that refuses is tried again. One that is down is waited for."""
+_WORTH_A_COLLECTION = 32 * 1024 * 1024
 
 
 async def store_result(
@@ -91,8 +93,13 @@ async def fetch_held_outcomes(table: Table, ledger: Ledger) -> None:
 
 
 async def _fetch(table: Table, fetched: Fetched, step: str) -> None:
+    blob = Blob(*fetched["v"])
+    if blob.size >= _WORTH_A_COLLECTION:
+        # An earlier wake's frames may hold this very value, in a cycle. Python collects by the
+        # number of objects, and not by their size.
+        gc.collect()
     try:
-        fetched.decode = (await read_blob(table, Blob(*fetched["v"]))).decode
+        fetched.decode = (await read_blob(table, blob)).decode
     except StoreUnavailable:
         raise
     except StoreError as error:
