@@ -29,6 +29,7 @@ class BodyItems:
 
     def expect(self, record: Record, stored_note: Sequence[Any]) -> None:
         """Before a replay: have it gather the items that the run's state has a note of."""
+        self._gather_from = math.inf  # A cached execution may have had an earlier note.
         note = Note(*stored_note) if stored_note else None
         if note is not None and (note.incarnation or record.origin) == record.incarnation:
             self._gather_from = note.turn
