@@ -146,9 +146,13 @@ class _Copy:
         try:
             self._record, _ = await self._table.commit(record, commit)
         except WriteConflict:
-            raise RunConflict(
-                f'Run "{self._id}" was cancelled, deleted or forked again while it was being made.'
-            ) from None
+            # If the reply to the last commit was lost, a worker may have begun the fork since.
+            found = await self._table.load(self._id)
+            if not found or found.origin != record.origin or StoredRun.of(found).state.copying:
+                raise RunConflict(
+                    f'Run "{self._id}" was cancelled, deleted or forked again as it was being made.'
+                ) from None
+            self._record = found
 
 
 async def _pages(entries: AsyncIterator[j.Entry]) -> AsyncIterator[tuple[list[j.Entry], bool]]:
