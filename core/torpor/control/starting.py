@@ -32,10 +32,12 @@ async def accept(directory: Directory, request: Start, code: App | None) -> Acce
     Raises:
         BadInput: An argument does not fit.
         WorkflowNotFound: No app has that workflow, or more than one has.
+        MissingKey: The app is encrypted with a key that this process lacks.
     """
     name = check_id(request.workflow, "A workflow's name")
     given = request.args, request.kwargs, request.text
     if code is not None:
+        await directory.check_key(code.name)
         definition = code.latest(name)
         return Accepted(code.name, definition.version, definition.inputs.accept_encoded(*given))
     deployed = await directory.find(name, request.app and check_id(request.app, "app="))
