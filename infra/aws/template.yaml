@@ -15,6 +15,14 @@ Parameters:
     Type: String
     Default: ""
     Description: For UrlAuth NONE, the name of a Secrets Manager secret that holds the token.
+  KeysSecret:
+    Type: String
+    Default: ""
+    Description: To encrypt runs, the name of a Secrets Manager secret that holds TORPOR_KEYS.
+  BlobsBucket:
+    Type: String
+    Default: ""
+    Description: For results past 2 MiB, the name of an S3 bucket. They go under the stack's name.
   AlarmTopic:
     Type: String
     Default: ""
@@ -23,6 +31,8 @@ Parameters:
 Conditions:
   IsOpen: !Equals [!Ref UrlAuth, NONE]
   HasToken: !Not [!Equals [!Ref TokenSecret, ""]]
+  HasKeys: !Not [!Equals [!Ref KeysSecret, ""]]
+  HasBlobs: !Not [!Equals [!Ref BlobsBucket, ""]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
 
 Resources:
@@ -53,6 +63,11 @@ Resources:
             - HasToken
             - !Sub "{{resolve:secretsmanager:${TokenSecret}}}"
             - ""
+          TORPOR_KEYS: !If
+            - HasKeys
+            - !Sub "{{resolve:secretsmanager:${KeysSecret}}}"
+            - ""
+          TORPOR_BLOBS: !If [HasBlobs, !Sub "s3://${BlobsBucket}/${AWS::StackName}", ""]
       FunctionUrlConfig:
         AuthType: !Ref UrlAuth
       Events:
@@ -222,6 +237,22 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt Logs.Arn
+
+  BlobsPolicy:
+    Type: AWS::IAM::Policy
+    Condition: HasBlobs
+    Properties:
+      PolicyName: blobs
+      Roles: [!Ref FunctionRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:DeleteObject, s3:GetObject, s3:PutObject]
+            Resource: !Sub arn:${AWS::Partition}:s3:::${BlobsBucket}/${AWS::StackName}/*
+          - Effect: Allow
+            Action: [s3:ListBucket]
+            Resource: !Sub arn:${AWS::Partition}:s3:::${BlobsBucket}
 
   RingRole:
     Type: AWS::IAM::Role
