@@ -27,6 +27,12 @@ async def order(ctx, number: int = 1):
     return await ctx.run(double, number)
 
 
+@app.workflow
+async def speaker(ctx):
+    ctx.emit("hello")
+    await ctx.sleep("1h")
+
+
 @pytest.fixture
 def aws(local_aws):
     return local_aws(app)
@@ -113,6 +119,14 @@ def test_token_authenticates_without_iam(call, monkeypatch):
     for token, status in ("wrong", 401), ("s3cret", 201):
         event = start_event("a", headers={"authorization": f"Bearer {token}"})
         assert call(event)["statusCode"] == status
+
+
+def test_stream_is_long_polled_through_the_url(aws):
+    aws.start("a", speaker)
+    aws.advance(0)
+    reply = aws.invoke(url_event("GET", "/runs/a/stream", authorizer=IAM))
+    assert reply["headers"]["content-type"].startswith("text/event-stream")
+    assert ('"value":"hello"' in reply["body"], "event: end" in reply["body"]) == (True, False)
 
 
 def test_percent_sign_in_an_id_is_decoded_once(aws):

@@ -332,3 +332,15 @@ def test_events_questions_and_starting_signals_work_between_objects(worker):
         asked = client.start("asked", "talker", "first")
         assert (asked.ask("go", 2, timeout=60), asked.result(60)) == (3, 1)
         asked.delete()
+
+
+def test_a_stream_is_followed_in_an_object_of_its_own_and_its_run_is_forked(worker):
+    with torpor.connect_sync(worker.url, app="shop", token=TOKEN) as client:
+        run = client.start("speaker", "speaker")
+        items = [*run.stream()]
+        assert [item.value for item in items] == ["body", "one", "ONE", "two", "TWO"]
+        resume = {"Last-Event-ID": str(items[-2].offset)}
+        reply = worker.http.get("/runs/speaker/stream", headers=resume)
+        assert re.findall(r'"value":"(\w+)"|event: (end)', reply.text) == [("TWO", ""), ("", "end")]
+        assert [item.value for item in run.fork(2).stream()] == ["two", "TWO"]
+        run.delete()

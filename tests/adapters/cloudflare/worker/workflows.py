@@ -157,3 +157,16 @@ async def talker(ctx: Context, event: str):
     question = await ctx.wait_for_signal("go")
     ctx.reply(question, question.payload + 1)
     return (await ctx.wait_for_event(event)).payload
+
+
+async def say(word):
+    torpor.current_step().emit(word)
+    await asyncio.sleep(0.1)
+    torpor.current_step().emit(word.upper())
+
+
+@app.workflow
+async def speaker(ctx: Context):
+    ctx.emit("body")
+    await ctx.run(say, "one")
+    await ctx.run(say, "two")
