@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from torpor_http.api import TRUSTED, log
+from torpor_http.sse import FOLLOWS
 
 MAX_CONNECTIONS = 1000
 REQUEST_TIMEOUT = 10.0
@@ -69,6 +70,13 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
         self._next_check.cancel()
         self.closed.set()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        """A reply that follows a stream may never end, and its reader can resume it elsewhere."""
+        if self._request is not None and self._request.get(FOLLOWS):
+            self.transport.close()
+        else:
+            super().shutdown()
 
     def get_buffer(self, sizehint: int) -> bytearray:
         """asyncio would read 256 KiB at a time, for each connection whose body is not wanted."""

@@ -20,6 +20,9 @@ from torpor.model.views import StreamItem, StreamPage
 from torpor_http import calls, models, wire
 from torpor_http.exchange import HEADERS, Exchange
 
+FOLLOWS = "torpor.follows"
+"""A key of the scope: true once the reply is one that stays open until the run ends."""
+
 _WAIT = 10
 """Seconds for which a reply stays silent, at most. Proxies close one that does so for long."""
 _RECONNECT = b"retry: 100\n\n"
@@ -49,6 +52,7 @@ async def follow_stream(exchange: Exchange) -> Response:
         return exchange.reply(None)
     if is_whole:
         return Response(_RECONNECT + _events(page), 200, HEADERS, wire.EVENTS)
+    exchange.request.scope[FOLLOWS] = True
     headers = {**HEADERS, "x-accel-buffering": "no"}  # Or nginx would hold the events back.
     return StreamingResponse(_follow(backend, id, after, page), 200, headers, wire.EVENTS)
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.adapters.http.hosting import AUTH, TOKEN, hosted
 from torpor import App, BadInput, connect, current_step
-from torpor_http import asgi_app
+from torpor_http import asgi_app, server
 
 app = App("chat")
 AWKWARD = "line\n\nid: 1\r\ndata: \u2028é"
@@ -118,3 +118,17 @@ async def test_platform_that_buffers_replies_is_long_polled_under_the_same_proto
         assert forked.json() == {"fork": "b"}
         described = (await http.get("/openapi.json")).json()["paths"]["/runs/{id}/stream"]["get"]
         assert "text/event-stream" in described["responses"]["200"]["content"]
+
+
+async def test_server_that_stops_does_not_wait_for_a_streams_end(store):
+    api = asgi_app(app, store, token=TOKEN)
+    async with asyncio.timeout(60), api.lifespan():
+        async with (
+            server.hosting(api, server.listen("127.0.0.1", 0), patience=3600) as url,
+            connect(url, token=TOKEN) as client,
+        ):
+            await client.start("a", "chat")
+            reader = await curl(f"{url}/runs/a/stream")
+            await reader.stdout.readline()
+        rest, _ = await reader.communicate()
+    assert b"event: end" not in rest
