@@ -28,8 +28,8 @@ def one_place_too_many(patch):
 def a_late_admission_is_used(patch):
     enter = admission.Admission._enter
 
-    async def never_late(self, asking):
-        await enter(self, asking)
+    async def never_late(self, asking, pace):
+        await enter(self, asking, pace)
         asking.begin_by = asking.begin_by and float("inf")
 
     patch(admission.Admission, "_enter", never_late)

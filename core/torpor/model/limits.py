@@ -54,6 +54,8 @@ class Claim(NamedTuple):
     is_leaving: bool = False
     children: Sequence[Sequence[int]] = ()
     """For a hold: the first and last positions of each stretch of `ctx.call` inside it."""
+    times_late: int = 0
+    """How often it was admitted to a rate, and could not begin in time."""
 
     @property
     def awaits_offer(self) -> bool:

@@ -14,8 +14,8 @@ So an uncontended step costs no commit of the run's own, and only one wake of a 
 
 import asyncio
 import math
-from collections.abc import Awaitable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
 
 from torpor.control.limits.queue import rank_of
 from torpor.control.limits.records import FollowUp, Request, leaving
@@ -26,15 +26,16 @@ from torpor.engine.limits.deadlock import find_deadlock
 from torpor.engine.limits.desk import Sight
 from torpor.engine.live import LiveRun
 from torpor.model import journal as j
+from torpor.model.errors import NewerFormat, StoreError
 from torpor.model.failures import encode_error
 from torpor.model.limits import WHOLE_RUN, Claim, Terms, limit_id
 
 T = TypeVar("T")
 
 _SHARE_OF_PERIOD = 0.04
-"""An admission may be late by this much of its rate's period, or by a few of the store's reads."""
-_READS_IN_A_MARGIN = 4
+"""An admission may be late by this much of its rate's period, or else by what the store takes."""
 _LONGEST_FIRST_MARGIN = 1
+_MAX_DOUBLINGS = 8
 
 
 class Admission:
@@ -52,6 +53,7 @@ class Admission:
         self._askings = Askings(host, live)
         self._asking = self._askings.by_position
         self._follow_ups: list[FollowUp] = []
+        self._looked_at = 0.0
 
     @property
     def is_needed(self) -> bool:
@@ -86,12 +88,14 @@ class Admission:
         """Step 3. True if anything was asked, so that the wake must go round again."""
         if self._live.mismatch is not None:
             return False
+        # That was a read and a commit, which shows how quick the store is.
+        pace = self._host.table.now() - self._looked_at
         blocked = [each for each in self._asking.values() if each.blocked_at is not None]
         errands = [*map(self._join, blocked)]
         errands += [self._give_back(claim) for claim in self._claims if claim.is_leaving]
-        await _all(errands)
+        await self._all(errands)
         entering = self._entering(attempts)
-        await _all([*map(self._enter, entering)])
+        await self._all([self._enter(asking, pace) for asking in entering])
         return bool(errands) or any(not each.need.step for each in entering)
 
     def confirm(self, attempts: Sequence[j.Attempted]) -> list[j.Attempted]:
@@ -105,8 +109,10 @@ class Admission:
             if begin_by is not None and now <= begin_by:
                 self._askings.begin(asking)
                 continue
-            asking.times_late += begin_by is not None
             for index in self._askings.unheld(asking):
+                claim = self._claims[asking.tickets[index]]
+                if begin_by is not None:
+                    self._claims.update(claim.ticket, times_late=claim.times_late + 1)
                 self._askings.claim_again(asking, index, has_turn=True)
             postponed.add(asking.need.position)
         for attempt in attempts:
@@ -118,8 +124,9 @@ class Admission:
 
     async def follow_up(self) -> None:
         """Send the messages and rings that this wake's requests have made it owe to others."""
-        while self._follow_ups:
-            await self._lease.persist(self._follow_ups.pop(0))
+        owed = [self._persist(follow_up) for follow_up in self._follow_ups]
+        self._follow_ups.clear()
+        await self._all(owed)
 
     def close(self) -> None:
         """The wake is over."""
@@ -128,10 +135,11 @@ class Admission:
     # Reading the limits.
 
     async def _look_for_room(self, now: float) -> None:
+        self._looked_at = self._host.table.now()
         ready = self._ready_to_look(now)
         wanted = {self._askings.id_of(terms): terms for each in ready for terms in each.need.terms}
-        looks = [self._lease.persist(self._desk.look, *item) for item in wanted.items()]
-        sights = {sight.id: sight for sight in await _all(looks)}
+        looks = [self._persist(self._desk.look, *item) for item in wanted.items()]
+        sights = {sight.id: sight for sight in await self._all(looks)}
         released = [each for each in self._asking.values() if each.has_room and each.need.step]
         room = self._host.app.max_parallel_steps - len(self._ledger.in_flight) - len(released)
         for asking in ready:
@@ -185,7 +193,6 @@ class Admission:
                 self._wait_at(asking, index)
             return
         asking.has_room = True
-        asking.read_seconds = max(sight.seconds for sight in sights)
         self._claims.waiting_for.pop(asking.need.position, None)
         for index in self._askings.unheld(asking):
             self._desk.expect(sights[index], self._run_id, asking.tickets[index])
@@ -240,7 +247,7 @@ class Admission:
                 if terms.numbers.concurrent or request.pause_until:
                     errands.append(self._send(self._askings.id_of(terms), request))
                 self._claims.forget(ticket)
-        await _all(errands)
+        await self._all(errands)
         await self.follow_up()
 
     async def _give_back(self, claim: Claim) -> None:
@@ -269,7 +276,7 @@ class Admission:
                 self._claims.update(claim.ticket, stage="queued")
             return
 
-    async def _enter(self, asking: Asking) -> None:
+    async def _enter(self, asking: Asking, pace: float) -> None:
         begin_by = math.inf
         unheld = [
             (asking.tickets[index], asking.need.terms[index])
@@ -277,7 +284,7 @@ class Admission:
         ]
         # The places come first, so that a rate is not charged for an attempt that finds none.
         for ticket, terms in sorted(unheld, key=lambda pair: bool(pair[1].numbers.admissions)):
-            margin = _margin(asking, terms) * len(unheld)
+            margin = _margin(terms, pace, self._claims[ticket].times_late) * len(unheld)
             request = Request("hold", self._run_id, ticket, terms, margin=margin)
             if asking.need.step:
                 request = request._replace(action="start")
@@ -288,7 +295,7 @@ class Admission:
         asking.begin_by = begin_by
 
     async def _send(self, id: str, request: Request) -> float | None:
-        return await self._lease.persist(self._desk.ask, id, request, self._follow_ups)
+        return await self._persist(self._desk.ask, id, request, self._follow_ups)
 
     def _entering(self, attempts: Iterable[j.Attempted]) -> list[Asking]:
         starting = {attempt.position for attempt in attempts}
@@ -298,22 +305,36 @@ class Admission:
             if asking.has_room and (position in starting or not asking.need.step)
         ]
 
+    async def _persist(self, operation: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """As `Lease.persist`, but many can wait at once, since `_all` does the renewing."""
+        while True:
+            try:
+                return await operation(*args)
+            except StoreError as error:
+                if isinstance(error, NewerFormat) or not self._lease.has_work_to_lose():
+                    raise
+            await asyncio.sleep(1)
 
-def _margin(asking: Asking, terms: Terms) -> float:
+    async def _all(self, operations: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        """Run them together. A busy limit may take long, so the lease is renewed meanwhile."""
+        lease = self._lease
+        tasks = [asyncio.create_task(operation) for operation in operations]
+        try:
+            while not all(task.done() for task in tasks):
+                patience = lease.renew_at - self._host.table.now() if lease.held else None
+                _, pending = await asyncio.wait(tasks, timeout=patience)
+                if pending:
+                    await lease.renew()
+            return [task.result() for task in tasks]
+        finally:
+            for task in tasks:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Or asyncio would log that nobody has looked at it.
+
+
+def _margin(terms: Terms, pace: float, times_late: int) -> float:
     """How late it may begin. A rate loses that much of each period, so it starts small."""
-    if not (asking.read_seconds or asking.times_late):
+    if not (pace or times_late):
         return 0  # The clock is a simulated one.
-    usual = max(terms.numbers.period * _SHARE_OF_PERIOD, asking.read_seconds * _READS_IN_A_MARGIN)
-    return float(min(usual, _LONGEST_FIRST_MARGIN) * 2**asking.times_late)
-
-
-async def _all(operations: Sequence[Awaitable[T]]) -> list[T]:
-    """Run them together. If any fails, the others end before its error is raised."""
-    if len(operations) < 2:
-        return [await operation for operation in operations]
-    results = []
-    for outcome in await asyncio.gather(*operations, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-        results.append(outcome)
-    return results
+    usual = max(terms.numbers.period * _SHARE_OF_PERIOD, pace)
+    return float(min(usual, _LONGEST_FIRST_MARGIN) * 2 ** min(times_late, _MAX_DOUBLINGS))

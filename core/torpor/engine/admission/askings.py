@@ -23,8 +23,6 @@ class Asking:
     """Which of them is to join its queue after the next commit."""
     has_room: bool = False
     is_running: bool = False
-    read_seconds: float = 0
-    times_late: int = 0
     begin_by: float | None = None
     """Set while it has entered, and has not begun."""
 
@@ -86,7 +84,7 @@ class Askings:
         old = self._claims[asking.tickets[index]]
         self._claims.leave(old.ticket)
         new = self._new_claim(asking.need, asking.need.terms[index], has_turn or old.has_turn)
-        self._claims.add(new._replace(children=old.children))
+        self._claims.add(new._replace(children=old.children, times_late=old.times_late))
         asking.tickets[index] = new.ticket
 
     def withdraw(self, asking: Asking) -> None:

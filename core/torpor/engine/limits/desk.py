@@ -22,6 +22,8 @@ from torpor.model.store import Query, Record
 from torpor.model.timer import FRESH, Ring
 
 _CHECKS_AT_ONCE = 32
+_JOINS_AT_ONCE = 16
+"""Each is a write of its own, and must not keep those who enter or leave waiting for long."""
 
 
 class Sight(NamedTuple):
@@ -30,8 +32,6 @@ class Sight(NamedTuple):
     id: str
     allowance: Allowance
     has_queue: bool
-    seconds: float
-    """How long the read took."""
 
 
 @dataclass(eq=False)
@@ -43,8 +43,9 @@ class _Slip:
 
 @dataclass
 class _Line:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     slips: dict[_Slip, None] = field(default_factory=dict)
+    batch_ended: asyncio.Event | None = None
+    """There is one while a batch is being applied."""
 
 
 class Desk:
@@ -62,16 +63,14 @@ class Desk:
 
     async def look(self, id: str, terms: Terms) -> Sight:
         """Read a limit's record, with the numbers that a request would leave it with."""
-        began = self._table.now()
         record = await self._table.load(id)
-        seconds = self._table.now() - began
         if record is None:
-            return Sight(id, Allowance(LimitState("", terms.numbers)), False, seconds)
+            return Sight(id, Allowance(LimitState("", terms.numbers)), False)
         state = read_state(record, LimitState)
         if await self._records.takes_numbers(self._app, state, terms.numbers):
             state = state._replace(numbers=terms.numbers)
         has_queue = bool(state.lanes) or record.inbox > state.counted
-        return Sight(id, Allowance(state), has_queue, seconds)
+        return Sight(id, Allowance(state), has_queue)
 
     def has_room(self, sight: Sight, run_id: str, claim: Claim) -> bool:
         """Whether the claim could enter now, without passing anyone who is ahead of it."""
@@ -102,10 +101,11 @@ class Desk:
         line = self._lines.setdefault(id, _Line())
         line.slips[slip] = None
         try:
-            async with line.lock:
-                if not slip.is_answered:
-                    follow_ups += await self._apply(id, line)
-                return slip.reply
+            while line.batch_ended is not None and not slip.is_answered:
+                await line.batch_ended.wait()
+            if not slip.is_answered:
+                follow_ups += await self._apply(id, line, slip)
+            return slip.reply
         finally:
             del line.slips[slip]
             if not line.slips:
@@ -136,10 +136,18 @@ class Desk:
         async for record in self._table.records(Query("limit", self._app, "waiting")):
             await retry_on_conflict(self._doubt_numbers, record.id)
 
-    async def _apply(self, id: str, line: _Line) -> list[FollowUp]:
-        slips = [slip for slip in line.slips if not slip.is_answered]
+    async def _apply(self, id: str, line: _Line, own: _Slip) -> list[FollowUp]:
+        waiting = [slip for slip in line.slips if not slip.is_answered]
+        joins = [slip for slip in waiting if slip.request.action == "join"]
+        left_over = {*joins[_JOINS_AT_ONCE:]} - {own}
+        slips = [slip for slip in waiting if slip not in left_over]
         requests = [slip.request for slip in slips]
-        applied = await self._records.apply(self._app, id, requests, self._expected.get(id, ()))
+        ended = line.batch_ended = asyncio.Event()
+        try:
+            applied = await self._records.apply(self._app, id, requests, self._expected.get(id, ()))
+        finally:
+            line.batch_ended = None
+            ended.set()
         for slip, reply in zip(slips, applied.replies, strict=True):
             slip.is_answered = True
             slip.reply = reply
