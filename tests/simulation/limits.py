@@ -8,6 +8,7 @@ import contextlib
 import logging
 import sys
 from collections import Counter
+from unittest import mock
 
 import torpor
 from tests.simulation.clock import VirtualLoop
@@ -173,7 +174,11 @@ def simulate(seed):
     world = LimitsWorld(seed)
     logging.disable(logging.CRITICAL)
     try:
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        with (
+            # Or each process that boots would read the test's modules, to work out its build.
+            mock.patch("torpor.engine.engine.build_of", lambda app: str(len(app.workflows))),
+            asyncio.Runner(loop_factory=VirtualLoop) as runner,
+        ):
             runner.run(world.live())
     finally:
         logging.disable(logging.NOTSET)
