@@ -135,13 +135,16 @@ class LimitsWorld(World):
         def soon():
             return rng.choice([0, rng.uniform(0, 10), rng.uniform(0, STORM)])
 
+        # Some seeds only keep a rate full, which the others seldom do for long.
+        rush = [("step", "plain", rng.choice("def"))] * 3 if rng.random() < 0.3 else None
         for number in range(rng.randint(3, 6)):
             id = f"r{number}"
             workflow = rng.choice(["free", "limited"])
             around = [("a", id)] if workflow == "limited" else []
-            arguments = [id, encode(block(rng)), rng.choice([0, 0, 0, 1]), encode(around)]
+            arguments = [id, encode(rush or block(rng)), rng.choice([0, 0, 0, 1]), encode(around)]
             options = StartOptions(priority=rng.choice([0, 0, 0, 3, -2]))
-            self.later(soon(), client.start, Start(id, workflow, arguments, {}, {}, "sim", options))
+            start = Start(id, workflow, arguments, {}, {}, "sim", options)
+            self.later(0 if rush else soon(), client.start, start)
         meddling = (self.pause,), (client.cancel,), (client.cancel, True), (client.retry,)
         for operation, times in zip(meddling, (1, 1, 1, 6), strict=True):
             for _ in range(rng.randint(0, times)):

@@ -1,5 +1,6 @@
 """Limits keep their promises under faults, and the simulation notices when they do not."""
 
+import itertools
 from collections import Counter
 
 import pytest
@@ -11,7 +12,6 @@ from torpor.control.limits.claimants import Claimants
 from torpor.engine.admission import admission
 from torpor.engine.admission.askings import Askings
 from torpor.engine.limits.claims import Claims
-from torpor.engine.limits.desk import Desk
 
 
 def test_bounds_and_order_hold_and_every_waiter_gets_its_turn():
@@ -39,11 +39,9 @@ def priority_is_ignored(patch):
     patch(admission, "rank_of", lambda priority, has_turn: int(has_turn))
 
 
-def newcomers_pass_the_queue(patch):
-    def has_room(self, sight, run_id, claim):
-        return sight.allowance.may_enter(run_id, claim.ticket, self._table.now())
-
-    patch(Desk, "has_room", has_room)
+def the_last_to_come_goes_first(patch):
+    arrivals = itertools.count()
+    patch(admission, "rank_of", lambda priority, has_turn: priority * 10**6 + next(arrivals))
 
 
 def a_lost_offer_is_not_made_again(patch):
@@ -88,9 +86,9 @@ BUGS = {
     one_place_too_many: "too many holders",
     a_late_admission_is_used: "rate of . .* was passed",
     priority_is_ignored: "out of order",
-    newcomers_pass_the_queue: "out of order",
+    the_last_to_come_goes_first: "out of order",
     a_lost_offer_is_not_made_again: "never gets its turn",
-    holders_are_never_checked: "leaked a place",
+    holders_are_never_checked: "leaked a place|never gets its turn",
     leaving_frees_every_place: "too many holders|never gets its turn",
     a_hold_is_never_given_back: "never gets its turn",
 }
