@@ -146,6 +146,65 @@ def test_lambda_that_indexes_a_list_in_another_order_stalls(simulate):
     assert paid == ["ann"]
 
 
+@dataclass(slots=True)
+class Slotted:
+    who: str = ""
+
+
+def put_in(box, who):
+    box[:] = [who]
+
+
+BOXES = {
+    "attribute": (lambda: Account(""), lambda b, who: setattr(b, "who", who), lambda b: b.who),
+    "slot": (Slotted, lambda b, who: setattr(b, "who", who), lambda b: b.who),
+    "dict": (dict, lambda b, who: b.update(who=who), lambda b: b["who"]),
+    "list": (list, put_in, lambda b: b[0]),
+    "nested": (
+        lambda: {"session": Session(Account(""))},
+        lambda b, who: setattr(b["session"].account, "who", who),
+        lambda b: b["session"].account.who,
+    ),
+}
+
+
+@pytest.mark.parametrize("box", BOXES.values(), ids=BOXES)
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (2, 3, 0, 1), (0, 2, 1, 3)], ids=str)
+def test_body_that_edits_one_object_in_another_order_stalls(simulate, box, order):
+    make, put, get = box
+
+    def editing(names):
+        async def payroll(ctx):
+            box = make()
+            for who in names:
+                put(box, who)
+                await ctx.run(echo, "another turn")
+                await ctx.run(lambda: pay(get(box)))
+                if who == names[1]:
+                    await ctx.sleep("1d")
+
+        return payroll
+
+    _, run = change(simulate, editing(NAMES), editing([NAMES[index] for index in order]))
+    assert "changed places" in stall(run)
+    assert paid == ["ann", "bob"]
+
+
+def test_object_that_both_the_body_and_its_steps_edit_stalls_nothing(result_of):
+    async def flow(ctx):
+        account = Account("")
+        results = []
+        for who in NAMES * 3:
+            account.who = who
+            results.append(await ctx.run(account.pay))
+            await ctx.run(pay_account, account)
+            if who == "cy":
+                await ctx.sleep("1d")
+        return results
+
+    assert result_of(flow) == NAMES * 3
+
+
 async def ann_then_bob(ctx):
     await ctx.run(lambda: pay("ann"))
     await ctx.sleep("1d")

@@ -148,10 +148,12 @@ class Execution:
         self.positions.begin_turn(recorded, last, accept)
         self._draws.expected = recorded.draws
         self._deliver(recorded.turn, input)
+        self.builder.edits.begin_turn()
         if self._guard is None:
             self._run_code()
         else:
             self._guard.take_turn(self._run_code, self._turns, must_watch=last or recorded.refused)
+        self.builder.edits.end_turn()
         if self._draws.is_used or recorded.draws:
             self._draws.end_turn(live, last)
         self._open_issued()

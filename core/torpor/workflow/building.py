@@ -17,6 +17,7 @@ from torpor.model.values import decode_or_plain, encode, return_hint
 from torpor.workflow.app import Definition
 from torpor.workflow.calls import Call, ChildWork, PublishWork, StepWork
 from torpor.workflow.identity.describing import Describer
+from torpor.workflow.identity.edits import Edits
 from torpor.workflow.identity.spelling import Parameters, parameters_of
 from torpor.workflow.identity.text import Identity, write_revision
 from torpor.workflow.limits import check_keys
@@ -41,7 +42,9 @@ class CallBuilder:
     ) -> None:
         self._app = definition.app
         self._workflow = definition.fn
-        self._describer = Describer(definition.fn) if rules >= 2 else None
+        self.edits = Edits()
+        """It must be told when each turn begins and ends."""
+        self._describer = Describer(definition.fn, self.edits) if rules >= 2 else None
         self._has_finished = has_finished
         self.has_limits = False
         """Whether it has made a step that has a limit."""

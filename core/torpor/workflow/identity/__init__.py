@@ -18,6 +18,7 @@ nothing. So a call is described in two parts, which are held to different standa
 | `long_lists` | The same for a list that grows, without reading its old items again. |
 | `functions` | What a step's function closes over, and its code. |
 | `objects` | The traits of an object that cannot be stored. |
+| `edits` | What the body, and not a step, changes in such an object between calls. |
 
 What these modules hash is stored in journals. A change to how arguments are hashed stalls runs.
 """

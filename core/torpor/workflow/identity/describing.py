@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from torpor.model.digest import Frozen
 from torpor.workflow.identity import functions, text
+from torpor.workflow.identity.edits import Edits
 from torpor.workflow.identity.layouts import Layout
-from torpor.workflow.identity.objects import outlines_of
+from torpor.workflow.identity.objects import folded, is_leaf, unfolded_outlines
 from torpor.workflow.identity.snapshots import MAX_OPAQUE, Snapshot, Snapshots
 from torpor.workflow.identity.spelling import Parameters, bind, parameters_of
 from torpor.workflow.identity.text import Hint, Identity, mark
@@ -29,7 +30,8 @@ class _Seen(NamedTuple):
 class Describer:
     """Describes the calls of one execution."""
 
-    def __init__(self, workflow: Callable[..., Any]) -> None:
+    def __init__(self, workflow: Callable[..., Any], edits: Edits) -> None:
+        self._edits = edits
         self._body: CodeType | None = getattr(inspect.unwrap(workflow), "__code__", None)
         self._snapshots = Snapshots()
         self._seen: OrderedDict[int, _Seen] = OrderedDict()
@@ -161,30 +163,37 @@ class Describer:
                 hints.append(self._hint(mark(name, 2), value))
 
     def _hint(self, slot: str, value: Any, holder: Any = None) -> Hint:
-        """An object is looked at only once, since steps change it, and in a replay they do not."""
+        """After the first look only the body's edits count, since a replay runs no step."""
         holder = value if holder is None else holder
         seen = self._seen.pop(id(holder), None)
         if seen is None or seen.get() is not holder:
             outlines = _outlines(value)
-            whole = mark(ascii(sorted(outlines.items())), 8)
-            has_parts = outlines.keys() - {"type", "value"}
-            seen = _Seen(
-                _reference(holder), whole, text.write_traits(outlines) if has_parts else ""
-            )
+            seen = _seen(holder, outlines)
+            if holder is value and not is_leaf(value):
+                self._edits.watch(value, outlines)
+        elif edited := self._edits.edited_outlines(value):
+            seen = _seen(holder, edited)
         self._seen[id(holder)] = seen
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
         return Hint(slot, seen.whole, seen.traits)
 
 
+def _seen(holder: Any, outlines: dict[str, str]) -> _Seen:
+    outlines = folded(outlines)
+    whole = mark(ascii(sorted(outlines.items())), 8)
+    has_parts = outlines.keys() - {"type", "value"}
+    return _Seen(_reference(holder), whole, text.write_traits(outlines) if has_parts else "")
+
+
 def _outlines(value: Any) -> dict[str, str]:
     value = functions.without_options(value)
     if type(value) is not FunctionType:
-        return outlines_of(value)
+        return unfolded_outlines(value)
     if functions.is_global(value):
         return {"value": functions.name_mark(value)}
     variables = {name: held for name, held, _ in functions.variables_of(value)}
-    return outlines_of(variables) | {"type": functions.code_mark(value.__code__)}
+    return unfolded_outlines(variables) | {"type": functions.code_mark(value.__code__)}
 
 
 def _reference(value: Any) -> Callable[[], Any]:

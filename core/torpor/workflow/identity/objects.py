@@ -28,14 +28,20 @@ _MAX_IDS = 10_000
 _MAX_ITEMS = 16
 _NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
 _ATOMS = (str, bytes, int, float)
+_PLAIN = frozenset({*_ATOMS, bool})
 _SEQUENCES = (list, tuple, deque)
 
 
 def outlines_of(value: Any) -> dict[str, str]:
     """By attribute or key. Its type is under "type", and any other content under "value"."""
+    return folded(unfolded_outlines(value))
+
+
+def unfolded_outlines(value: Any) -> dict[str, str]:
+    """The same, however many they are."""
     outlines = {"type": type(value).__name__}
     try:
-        parts = _parts(value)
+        parts = parts_of(value)
         if content := _Outline().content(value, has_parts=bool(parts), depth=0):
             outlines["value"] = content
         if type(value) is list and (items := _items(value)):
@@ -45,7 +51,7 @@ def outlines_of(value: Any) -> dict[str, str]:
             outlines[f".{name}"] = _Outline().of(part, 1)
     except Exception:  # Another thread changed it, or its class is unusual. It is only a hint.
         return outlines
-    return outlines if len(outlines) <= _MAX_TRAITS else _folded(outlines)
+    return outlines
 
 
 def _items(values: list[Any]) -> list[str]:
@@ -57,26 +63,40 @@ def _items(values: list[Any]) -> list[str]:
     return []
 
 
-def _folded(outlines: dict[str, str]) -> dict[str, str]:
-    """Fewer traits. Which attributes share one depends only on their names."""
-    folded: dict[str, str] = {}
+def folded(outlines: dict[str, str]) -> dict[str, str]:
+    """Few enough traits to store. Which attributes share one depends only on their names."""
+    if len(outlines) <= _MAX_TRAITS:
+        return outlines
+    traits: dict[str, str] = {}
     for name, text in sorted(outlines.items()):
         shared = str(zlib.crc32(ascii(name).encode()) % _MAX_TRAITS)
-        folded[shared] = f"{folded.get(shared, '')}{name}={text},"
-    return folded
+        traits[shared] = f"{traits.get(shared, '')}{name}={text},"
+    return traits
 
 
-def _parts(value: Any) -> list[tuple[str, Any]]:
+def is_leaf(value: Any) -> bool:
+    """Whether an outline never looks inside it."""
+    cls = type(value)
+    return (
+        value is None or cls in _PLAIN or issubclass(cls, (*_NAMED, Enum)) or bool(scalar_tag(cls))
+    )
+
+
+def name_of_key(key: Any) -> str:
+    return _Outline().of(key, _MAX_DEPTH - 1)
+
+
+def parts_of(value: Any) -> list[tuple[str, Any]]:
     """An object's attributes, and a mapping's items."""
     cls: Any = type(value)
-    if issubclass(cls, (*_NAMED, Enum)) or scalar_tag(cls):
+    if is_leaf(value):
         return []
     if cls is MethodType:
         return [("object", value.__self__), ("function", value.__func__)]
     parts: list[tuple[str, Any]] = []
     if issubclass(cls, dict):
         items = islice(dict.items(value), _MAX_ATTRIBUTES)
-        parts += ((_Outline().of(key, _MAX_DEPTH - 1), item) for key, item in items)
+        parts += ((name_of_key(key), item) for key, item in items)
     if issubclass(cls, functools.partial):
         parts += [("func", value.func), ("args", value.args), ("keywords", value.keywords)]
     if cls.__dictoffset__:
@@ -102,7 +122,7 @@ class _Outline:
             return _cut(value)
         if depth >= _MAX_DEPTH and not scalar_tag(cls):
             return cls.__name__
-        parts = _parts(value)
+        parts = parts_of(value)
         content = self.content(value, bool(parts), depth)
         inner = sorted(f"{name}={self.of(part, depth + 1)}" for name, part in self._some(parts))
         return f"{cls.__name__}({content}{','.join(inner)})"
