@@ -111,6 +111,15 @@ def test_worker_gives_up_a_step_that_outlasts_the_grace(spawn, torpor, flow):
     assert status_of(torpor, "a") == "waiting"
 
 
+def test_worker_whose_file_is_deleted_exits_with_that_error(spawn, torpor, flow):
+    torpor("start", flow(GATED), "--id", "a")
+    worker = spawn("worker", "flow.py", "--grace", "1h").until("holding")
+    Path(".torpor/runs.db").unlink()
+    ended = worker.wait()
+    assert ended.status == 2
+    assert "was deleted" in ended.err.splitlines()[-1] and "Traceback" not in ended.err
+
+
 @pytest.mark.parametrize("command", [["worker"], ["serve", "--port", "0"]], ids=["worker", "serve"])
 def test_second_signal_stops_a_worker_at_once(spawn, torpor, flow, command):
     torpor("start", flow(GATED), "--id", "a")

@@ -74,7 +74,7 @@ def _work(
     async def work() -> None:
         with Stop(grace) as stop:
             async with worker, stop.hurrying(worker), beside:
-                await stop.wait()
+                await stop.unless_asked(worker.wait())
                 worker.engine.stop(0 if stop.hurried else grace)
                 say(f"Stopping. Steps get {span(grace)} to finish; Ctrl-C stops them now.")
         if stop.hurried:

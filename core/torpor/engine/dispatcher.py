@@ -16,7 +16,7 @@ from torpor.engine.clock_skew import correct_early_dates
 from torpor.engine.family import Family
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
-from torpor.model.store import Due, Watchable
+from torpor.model.store import Due, StoreLost, Watchable
 
 _IDLE = 5.0
 """The longest that a store which announces work goes unasked."""
@@ -101,7 +101,11 @@ class Dispatcher:
         self._passed = asyncio.Event()
 
     async def run(self) -> None:
-        """Until cancelled. What is being handled then goes on: see `drain`."""
+        """Until cancelled. What is being handled then goes on: see `drain`.
+
+        Raises:
+            StoreLost: The store is gone for good.
+        """
         watchable = None if self._only else self._table.watchable
         watching = None
         correcting = asyncio.create_task(self._keep_correcting())
@@ -110,6 +114,8 @@ class Dispatcher:
                 self._changed.clear()
                 try:
                     seconds = await self._dispatch()
+                except StoreLost:
+                    raise
                 except Exception as error:
                     log.error("Cannot look for due runs: %s", error)
                     await asyncio.sleep(1)

@@ -20,7 +20,7 @@ from torpor.engine.host import Host
 from torpor.model.errors import NewerFormat, StoreError
 from torpor.model.logs import log
 from torpor.model.state import RunState
-from torpor.model.store import FINAL, Record
+from torpor.model.store import FINAL, Record, StoreLost
 from torpor.model.times import later
 
 T = TypeVar("T")
@@ -87,7 +87,7 @@ class Lease:
             try:
                 return await operation(*args)
             except StoreError as error:
-                if isinstance(error, NewerFormat) or not self.has_work_to_lose():
+                if isinstance(error, NewerFormat | StoreLost) or not self.has_work_to_lose():
                     raise
                 if not has_failed:
                     has_failed = True

@@ -20,7 +20,7 @@ from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
 from torpor.model.plugins import DEFAULT_STORE, open_store
-from torpor.model.store import Store
+from torpor.model.store import Store, StoreLost
 from torpor.workflow.app import App
 
 _RESCUE_EVERY = 1.0
@@ -70,6 +70,7 @@ class Worker:
         self._lease = lease
         self._grace = to_seconds(grace)
         self._clean = True
+        self._lost: StoreLost | None = None
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
@@ -106,7 +107,7 @@ class Worker:
             if self._only is not None:
                 engine.control.directory.on_ring = self._dispatcher.changed
             self._loops = [
-                asyncio.create_task(self._dispatcher.run()),
+                asyncio.create_task(self._dispatch()),
                 asyncio.create_task(self._keep_rescuing(lock)),
             ]
             self._stack = stack.pop_all()
@@ -114,11 +115,31 @@ class Worker:
 
     async def __aexit__(self, *exc: object) -> None:
         async with self._stack:
-            self.engine.stop(self._grace)
+            self.engine.stop(0 if self._lost else self._grace)
             for task in self._loops:
                 task.cancel()
             await self._dispatcher.drain(self._grace + 5)
             await asyncio.gather(*self._loops, return_exceptions=True)
+
+    async def wait(self) -> None:
+        """Wait for as long as the worker works. Call it inside the worker's `async with`.
+
+        Raises:
+            StoreError: The worker has stopped, since its SQLite file was deleted or replaced.
+        """
+        await asyncio.wait(self._loops)
+        if self._lost is not None:
+            raise self._lost
+
+    async def _dispatch(self) -> None:
+        try:
+            await self._dispatcher.run()
+        except StoreLost as error:
+            log.error("The worker has stopped. %s", error)
+            self._lost = error
+            self.engine.stop(0)
+            for task in self._loops:
+                task.cancel()
 
     async def _wake(self, id: str) -> None:
         try:

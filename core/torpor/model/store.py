@@ -12,6 +12,8 @@ write which is refused, or applied twice, damages nothing that is published.
 
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
+from torpor.model.errors import StoreError
+
 Kind = str
 """What a record is, such as "run": up to 16 lower-case letters. A store accepts any."""
 
@@ -30,6 +32,10 @@ MAX_LABELS = 12
 MAX_LABEL_LENGTH = 600
 MIN_PRIORITY = -10
 MAX_PRIORITY = 10
+
+
+class StoreLost(StoreError):
+    """The store that was opened is gone for good, so a worker stops and does not wait for it."""
 
 
 class Record(NamedTuple):

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from torpor.model.errors import StoreError
+from torpor.model.store import StoreLost
 from torpor_sql.sqlite.locks import SHARED, UNLOCKED, Mutex, Span, set_lock
 
 CHECK_INTERVAL = 0.05
@@ -36,7 +36,7 @@ _SAMPLE_SIZE = 64 * 1024
 """The start of the file, which holds the root of every table."""
 
 
-class FileLost(StoreError):
+class FileLost(StoreLost):
     """The store's file was deleted or replaced while it was open."""
 
 
