@@ -286,3 +286,19 @@ def test_fork_waits_for_an_event_in_its_own_name_and_publishes_nothing_twice(beg
     sim.advance("1h")
     sim.publish("paid", 5)
     assert run.result() == fork.result() == run.fork(3).result() == (True, 5)
+
+
+def test_fork_of_a_fork_drops_its_unread_signal_and_keeps_the_one_that_it_inherited(begin):
+    async def flow(ctx):
+        first = await ctx.wait_for_signal("word")
+        await ctx.sleep(1)
+        await ctx.sleep(1)
+        return first.payload, (await ctx.wait_for_signal("word", timeout=5))
+
+    sim, run = begin(flow)
+    run.send_signal("word", "inherited")
+    sim.advance(0)
+    fork = run.fork(2)
+    fork.send_signal("word", "unread")
+    sim.advance(1)
+    assert fork.fork(3).result() == ("inherited", None)

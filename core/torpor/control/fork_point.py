@@ -51,7 +51,7 @@ class ForkPoint:
         """The number of the turn at the cut, from 1. It is 0 for a run that has taken none."""
         self._ledger = Ledger()
         self._unread: set[int] = set()
-        """The numbers of the signals that were unread at the cut."""
+        """The indexes of the signals that were unread at the cut."""
         self._later_outcomes: set[int] = set()
         """The indexes of the entries past the cut that the fork takes."""
 
@@ -72,7 +72,7 @@ class ForkPoint:
     async def entries(self) -> AsyncIterator[j.Entry]:
         """The fork's journal."""
         async for index, entry in self._indexed():
-            if index < self._cut and self._is_kept(entry):
+            if index < self._cut and index not in self._unread and self._is_kept(entry):
                 yield self._with_time_left(entry)
             elif index == self._cut:
                 yield entry._replace(at=self._now) if isinstance(entry, j.Turn) else entry
@@ -133,17 +133,22 @@ class ForkPoint:
         ledger = self._ledger
         promises: set[int] = set()
         ended: set[int] = set()
+        # In a fork, an inherited signal may have the number of a later one.
+        signal_at: dict[int, int] = {}
         async for index, entry in self._indexed():
             if index <= self._cut:
                 ledger.apply(_without_value(entry))
                 if type(entry) is j.Called and entry.kind == "promise":
                     promises.add(entry.position)
+                elif type(entry) is j.Received and entry.message.kind == "signal":
+                    signal_at[entry.number] = index
                 continue
             position = self._call_ended_by(entry, promises)
-            if position and position not in ended and position not in ledger.outcomes:
+            is_held = position in ledger.outcomes and position not in promises
+            if position and position not in ended and not is_held:
                 ended.add(position)
                 self._later_outcomes.add(index)
-        self._unread = {number for queue in ledger.signals.values() for number in queue}
+        self._unread = {signal_at[number] for queue in ledger.signals.values() for number in queue}
         lacking = dict.fromkeys(promises - ledger.settlements.keys() - ended, "promise")
         for position, call in ledger.open.items():
             if call.kind in j.ACTING and position not in ended and position not in ledger.outcomes:
@@ -176,11 +181,9 @@ class ForkPoint:
             return entry.position not in self._ledger.open
         if type(entry) is j.Received:
             kind = entry.message.kind
-            if kind == "signal":
-                return entry.number not in self._unread
             if kind == "cancel":
                 return self._ledger.cancel_delivered
-            return kind in ("settle", "outcome")
+            return kind in ("signal", "settle", "outcome")
         return type(entry) is not j.Accepted  # The reader has amended the calls already.
 
     def _with_time_left(self, entry: j.Entry) -> j.Entry:
