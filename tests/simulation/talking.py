@@ -129,8 +129,9 @@ class MortalLink(Link):
 
 
 class TalkingWorld(World):
-    def __init__(self, seed):
+    def __init__(self, seed, topic):
         super().__init__(seed)
+        self.topic = topic
         self.store = Truth()
         self.app = build()
         self.releases = defaultdict(lambda: self.app)
@@ -188,6 +189,7 @@ class TalkingWorld(World):
             return rng.choice([rng.uniform(0, 3), rng.uniform(0, 30), rng.uniform(0, STORM)])
 
         topic = rng.choice(["jobs", "questions", "events"])
+        topic = self.topic or topic
         self.oracle.seen[topic] += 1
         if topic == "jobs":
             for number in range(rng.randint(1, 8)):
@@ -306,9 +308,9 @@ class TalkingWorld(World):
         self.expect(not left, f"{left} piled up")
 
 
-def simulate(seed):
+def simulate(seed, topic=None):
     """What the seed exercised. Raises AssertionError, with the seed, if a promise was broken."""
-    world = TalkingWorld(seed)
+    world = TalkingWorld(seed, topic)
     with contextlib.ExitStack() as stack:
         for name, value in SMALL.items():
             stack.enter_context(mock.patch(name, value))

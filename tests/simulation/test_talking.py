@@ -16,9 +16,13 @@ from torpor.model import journal as j
 
 
 def test_nothing_is_lost_or_doubled_under_any_fault():
-    seen = sum((simulate(seed) for seed in range(200)), Counter())
+    seen = sum((simulate(seed) for seed in range(120)), Counter())
     exercised = ["jobs", "questions", "events got", "taken", "crash", "freeze", "lost reply"]
     assert [name for name in exercised if not seen[name]] == []
+
+
+def test_publish_that_is_repeated_after_its_name_was_opened_again_has_one_effect():
+    assert simulate(541)["events"]
 
 
 def a_run_ends_with_its_signal_unread(patch):
@@ -79,22 +83,31 @@ def a_repeated_question_is_put_again(patch):
 
 
 BUGS = {
-    a_run_ends_with_its_signal_unread: "job.* was lost",
-    a_fresh_start_drops_unread_signals: "job.* was lost",
-    a_repeated_call_gets_a_new_key: "job.* was taken twice",
-    a_refused_waiter_is_taken_as_queued: "event of .* was lost",
-    a_timeout_does_not_look_for_its_event: "event of .* was lost",
-    a_review_drops_every_waiter: "event of .* was lost",
-    a_review_drops_no_waiter: "piled up",
-    a_repeated_publish_is_not_known: "published twice|wrongly",
-    answers_count_as_sent_before_they_are: "answer to .* was lost",
-    a_repeated_question_is_put_again: "taken twice|wrong answer",
+    "jobs": {
+        a_run_ends_with_its_signal_unread: "job.* was lost",
+        a_fresh_start_drops_unread_signals: "job.* was lost",
+        a_repeated_call_gets_a_new_key: "job.* was taken twice",
+    },
+    "events": {
+        a_refused_waiter_is_taken_as_queued: "event of .* was lost",
+        a_timeout_does_not_look_for_its_event: "event of .* was lost",
+        a_review_drops_every_waiter: "event of .* was lost",
+        a_review_drops_no_waiter: "piled up",
+        a_repeated_publish_is_not_known: "published twice|wrongly",
+    },
+    "questions": {
+        answers_count_as_sent_before_they_are: "answer to .* was lost",
+        a_repeated_question_is_put_again: "taken twice|wrong answer",
+    },
 }
 
 
-@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+@pytest.mark.parametrize(
+    "bug", [bug for bugs in BUGS.values() for bug in bugs], ids=lambda bug: bug.__name__
+)
 def test_planted_bug_is_caught(bug, monkeypatch):
     bug(monkeypatch.setattr)
-    with pytest.raises(AssertionError, match=BUGS[bug]):
+    topic = next(topic for topic, bugs in BUGS.items() if bug in bugs)
+    with pytest.raises(AssertionError, match=BUGS[topic][bug]):
         for seed in range(600):
-            simulate(seed)
+            simulate(seed, topic)

@@ -139,7 +139,7 @@ class Events:
         await in_parallel(self._tell(record, fact, waiter) for waiter in waiters)
         told = record.inbox_read + len(waiters)
         state = state._replace(claimed_until=later(self._table.now(), claim_for))
-        due_at = state.claimed_until if told < record.inbox else removal_time(state)
+        due_at = state.claimed_until if told < record.inbox else state.stays_until
         written = await self._table.commit(record, Commit(state, due_at, inbox_read=told))
         return StoredEvent(written.record, state)
 
@@ -149,9 +149,9 @@ class Events:
         now = table.now()
         page = [j.Started(payload)]
         if event is None:
-            state = EventState(now, later(now, keep), [key])
+            state = _published(now, keep, [key])
             id = event_id(app, name)
-            created = await table.create(id, "event", app, state, removal_time(state), "", page)
+            created = await table.create(id, "event", app, state, state.stays_until, "", page)
             if not created.applied:
                 raise WriteConflict
             return True
@@ -160,8 +160,7 @@ class Events:
         if event.is_kept(now):
             return False
         event = await self._finish_telling(event)
-        publishers = [*event.state.publishers, key][-_KNOWN_PUBLISHERS:]
-        state = EventState(now, later(now, keep), publishers)
+        state = _published(now, keep, [*event.state.publishers, key])
         # A time that has come for a worker too, even if the clock here is ahead of its own.
         due_at = min(now, event.record.created_at)
         await table.commit(event.record, Commit(state, due_at, "completed", page, restarts=True))
@@ -181,7 +180,8 @@ class Events:
             return await self._fact(event)
         if not event.is_open:
             event = await self._finish_telling(event)
-            state = EventState(None, publishers=event.state.publishers)
+            known = event.state.publishers
+            state = EventState(None, publishers=known, stays_until=event.state.stays_until)
             await table.commit(event.record, Commit(state, review_at, "pending", restarts=True))
         if not await self.enqueue(event.record, waiter, review_at):
             raise WriteConflict
@@ -214,9 +214,13 @@ class Events:
         return Fact(event.state.published_at, entry.input)
 
 
-def removal_time(state: EventState) -> float:
-    """When the record of a published event is to be deleted, once its waiters have been told."""
-    return max(state.keep_until, later(state.published_at or 0, _SHORTEST_STAY))
+def _published(now: float, keep: float, publishers: list[str]) -> EventState:
+    return EventState(
+        published_at=now,
+        keep_until=later(now, keep),
+        publishers=publishers[-_KNOWN_PUBLISHERS:],
+        stays_until=later(now, max(keep, _SHORTEST_STAY)),
+    )
 
 
 async def in_parallel(jobs: Iterable[Awaitable[T]]) -> list[T]:

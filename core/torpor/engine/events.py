@@ -14,7 +14,6 @@ from torpor.control.events import (
     StoredEvent,
     Waiter,
     in_parallel,
-    removal_time,
 )
 from torpor.control.reading import read_ledger
 from torpor.control.table import Commit, WriteConflict, retry_on_conflict
@@ -23,7 +22,6 @@ from torpor.engine.kinds import WakeRequest
 from torpor.model import formats
 from torpor.model.state import Link
 from torpor.model.store import FINAL
-from torpor.model.talk import EventState
 from torpor.model.times import later
 
 _LONGEST_PAUSE = 30 * 86_400
@@ -54,10 +52,8 @@ class EventWake:
             return
         elif event.is_open:
             await self._review(event)
-        elif event.state.published_at is not None and now < removal_time(event.state):
-            await self._table.commit(event.record, Commit(event.state, removal_time(event.state)))
         else:
-            await self._table.delete(event.record)
+            await self._remove(event)
 
     async def _tell_waiters(self, event: StoredEvent) -> None:
         # After its first batch the record is claimed, so that other engines do not repeat the work.
@@ -111,13 +107,19 @@ class EventWake:
         return StoredEvent(written.record, state), is_done
 
     async def _remove(self, event: StoredEvent) -> None:
-        """A delete cannot be made to depend on the inbox, so the record is closed to it first."""
-        state = EventState(None, publishers=event.state.publishers)
-        close = Commit(state, self._table.now(), "cancelled", check_inbox=True)
-        written = await self._table.commit(event.record, close)
-        if not written.applied:
-            raise WriteConflict
-        await self._table.delete(written.record)
+        """Delete a record that has no waiter, or have it woken again when its time is over."""
+        record, state = event
+        now = self._table.now()
+        if now < state.stays_until:
+            await self._table.commit(record, Commit(state, state.stays_until))
+            return
+        if event.is_open:
+            # A delete cannot be made to depend on the inbox, so the record is closed to it first.
+            close = Commit(state, now, "cancelled", check_inbox=True)
+            record, is_closed = await self._table.commit(record, close)
+            if not is_closed:
+                raise WriteConflict
+        await self._table.delete(record)
 
     async def _still_waits(self, waiter: Waiter) -> bool:
         id = waiter.link.id

@@ -16,6 +16,8 @@ class EventState(NamedTuple):
     keep_until: float = 0
     publishers: Sequence[str] = ()
     """The keys of the last few calls that published it, so that a repeated call is known."""
+    stays_until: float = 0
+    """The record is not deleted before this time, even if it is opened again."""
     claimed_until: float = 0
     """Until then, an engine is telling its waiters, and the others leave it alone."""
     survivors: int = 0
