@@ -32,6 +32,7 @@ from torpor.model.errors import (
     WrongCall,
     WrongStatus,
 )
+from torpor.model.values.registry import register_type
 from torpor.model.views import Event, RunInfo, ScheduleInfo, StreamItem
 from torpor.workflow.app import App
 from torpor.workflow.context import Context, Promise, Signal
@@ -50,7 +51,7 @@ __all__ = [
     "RunStalled", "ScheduleInfo", "Signal", "Step", "StepInterrupted", "StoreError",
     "StoreUnavailable", "StreamFull", "StreamItem", "SyncClient", "SyncRun", "TorporError",
     "Unserializable", "Worker", "WorkflowNotFound", "WrongCall", "WrongStatus", "connect",
-    "connect_sync", "current_step", "step",
+    "connect_sync", "current_step", "register_type", "step",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

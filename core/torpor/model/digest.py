@@ -14,10 +14,11 @@ from torpor.model.values.classes import short_name
 from torpor.model.values.decoding import decode
 from torpor.model.values.encoding import SAFE_INT, Encoder, Json
 from torpor.model.values.records import NO_DEFAULT, Field, fields_of
+from torpor.model.values.registry import REGISTERED
 
 _dump = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 _BLANK = blake2b(digest_size=8)
-_COMPOUND = (None, "dict", "tuple", "set", "frozenset", "record")
+_COMPOUND = (None, "dict", "tuple", "set", "frozenset", "record", REGISTERED)
 
 
 class Copy:
@@ -126,6 +127,8 @@ def _canonical(data: Json) -> Json:
     if "c" not in data:
         return {"$": tag, "v": _canonical(data["v"])}
     cls = data["c"]
+    if tag == REGISTERED:
+        return {"$": tag, "c": short_name(cls) or cls, "v": _canonical(data["v"])}
     name = short_name(cls if type(cls) is str else f":{cls.__name__}")
     if tag == "enum":
         return {"$": tag, "c": name, "v": data.get("n", data["v"])}

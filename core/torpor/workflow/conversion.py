@@ -23,6 +23,7 @@ from torpor.model.values.classes import is_instance
 from torpor.model.values.decoding import decode_foreign
 from torpor.model.values.hints import field_annotations
 from torpor.model.values.records import record_tag
+from torpor.model.values.registry import by_class
 from torpor.model.values.scalars import scalar_tag
 
 SIMPLE: dict[str, Any] = {
@@ -81,7 +82,7 @@ def convert(value: Any, annotation: Any) -> Any:
 
 def _needs_no_check(cls: type) -> bool:
     """Whether pydantic would hand any instance back as it is."""
-    if cls in (bool, list, dict) or scalar_tag(cls) not in (None, "decimal"):
+    if cls in (bool, list, dict) or cls in by_class or scalar_tag(cls) not in (None, "decimal"):
         return True
     return record_tag(cls) == "dataclass" and not hasattr(cls, "__pydantic_fields__")
 
@@ -164,7 +165,8 @@ def checkable(as_type: Any) -> None:
     try:
         if not (isinstance(as_type, type) or type(as_type).__module__.startswith(("typ", "coll"))):
             raise TypeError("it is not a type")
-        if _adapter(as_type).core_schema["type"] in ("is-instance", "callable"):
+        is_opaque = _adapter(as_type).core_schema["type"] in ("is-instance", "callable")
+        if is_opaque and as_type not in by_class:
             raise TypeError("no stored value can be one")
     except Exception as error:
         cause = str(error).partition("\n")[0]
@@ -193,6 +195,9 @@ def _options(annotation: Any) -> set[Any]:
 
 def _validate(value: Any, annotation: Any) -> Any:
     adapter = _adapter(annotation)
+    is_registered = isinstance(annotation, type) and annotation in by_class
+    if is_registered and not (isinstance(value, annotation) or record_tag(annotation)):
+        value = by_class[annotation].decode(value)  # JSON from outside gives the stored form.
     try:
         return adapter.validate_python(value, **_by_name())
     except ValueError:

@@ -29,6 +29,7 @@ from torpor.model.values.classes import Finder, is_instance, name_of
 from torpor.model.values.decoding import LenientDecoder
 from torpor.model.values.encoding import Encoder, Json, TooLarge
 from torpor.model.values.records import dump_field, record_tag
+from torpor.model.values.registry import by_class
 from torpor.model.values.scalars import scalar_tag
 
 _MOST_VISITS = 20_000
@@ -131,7 +132,7 @@ class PartEncoder(Encoder):
         if is_instance(value, "stripe", "StripeObject"):
             parts = {"class": name_of(cls), "fields": value.to_dict()}
             return {"$": "http", "v": ["stripe", super().walk(parts, depth)]}
-        if record_tag(cast(Any, cls)):
+        if cls in by_class or record_tag(cast(Any, cls)):
             return super().walk(value, depth)
         for base, convert in _PLAIN_BASES.items():
             if isinstance(value, base):

@@ -1,4 +1,11 @@
-"""Names classes, and finds them again among the modules that are loaded. Imports none."""
+"""Names classes, and finds them again among the modules that are loaded. Imports none.
+
+A stored name leads to a class in one of three ways, and the first that works is taken.
+
+1. Its module has that name. It may be an alias: `OldName = NewName`.
+2. An annotation names just one class of that name, directly or through fields.
+3. Its module is loaded under a longer or shorter name: as part of a package, or as a script.
+"""
 
 import contextlib
 import functools
@@ -191,5 +198,3 @@ def _classes_named_by(annotation: Any) -> Iterator[type]:
         if is_model(item):
             queue += [_generic(item).get("origin"), *_generic(item).get("args", ())]
             queue += [f.annotation for f in typing.cast(Any, item).model_fields.values()]
-        if is_model(item) or hasattr(item, "__dataclass_fields__"):
-            queue += type.__subclasses__(item)

@@ -1,11 +1,12 @@
 """Turns an encoded tree back into a value, or into plain JSON. The tree may be malformed."""
 
+import contextlib
 import functools
 import json
 import operator
 from datetime import datetime, time
 from enum import Enum, Flag
-from typing import Any
+from typing import Any, cast
 
 from torpor.model.blobs import BLOB, Fetched
 from torpor.model.errors import BadInput, TorporError, UnknownClass
@@ -20,10 +21,12 @@ from torpor.model.values.records import (
     rebuild,
     record_tag,
 )
+from torpor.model.values.registry import REGISTERED, Registration, by_class, by_name
 from torpor.model.values.scalars import SCALARS
 
 _ATOMS = frozenset({str, int, float, bool, type(None)})
 _RECORDS = ("dataclass", "model", "rootmodel", "namedtuple")
+_WITH_CLASS = (*_RECORDS, "enum", REGISTERED)
 
 
 def decode(data: Json, hint: Hint | None = None) -> Any:
@@ -110,7 +113,7 @@ class Decoder:
 
     def _tagged(self, data: dict[str, Json], depth: int) -> Any:
         tag, body = data["$"], data["v"]
-        if len(data) > 2 and tag != "enum" and tag not in _RECORDS:
+        if len(data) > 2 and tag not in _WITH_CLASS:
             if type(data.get("o")) in (datetime, time):  # Only a live tree can hold one.
                 return data["o"]
             raise ValueError(f"the tag {tag!r} has other keys than its content")
@@ -132,6 +135,8 @@ class Decoder:
             return self.mapping(pairs, body)
         if tag in _RECORDS:
             return self.record(data, depth)
+        if tag == REGISTERED:
+            return self.registered(data, self.walk(body, depth + 1))
         if tag == BLOB and type(self) is Decoder:
             raise BadInput("It is a large value, and TORPOR_BLOBS is not set. Set it as it was.")
         raise ValueError(f"{tag!r} is not a tag that this version of Torpor knows")
@@ -166,6 +171,29 @@ class Decoder:
                 data, "it is no longer a dataclass, a named tuple or a pydantic model"
             )
         return self._rebuild(cls, data, self._state(data, depth, cls))
+
+    def registered(self, data: dict[str, Json], storable: Any) -> Any:
+        registration = self._registration(data)
+        try:
+            return registration.decode(storable)
+        except Exception as error:
+            raise UnknownClass(
+                f"The registered decode of {registration.name} raised {error!r} for a stored "
+                "value. While runs hold its values, it must read all that its encode ever gave."
+            ) from None
+
+    def _registration(self, data: dict[str, Json]) -> Registration:
+        if type(data.get("o")) is Registration:  # Only a live tree can hold one.
+            return cast(Registration, data["o"])
+        name = _expect(data["c"], str)
+        if name in by_name:
+            return by_name[name]
+        with contextlib.suppress(UnknownClass, KeyError):
+            return by_class[self._class(data)]  # It has been moved or renamed.
+        raise UnknownClass(
+            f"No type is registered as {name}. Call torpor.register_type() for it at the top of "
+            f"the workflow's file, with name={name!r}."
+        )
 
     def _rebuild(self, cls: type, data: dict[str, Json], state: State) -> Any:
         try:
@@ -272,6 +300,12 @@ class LenientDecoder(Decoder):
                 pass
         return self._classless(data["$"], state)
 
+    def registered(self, data: dict[str, Json], storable: Any) -> Any:
+        try:
+            return super().registered(data, storable)
+        except UnknownClass:
+            return storable
+
     def _classless(self, tag: str, state: State) -> Any:
         if tag == "namedtuple":
             return self.collection("tuple", list(state.fields.values()))
@@ -304,6 +338,10 @@ class _Plain(LenientDecoder):
     def record(self, data: dict[str, Json], depth: int) -> Any:
         _expect(data["c"], str)
         return self._classless(data["$"], self._state(data, depth, None))
+
+    def registered(self, data: dict[str, Json], storable: Any) -> Any:
+        _expect(data["c"], str)
+        return storable
 
 
 class _Checker(_Plain):

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, cast
 from torpor.model.errors import Unserializable
 from torpor.model.values.classes import name_of, type_arguments
 from torpor.model.values.records import dump_field, record_tag, take_apart
+from torpor.model.values.registry import REGISTERED, Registration, by_class
+from torpor.model.values.remedies import is_row, remedy
 from torpor.model.values.scalars import SCALARS, Unwritable, has_foreign_zone, scalar_tag
 
 Json: TypeAlias = Any
@@ -134,11 +136,14 @@ class Encoder:
             return {"$": tag, "v": self._items(value, depth)}
         if tag := scalar_tag(cls):
             return self._scalar(value, tag, depth)
+        if cls in by_class and not self.format_1:
+            return self._registered(value, by_class[cls], depth)
         if issubclass(cls, Enum):
             return self._enum(value, depth)
-        if tag := record_tag(cast(Any, cls)):
+        tag = record_tag(cast(Any, cls))
+        if tag and not is_row(cls):
             return self._record(value, tag, depth)
-        raise Unwritable(f"a value of type {_type_name(cls)}", _remedy(value))
+        raise Unwritable(f"a value of type {_type_name(cls)}", remedy(value))
 
     def _scalar(self, value: Any, tag: str, depth: int) -> Json:
         if tag in ("bytes", "bytearray") and len(value) > self.limit:
@@ -149,6 +154,19 @@ class Encoder:
                 raise Unwritable(f"a {tag} in a zone that is not a ZoneInfo", "")
             if self.live:
                 data["o"] = value  # A step's argument keeps its own zone, with its methods.
+        return data
+
+    def _registered(self, value: Any, registration: Registration, depth: int) -> Json:
+        inner = self._enter(1, depth)
+        self.weight += _RECORD + len(registration.name)
+        try:
+            storable = registration.encode(value)
+        except Exception as error:
+            found = f"a value of type {_type_name(type(value))}"
+            raise Unwritable(found, f"Its registered encode raised {error!r}.") from error
+        data = {"$": REGISTERED, "c": registration.name, "v": self.walk(storable, inner)}
+        if self.live:
+            data["o"] = registration
         return data
 
     def _enter(self, items: int, depth: int) -> int:
@@ -257,14 +275,3 @@ def _is_unicode(text: str) -> bool:
 
 def _type_name(cls: type) -> str:
     return cls.__qualname__ if cls.__module__ == "builtins" else name_of(cls).replace(":", ".")
-
-
-def _remedy(value: Any) -> str:
-    if hasattr(type(value), "__await__"):
-        return "Is an await missing?"
-    for base in (dict, list, tuple, set, frozenset, str, bytes, int, float):
-        if isinstance(value, base):
-            return f"Convert it to a plain {base.__name__}."
-    if hasattr(type(value), "__next__"):
-        return "Convert it to a list."
-    return "Use plain data, a dataclass or a pydantic model."
