@@ -1,6 +1,6 @@
 """The library's clock and threads, which must be one way in a body and another in a step.
 
-Its own integrations set these too, but it has no public way to. No other module uses its insides.
+Its own integrations set these too, but it has no public way to.
 """
 
 import contextlib
@@ -13,11 +13,18 @@ from torpor import Context, NotDurable
 from torpor.replay.current import body_context
 
 
-def context() -> Context:
-    """The running workflow's context. Raises `NotDurable` anywhere but in its body."""
+def workflow_context() -> Context:
+    """Find the running workflow's `ctx`, from code that the agent calls in the workflow's body.
+
+    Raises:
+        NotDurable: This is a step, such as a tool, or no workflow is running.
+    """
     ctx = body_context()
     if ctx is None:
-        raise NotDurable("This part of a durable agent must run in its workflow's own body.")
+        raise NotDurable(
+            "workflow_context() works only in a workflow's own body. A tool is a step, unless it "
+            "is an async def with durable=False."
+        )
     return ctx
 
 

@@ -27,10 +27,11 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.tools import AgentDepsT
 
 from torpor import Unserializable
-from torpor.replay.current import body_context
+from torpor.replay.current import body_context, guard_off, is_replaying
 from torpor.workflow.steps import StepOptions, running_step
-from torpor_pydantic_ai import body
+from torpor_pydantic_ai import body, calls
 from torpor_pydantic_ai.operations import METADATA_KEY, StepBackend, read_options
+from torpor_pydantic_ai.skipping import skip_rounds
 from torpor_pydantic_ai.waiting import PromiseWaiter
 
 
@@ -104,7 +105,7 @@ class TorporDurability(BaseDurabilityCapability[AgentDepsT]):
         return PromiseWaiter(self.name)
 
     async def durable_sleep(self, seconds: float) -> None:
-        await body.context().sleep(seconds)
+        await body.workflow_context().sleep(seconds)
 
     def get_default_run_id(self) -> str | None:
         ctx = body_context()
@@ -122,15 +123,19 @@ class TorporDurability(BaseDurabilityCapability[AgentDepsT]):
         workflow = body_context()
         if workflow is None:
             return await handler()
-        with body.replayable(), replay_scope(is_replaying=lambda: workflow._runtime.silent):
+        silent_in_replay = replay_scope(is_replaying=lambda: is_replaying(workflow))
+        with body.replayable(), calls.agent_run(), silent_in_replay:
             return await super().wrap_run(ctx, handler=handler)
 
     async def wrap_node_run(self, ctx: RunContext[AgentDepsT], *, node: Any, handler: Any) -> Any:
-        workflow = body_context()
-        if workflow is None or not isinstance(node, ModelRequestNode):
+        if not (self.in_durable_context and isinstance(node, ModelRequestNode)):
             return await handler(node)
         # Instructions may name today's date: they are no part of a request's identity.
-        with workflow.unchecked():
+        with guard_off():
+            if not self._has_handler:
+                node = await skip_rounds(
+                    ctx, node, self.get_durable_operation_backend(), self._streams
+                )
             return await handler(node)
 
 

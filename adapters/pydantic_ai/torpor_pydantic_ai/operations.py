@@ -1,8 +1,8 @@
 """Runs the library's operations as steps.
 
-A step's arguments here are only its identity. What it works on is in its closure, which a replay
-builds again. So a call costs the same however long the conversation is, and a deploy may change
-an agent's instructions, model, settings and tools' descriptions without stalling a run.
+A step's arguments here are only its identity. What it works on goes beside them, and a replay
+builds that again. So a call costs the same however long the conversation is, and a deploy may
+change an agent's instructions, model, settings and tools' descriptions without stalling a run.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from pydantic_ai.messages import UserPromptPart
 
 from torpor import BadInput, Limit, Retry, current_step
 from torpor.workflow.steps import StepOptions, checked
-from torpor_pydantic_ai import body
+from torpor_pydantic_ai import body, calls, records
 
 Params = TypeVar("Params")
 Wire = TypeVar("Wire")
@@ -92,23 +92,38 @@ class StepBackend(durable.DurableOperationBackend[Options]):
         if operation.config_role == "event" and not self._records_events:
             return None
 
-        async def work(*identity: Any) -> Any:
+        is_request = isinstance(operation.operation_id, durable.ModelRequestId)
+
+        async def work() -> Any:
             body.allow_threads()
+            history = records.dump_history(params.run_context) if is_request else None
             with durable.durable_unit_scope():
-                return operation.result_codec.dump(await operation.handler(params))
+                result = operation.result_codec.dump(await operation.handler(params))
+            return {"result": result, "history": history} if is_request else result
 
         options = options or self._by_role.get(operation.config_role, self._others)
         options = {"name": self._name(operation.operation_id, params), **options}
         if "limit" in options:
             options["limit"] = [_with_key(limit, params) for limit in options["limit"]]
-        recorded = await body.context().options(**options).run(work, *_identity(params))
+        recorded = await calls.make(options, _identity(params), work)
+        if is_request:
+            records.restore_request(params.run_context, recorded["history"])
+            recorded = recorded["result"]
         return operation.result_codec.load(recorded)
+
+    def request_name(self, streaming: bool) -> str:
+        """The name of a model request's step."""
+        return f"{self._agent}.stream" if streaming else f"{self._agent}.request"
+
+    def tool_name(self, tool: str) -> str:
+        """The name of a tool call's step."""
+        return f"{self._agent}.tool.{tool}"
 
     def _name(self, id: durable.DurableOperationId, params: Any) -> str:
         if isinstance(id, durable.ModelRequestId):
-            return f"{self._agent}.stream" if id.streaming else f"{self._agent}.request"
+            return self.request_name(id.streaming)
         if isinstance(id, durable.ToolsetCallToolId):
-            return f"{self._agent}.tool.{params.name}"
+            return self.tool_name(params.name)
         return durable.JournalOperationNamer(self._agent).operation_name(id)
 
 
@@ -131,7 +146,7 @@ class _Step(durable.BoundDurableOperation[Params, Wire, Result], Generic[Params,
 def _identity(params: Any) -> list[Any]:
     """What tells a call from the others of its name: the user's new words, or a tool call's id."""
     if isinstance(params, _TOOL_CALLS):
-        return [params.name, params.ctx.tool_call_id]
+        return [params.ctx.tool_call_id]
     if isinstance(params, durable.ModelRequestParams):
         parts = params.messages[-1].parts if params.messages else ()
         prompts = [part.content for part in parts if isinstance(part, UserPromptPart)]

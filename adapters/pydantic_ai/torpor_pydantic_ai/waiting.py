@@ -23,7 +23,7 @@ class PromiseWaiter(ExternalEventWaiter):
             body.allow_threads()
             return await ask(token)
 
-        ctx = body.context()
+        ctx = body.workflow_context()
         promise = await ctx.promise()
         answer = await ctx.options(name=f"{self._agent}.ask.{name}").run(hand_out, promise.id)
         if answer is not None:

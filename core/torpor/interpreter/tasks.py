@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import operator
 from collections.abc import Collection
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ Gathering: Any = vars(asyncio.tasks).get("_GatheringFuture")
 
 run_handle: Any = getattr(asyncio.Handle, "_run", None)
 """Calls a handle's callback, even if the handle was cancelled."""
+
+context_of = operator.attrgetter("_context")
+"""Gives the context variables under which a handle's callback runs."""
 
 _SCOPE_MESSAGES = ("Cancelled via cancel scope ", "Cancelled by cancel scope ")
 

@@ -194,7 +194,8 @@ class Execution:
             args, kwargs = self.definition.inputs.arguments(input)
         except (BadInput, UnknownClass) as error:
             raise ReplayMismatch(f"its input no longer fits the workflow. {error}") from None
-        self._main.start(self.definition.fn(Context(self), *args, **kwargs))
+        self.loop.context = Context(self)
+        self._main.start(self.definition.fn(self.loop.context, *args, **kwargs))
 
     def _settle(self, turn: j.Settled) -> None:
         future = self.open.pop(turn.position, None)

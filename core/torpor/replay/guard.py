@@ -22,7 +22,7 @@ from torpor.interpreter.watchdog import Stopped, watchdog
 from torpor.model.errors import NotDurable
 from torpor.replay import factories, forbidden
 from torpor.replay.forbidden import Misuse
-from torpor.replay.loop import WorkflowLoop
+from torpor.replay.loop import WorkflowLoop, unguarded
 from torpor.replay.matching import ReplayMismatch
 from torpor.replay.own_code import OwnCode, body_frames, is_python_or_torpor, module_name
 
@@ -150,6 +150,8 @@ class Guard:
         return caller is not None and self._own.has_frame(caller) and not self._is_excused(caller)
 
     def _is_excused(self, frame: FrameType) -> bool:
+        if unguarded.get():
+            return True
         if self._unchecked and asyncio.current_task(self._loop) in self._unchecked:
             return True
         # The garbage collector may finalise anyone's object in any turn.

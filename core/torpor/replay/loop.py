@@ -31,19 +31,23 @@ from torpor.interpreter import hooks
 from torpor.interpreter import tasks as internals
 from torpor.interpreter.assumptions import check_python
 from torpor.interpreter.bytecode import Site, frame_at, site_of
-from torpor.interpreter.tasks import Gathering, run_handle
+from torpor.interpreter.tasks import Gathering, context_of, run_handle
 from torpor.model.errors import NotDurable
 from torpor.replay.as_completed import AsCompletedOrder, FirstStep
 from torpor.replay.cancel_scopes import CancelScopes
 from torpor.replay.cleanups import CleanUps
 from torpor.replay.pending import PendingCalls
 from torpor.workflow.calls import TIMEOUT
+from torpor.workflow.context import Context
 
 MAX_ROUNDS = 1_000_000
 """A turn that goes round this often without waiting for anything is taken to be endless."""
 
 _MAX_CANCELS = 100
 """How often `unwind` cancels a task. Each time gets it through one more `await` in a `finally`."""
+
+unguarded = contextvars.ContextVar("torpor_unguarded", default=False)
+"""True for code that the guard leaves alone."""
 
 
 class Future(asyncio.Future[Any]):
@@ -97,6 +101,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     ) -> None:
         check_python()
         self.now = 0.0
+        self.context: Context | None = None
+        """The workflow's `ctx`, once it has begun."""
         self.tasks: dict[asyncio.Task[Any], None] = {}
         """Those that have not ended, oldest first."""
         self.fault: BaseException | None = None
@@ -162,7 +168,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 handle = ready.popleft()
                 try:
                     if not handle.cancelled():
-                        hooks.resume()  # A task pauses them when it awaits a call.
+                        if context_of(handle).get(unguarded):
+                            hooks.pause()
+                        else:
+                            hooks.resume()  # A task pauses them when it awaits a call.
                         run_handle(handle)
                 except SystemExit:
                     pass  # Its task holds it too, and fails like any other.

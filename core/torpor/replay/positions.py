@@ -119,6 +119,15 @@ class Positions:
         """Whether the turn recorded just one step of that name, and its outcome is recorded too."""
         return not self._accept and self._recorded.has_finished(name)
 
+    def is_whole_turn(self, calls: Sequence[Call]) -> bool:
+        """Whether the turn recorded just these calls, in this order, and all have outcomes."""
+        records = self._recorded.calls
+        ledger = self._recorded.ledger
+        if self._accept or ledger is None or len(calls) != len(records):
+            return False
+        is_open = any(record.position in ledger.open for record in records)
+        return not is_open and all(map(_is_unchanged, calls, records))
+
     def take_notes(self) -> list[j.Entry]:
         """The entries that the journal lacks."""
         notes = self._notes
