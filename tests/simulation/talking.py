@@ -1,6 +1,6 @@
 """Events, questions and `signal_with_start` in the storm of `world`, with clients that die too.
 
-python -m tests.simulation.talking FIRST LAST      runs those seeds
+python -m tests.simulation.talking FIRST LAST [jobs|questions|events]      runs those seeds
 """
 
 import asyncio
@@ -331,7 +331,7 @@ if __name__ == "__main__":
     failures = 0
     for seed in seeds:
         try:
-            simulate(seed)
+            simulate(seed, *sys.argv[3:])
         except AssertionError as error:
             failures += 1
             print(error, repr(error.__cause__ or ""), flush=True)

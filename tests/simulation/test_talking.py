@@ -25,6 +25,14 @@ def test_publish_that_is_repeated_after_its_name_was_opened_again_has_one_effect
     assert simulate(541)["events"]
 
 
+def test_timeout_does_not_beat_an_event_whose_name_has_been_used_again():
+    assert simulate(2791)["events got"]
+
+
+def test_forced_cancel_leaves_alone_a_run_that_has_started_afresh():
+    assert simulate(17, "jobs")["taken"]
+
+
 def a_run_ends_with_its_signal_unread(patch):
     patch(talking, "find_unread_start", lambda *_: asyncio.sleep(0))
 

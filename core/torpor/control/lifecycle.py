@@ -192,7 +192,10 @@ class Lifecycle:
         record, state = await self.fence(run)
         # The run is cancelled whatever happens here. It is due, so a wake will do what is left.
         with contextlib.suppress(WriteConflict, TorporError):
-            await self.report(StoredRun(await self._table.load(record.id) or record, state))
+            found = await self._table.load(record.id)
+            if found is None or found.incarnation != record.incarnation:
+                return  # It has been deleted or started afresh, by someone who reported first.
+            await self.report(StoredRun(found, state))
             told = state._replace(reports_pending=False)
             await self._table.commit(record, Commit(told, record.expires_at))
 

@@ -3,7 +3,7 @@
 from torpor.control.control import Control
 from torpor.control.events import Waiter
 from torpor.control.lifecycle import outcome_for_parent, started_by
-from torpor.control.table import retry_on_conflict
+from torpor.control.table import WriteConflict, retry_on_conflict
 from torpor.engine.live import CallOutcome
 from torpor.model import journal as j
 from torpor.model.backend import Start
@@ -70,10 +70,13 @@ async def _call(control: Control, request: Start, caller: Record, link: Link) ->
             return None
     # The id names a run that something else started. It reports to this call as well.
     watch = j.Message("watch", control.table.now(), value=link)
-    if await control.messaging.post(record, watch, message_key("watch", *link)) == "appended":
+    posted = await control.messaging.post(record, watch, message_key("watch", *link))
+    if posted == "appended":
         return None
     record = (await control.table.run(record.id)).record
     if record.status not in FINAL:
+        if posted != "duplicate":
+            raise WriteConflict  # It refused the watch, and has since been retried or restarted.
         return None
     ended = await control.lifecycle.ended(record)
     return CallOutcome(link.position, *outcome_for_parent(record.id, ended))

@@ -30,10 +30,17 @@ async def look_up_event(
 ) -> None:
     """Give a wait whose time is up its event, if that came in time. If not, let it time out."""
     ledger = live.ledger
+    deadline = call.until
+    assert deadline is not None
     has_joined = call.position not in ledger.ready_effects
+
+    def is_in_time(fact: Fact | None) -> bool:
+        # A wait that has not joined has had no earlier look, and a publisher's clock may be ahead.
+        return fact is not None and (fact.published_at <= deadline or not has_joined)
+
     fact = await lease.persist(host.control.events.look_up, host.app.name, call.name, has_joined)
-    if fact is None:
-        # It may have been sent here, and its record deleted, since the inbox was read.
+    if not is_in_time(fact):
+        # Since the inbox was read, it may have been sent here, and its record cleared or reused.
         await lease.refresh()
         await inbox.scan()
         if inbox.is_behind:
@@ -41,10 +48,8 @@ async def look_up_event(
     if call.position in ledger.outcomes:
         fact = Fact(*ledger.outcomes[call.position].value)
     call.is_looked_up = True
-    assert call.until is not None
-    # A wait that has not joined knows of no earlier look, and the publisher's clock may be ahead.
-    if fact is not None and (fact.published_at <= call.until or not has_joined):
-        live.record(j.Received(-1, j.Message("outcome", call.until, "", [*fact], call.position)))
+    if fact is not None and is_in_time(fact):
+        live.record(j.Received(-1, j.Message("outcome", deadline, "", [*fact], call.position)))
 
 
 async def send_answers(host: Host, lease: Lease, live: LiveRun) -> None:
