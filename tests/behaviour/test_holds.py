@@ -78,12 +78,12 @@ def test_place_is_granted_at_once_however_its_holder_ends(simulate, kind, end):
     sim = simulate(guarded(kind, obey))
     (holder,) = start_all(sim, "flow", "a")
     (waiter,) = start_all(sim, "nap", "b")
-    if end in ("cancel", "force", "delete"):
-        holder.cancel(force=end != "cancel")
+    if end in ("cancel", "force"):
+        holder.cancel(force=end == "force")
+    elif end == "delete":
+        holder.delete(force=True)
     else:
         holder.send_signal("order", end)
-    if end == "delete":
-        holder.delete()
     sim.advance(0)
     assert waiter.info().waiting_on == ["sleep"]
     assert busy(sim) == [("one", "", 1, 1 if end == "restart" else 0)]
@@ -211,3 +211,33 @@ def test_child_outside_the_hold_and_a_spawned_run_just_wait(app, simulate):
     sim = simulate(napping(ONE, app))
     assert sim.start("a", flow).result() == 2
     assert sim.get("spawned").result() == 1
+
+
+@BOTH
+def test_fork_queues_for_the_place_that_its_original_holds(simulate, kind):
+    notes = Notes()
+
+    async def body(ctx, again):
+        await ctx.run(echo, 1)
+        await ctx.run(notes.note, "inside")
+        await ctx.sleep("1h")
+
+    sim = simulate(guarded(kind, body))
+    (original,) = start_all(sim, "flow", "a")
+    fork = original.fork(3 if kind == "hold" else 2)
+    sim.advance("59m")
+    assert (notes, busy(sim)) == (["inside"], [("one", "", 1, 1)])
+    fork.result()
+    assert (notes, busy(sim)) == (["inside", "inside"], [])
+
+
+def test_run_that_a_signal_starts_afresh_queues_again(simulate):
+    sim = simulate(guarded("workflow", obey))
+    (run,) = start_all(sim, "flow", "a")
+    start_all(sim, "nap", "b")
+    run.cancel(force=True)
+    sim.signal_with_start("a", "order", "return", "flow")
+    sim.advance("59m")
+    assert run.info().waiting_on == ["limit one"]
+    run.result()
+    assert busy(sim) == []

@@ -314,3 +314,12 @@ def test_faster_rate_applies_from_the_deploy(simulate):
     sim.deploy(calling(Limit("api", rate="1/min")))
     runs[2].result()
     assert attempts(*runs) == [0, 60, 120]
+
+
+def test_run_from_format_1_takes_a_limit_that_is_added(simulate, monkeypatch):
+    monkeypatch.setattr("torpor.control.starting.RULES", 1)
+    sim = simulate(two_steps())
+    runs = start_all(sim, "flow", "ab")
+    sim.deploy(two_steps(Limit("s", rate="1/min"), ONE))
+    assert [run.result() for run in runs] == [2, 2]
+    assert sorted(attempts(*runs)) == [0, 0, 3600, 3660]

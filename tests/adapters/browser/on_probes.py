@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pydantic
 from probes import app, failed_checks, once
 
 import torpor_browser
-from torpor import Context, current_step
+from torpor import Context, Limit, current_step
 from torpor.testing.contract import new_record
 from torpor_browser.store import IndexedDBStore
 
@@ -90,3 +91,20 @@ async def careless(ctx: Context, uses: str):
     elif uses == "factory":
         Stamped()
     return "completed"
+
+
+async def stay_briefly():
+    began = time.time()
+    await asyncio.sleep(0.05)
+    return began, time.time()
+
+
+@app.workflow(limit=Limit("visits", concurrent=1))
+async def visit(ctx: Context):
+    limited = ctx.options(limit=Limit("door", rate="1/300ms"))
+    return [await limited.run(stay_briefly), await limited.run(stay_briefly)]
+
+
+@app.workflow
+async def visits(ctx: Context):
+    return sorted(await asyncio.gather(*(ctx.call(visit) for _ in range(3))))

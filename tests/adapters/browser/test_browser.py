@@ -1,6 +1,7 @@
 """The countdown's page and the IndexedDB store, in real Chromium."""
 
 import contextlib
+import itertools
 import re
 import shutil
 import subprocess
@@ -216,6 +217,11 @@ class TestInOneBrowser:
 
     def test_the_store_meets_the_contract(self, page):
         assert self.result_of(page, "contract") == {"ran": len(CHECKS), "failures": {}}
+
+    def test_runs_take_turns_under_a_count_and_a_rate(self, page):
+        stays = [stay for visit in self.result_of(page, "visits") for stay in visit]
+        assert len(stays) == 6
+        assert all(after[0] - before[0] > 0.28 for before, after in itertools.pairwise(stays))
 
     def test_expired_keys_do_not_pile_up(self, page):
         assert self.result_of(page, "expiring_keys") == ["appended", "duplicate", "duplicate"]

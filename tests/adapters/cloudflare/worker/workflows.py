@@ -1,6 +1,7 @@
 """The workflows of the Worker under test."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from workers import env
 
 import torpor
-from torpor import App, Context, Duration, Retry
+from torpor import App, Context, Duration, Limit, Retry
 
 app = App("shop")
 brief = App("brief", retain="2s")
@@ -170,3 +171,20 @@ async def speaker(ctx: Context):
     ctx.emit("body")
     await ctx.run(say, "one")
     await ctx.run(say, "two")
+
+
+async def stay_briefly():
+    began = time.time()
+    await asyncio.sleep(0.05)
+    return began, time.time()
+
+
+@app.workflow(limit=Limit("visits", concurrent=1))
+async def visit(ctx: Context):
+    limited = ctx.options(limit=Limit("door", rate="1/300ms"))
+    return [await limited.run(stay_briefly), await limited.run(stay_briefly)]
+
+
+@app.workflow
+async def visits(ctx: Context):
+    return sorted(await asyncio.gather(*(ctx.call(visit) for _ in range(3))))
