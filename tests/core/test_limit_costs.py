@@ -124,3 +124,35 @@ def test_lock_that_is_held_for_a_month_is_seldom_looked_at():
         tap.calls.clear()
         sim.advance("30d")
     assert tap.calls.count("commit") < 50
+
+
+def test_fan_out_over_many_keys_reads_each_a_few_times_and_passes_the_busy_ones():
+    app = App("shop", max_parallel_steps=4)
+    limit = Limit("api", rate="1/h", key="value")
+
+    @app.workflow
+    async def flow(ctx):
+        keys = [key for key in range(100) for _ in range(2)]
+        await asyncio.gather(*(ctx.options(limit=limit).run(echo, key) for key in keys))
+
+    tap = Tap(MemoryStore())
+    with simulator(app, tap) as sim:
+        run = sim.start("run", flow)
+        sim.advance(0)
+        assert sum(event.type == "returned" for event in run.history()) == 100
+        assert tap.calls.count("load") < 200 * 5
+        run.result(timeout="1h")
+
+
+def test_simulator_waits_for_the_last_of_a_long_queue(monkeypatch):
+    monkeypatch.setattr("torpor.testing.world._MAX_MOVES", {True: 10})
+    app = App("shop")
+
+    @app.workflow(limit=Limit("one", concurrent=1))
+    async def flow(ctx):
+        await ctx.sleep(1)
+        return ctx.run_id
+
+    with simulator(app, MemoryStore()) as sim:
+        runs = [sim.start(f"run-{number:02}", flow) for number in range(40)]
+        assert runs[-1].result() == "run-39"

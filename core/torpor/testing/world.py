@@ -19,7 +19,7 @@ from torpor.model.ledger import Ledger
 from torpor.model.store import Due, Record, Store
 from torpor.model.timer import Timer
 from torpor.model.times import LATEST, later
-from torpor.model.views import Answer
+from torpor.model.views import Answer, LimitInfo
 from torpor.testing.clients import crashing_control
 from torpor.testing.faults import Crash, CrashPoints, Process
 from torpor.testing.mocks import Mocks
@@ -64,6 +64,8 @@ class World:
         self.clock_lock = asyncio.Lock()
         self._engines: dict[str, Engine] = {}
         self._wakes = Counter[str]()
+        self._places: list[LimitInfo] = []
+        """Where the awaited run and its children last stood in the queues of limits."""
         self._left: dict[Due, float] = {}
         """Records that their wake left as they were, and when a sweep would find each again."""
 
@@ -103,6 +105,7 @@ class World:
         await self._settle()
         limit, moves = _MAX_MOVES[self._warm], 0
         self._wakes.clear()
+        self._places = []
         while not is_over(await self.control.outcome(id)):
             if is_enough is not None and await is_enough():
                 return
@@ -161,6 +164,11 @@ class World:
         family = await self._family(id)
         if stalled := [run.state.error for run in family if run.record.status == "stalled"]:
             raise NeverEnds(f'Run "{id}" waits for a child. {stalled[0]}')
+        before = [each.place for each in self._places]
+        claiming = [run.record.id for run in family if run.state.claims]
+        self._places = [each for id in claiming for each in await self.control.limits(run=id)]
+        if self._places and [each.place for each in self._places] != before:
+            return  # The queue moves.
         wakes = sum(self._wakes[run.record.id] for run in family)
         if wakes * 2 > limit or all(run.record.due_at is None for run in family):
             raise NeverEnds(

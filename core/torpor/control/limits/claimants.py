@@ -12,6 +12,7 @@ from torpor.model.names import message_key
 from torpor.model.store import Record
 from torpor.model.times import later
 
+_SHORTEST_TRUST = 3600
 _LONGEST_TRUST = 86_400
 _KEEP_KEY = 3600
 
@@ -81,6 +82,6 @@ class Claimants:
                 return None
         else:
             # Its run stays due until it has given the place back. So this is only a safeguard,
-            # and a lock that is held for a month costs some 40 wakes.
-            pause = min(max(now - holder.since, CHECK_AFTER), _LONGEST_TRUST)
+            # and a lock that is held for a month costs some 35 wakes.
+            pause = min(max(now - holder.since, _SHORTEST_TRUST), _LONGEST_TRUST)
         return holder._replace(check_at=later(now, pause))

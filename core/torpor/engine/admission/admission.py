@@ -136,21 +136,19 @@ class Admission:
 
     async def _look_for_room(self, now: float) -> None:
         self._looked_at = self._host.table.now()
-        ready = self._ready_to_look(now)
-        wanted = {self._askings.id_of(terms): terms for each in ready for terms in each.need.terms}
-        looks = [self._persist(self._desk.look, *item) for item in wanted.items()]
-        sights = {sight.id: sight for sight in await self._all(looks)}
         released = [each for each in self._asking.values() if each.has_room and each.need.step]
         room = self._host.app.max_parallel_steps - len(self._ledger.in_flight) - len(released)
+        ready = self._ready_to_look(now)
+        steps = [each for each in ready if each.need.step]
+        ready = [each for each in ready if not each.need.step] + steps[: max(room, 0)]
+        id_of = self._askings.id_of
+        wanted = {id_of(terms): terms for each in ready for terms in each.need.terms}
+        looks = [self._persist(self._desk.look, *item) for item in wanted.items()]
+        sights = {sight.id: sight for sight in await self._all(looks)}
         for asking in ready:
-            if asking.need.step and room <= 0:
-                continue
-            await self._decide(
-                asking, [sights[self._askings.id_of(terms)] for terms in asking.need.terms]
-            )
+            await self._decide(asking, [sights[id_of(terms)] for terms in asking.need.terms])
             if asking.has_room and asking.need.step:
                 released.append(asking)
-                room -= 1
         for asking in reversed(released):
             self._needs.release(asking.need)
 

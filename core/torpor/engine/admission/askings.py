@@ -76,7 +76,11 @@ class Askings:
                     self.withdraw(asking)
                     needs.put_back(asking.need, is_first=True)
         else:
-            for need in needs.take_more([each.need for each in unheld], len(self._claims)):
+            asked = [each.need for each in unheld]
+            waiting = self._claims.waiting_for
+            active = [need for need in asked if need.step and need.position not in waiting]
+            steps = self._host.app.max_parallel_steps - len(active)
+            for need in needs.take_more(asked, len(self._claims), steps):
                 self._claim(need)
 
     def claim_again(self, asking: Asking, index: int, has_turn: bool = False) -> None:

@@ -134,12 +134,20 @@ class Needs:
             del groups[need.terms]
         return need if self.is_wanted(need) else None
 
-    def take_more(self, asking: Collection[Need], claims: int) -> Iterator[Need]:
-        """Take out those that may now be claimed, beside the ones that are `asking` or running."""
+    def take_more(self, asking: Collection[Need], claims: int, steps: int) -> Iterator[Need]:
+        """Take out those that may now be claimed.
+
+        Args:
+            asking: Those that have claims, and wait or run.
+            claims: How many claims the run has.
+            steps: How many more steps it could start, if their limits had room.
+        """
         window = self._execution.definition.app.max_parallel_steps
         asked = Counter((need.level, need.terms) for need in asking)
         for level, groups in sorted(self._backlog.items(), reverse=True):
             most = _MAX_CLAIMS + level * _MORE_FOR_EACH_LEVEL
+            if level == _LEVEL_OF_STEPS:
+                most = min(most, claims + steps)
             chosen = []
             for terms, waiting in groups.items():
                 if claims >= most:
