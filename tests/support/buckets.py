@@ -1,0 +1,76 @@
+"""A loopback stand-in for the four requests of Cloud Storage's JSON API that blobs need."""
+
+import base64
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import google_crc32c
+
+_LISTED_AT_ONCE = 2
+
+
+class CloudStorage:
+    """It has one bucket. Statuses put in `failures` answer the next requests for objects."""
+
+    def __init__(self, bucket):
+        self.bucket = bucket
+        self.objects = {}
+        self.failures = []
+        storage = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                status, reply = storage.answer(self.command, self.path, self.headers, body)
+                reply = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+                self.send_response(status)
+                self.send_header("content-length", str(len(reply)))
+                self.end_headers()
+                self.wfile.write(reply)
+
+            do_POST = do_DELETE = do_GET
+
+            def log_message(self, *args):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, method, target, headers, body):
+        url = urlsplit(target)
+        query = {name: value for name, [value] in parse_qs(url.query).items()}
+        _, found, name = url.path.partition(f"/b/{self.bucket}/o")
+        name = unquote(name.removeprefix("/"))
+        if not found or (name and name not in self.objects):
+            return 404, {"error": {"code": 404, "message": "Not found"}}
+        if self.failures:
+            return self.failures.pop(), {"error": {"message": "Refused"}}
+        if method == "POST":
+            assert query["uploadType"] == "multipart"
+            return 200, self._upload(headers.get_boundary().encode(), body)
+        if method == "DELETE":
+            del self.objects[name]
+            return 204, b""
+        return 200, self.objects[name] if name else self._list(query)
+
+    def _upload(self, boundary, body):
+        _, head, content, _ = body.split(b"--" + boundary)
+        name = json.loads(head.partition(b"\r\n\r\n")[2])["name"]
+        self.objects[name] = content.partition(b"\r\n\r\n")[2].removesuffix(b"\r\n")
+        checksum = google_crc32c.Checksum(self.objects[name]).digest()
+        return {"name": name, "crc32c": base64.b64encode(checksum).decode()}
+
+    def _list(self, query):
+        after = query.get("pageToken", "")
+        names = sorted(n for n in self.objects if n.startswith(query["prefix"]) and n > after)
+        page = {"items": [{"name": name} for name in names[:_LISTED_AT_ONCE]]}
+        if len(names) > _LISTED_AT_ONCE:
+            page["nextPageToken"] = names[_LISTED_AT_ONCE - 1]
+        return page
