@@ -9,6 +9,7 @@
 #   --database ID       the Firestore database; default (default)
 #   --timeout SECONDS   the longest invocation, from 30 to 1800; default 300
 #   --allow EMAIL       a service account that may call the function; give it once for each
+#   --blobs BUCKET      a Cloud Storage bucket, for results past 2 MiB; they go under NAME/
 #   --public            let anyone reach it, to settle promises; all else still needs a token
 #   --dry-run           print the commands for a new project, and run nothing
 set -euo pipefail
@@ -19,6 +20,7 @@ source "$here/common.sh"
 timeout=300
 access=--no-allow-unauthenticated
 allowed=()
+blobs=''
 take() {
     case $1 in
         --timeout)
@@ -31,6 +33,10 @@ take() {
             [[ $2 =~ ^[a-z0-9.-]+@[a-z0-9.-]+\.gserviceaccount\.com$ ]] ||
                 fail "--allow takes a service account. People act as NAME-caller instead."
             allowed+=("$2")
+            ;;
+        --blobs)
+            blobs=${2#gs://} blobs=${blobs%/}
+            [[ $blobs =~ ^[a-z0-9][a-z0-9._-]+[a-z0-9]$ ]] || fail "--blobs takes a bucket's name."
             ;;
         --public) access=--allow-unauthenticated ;;
         *) return 1 ;;
@@ -121,6 +127,8 @@ grant projects add-iam-policy-binding "$project" "--member=serviceAccount:$build
     --role=roles/cloudbuild.builds.builder --condition=None
 grant tasks queues add-iam-policy-binding "$queue" "--location=$region" \
     "--member=serviceAccount:$runner" --role=roles/cloudtasks.enqueuer
+[[ -z $blobs ]] || grant storage buckets add-iam-policy-binding "gs://$blobs" \
+    "--member=serviceAccount:$runner" --role=roles/storage.objectUser
 # The function names the caller in each task, and Cloud Tasks makes the caller's token.
 for member in "$runner" "service-$number@gcp-sa-cloudtasks.iam.gserviceaccount.com"; do
     grant iam service-accounts add-iam-policy-binding "$caller" "--member=serviceAccount:$member" \
@@ -142,6 +150,7 @@ settings+=",TORPOR_GCP_QUEUE=projects/$project/locations/$region/queues/$queue"
 settings+=",TORPOR_GCP_TIMEOUT=$timeout,WORKERS=1,THREADS=$((concurrency * 2))"
 # Always set, so that an account which is no longer given to --allow is shut out.
 settings+=",TORPOR_GCP_ALLOW=${allowed[*]}"
+[[ -z $blobs ]] || settings+=",TORPOR_BLOBS=gs://$blobs/$name"
 change functions deploy "$name" --gen2 "--region=$region" --runtime=python313 "--source=$source" \
     --entry-point=handler --trigger-http "$access" "--service-account=$runner" \
     "--build-service-account=projects/$project/serviceAccounts/$builder" "--timeout=${timeout}s" \

@@ -200,6 +200,12 @@ def test_a_dry_run_prints_the_commands_and_runs_nothing(project, first_deploy):
     assert ("bulk-delete" in said, project.calls) == (True, [])
 
 
+def test_a_bucket_is_granted_and_named_to_the_function(project):
+    said = project.run("deploy", "--dry-run", "--blobs", "gs://Large-Results/")
+    assert "buckets add-iam-policy-binding gs://large-results --member=serviceAccount:" in said
+    assert ",TORPOR_BLOBS=gs://large-results/torpor" in said
+
+
 def test_options_reach_the_function(project):
     friends = [f"{name}@other.iam.gserviceaccount.com" for name in ("a", "b")]
     options = ["--region= Europe-West1 ", "--database", "runs", "--timeout", "90s", "--public"]
