@@ -1,7 +1,7 @@
 """What the handlers of all kinds of record share: the request that each gets, and when it is due.
 
 An engine has a table from a record's kind to its handler. To add a kind, write a state for it and
-a handler, and add a row to that table. No store has to change.
+a handler, and add a row to that table and to `torpor.model.encryption.READABLE`. No store changes.
 """
 
 import asyncio
