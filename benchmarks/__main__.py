@@ -60,6 +60,8 @@ def _collect(
         for name in options.only:
             if case in measure.OWN and name not in STORES:
                 continue
+            if case.startswith("limited/") and name not in measure.LIMITING:
+                continue
             system, began = rigs.SYSTEMS[name], time.monotonic()
             print(f"{case} on {name} ... ", end="", file=sys.stderr, flush=True)
             try:

@@ -32,7 +32,9 @@ SHARED = {
     "resume": Case("workloads:resume", 10_000, 50, "workloads:prepare_resume"),
     "lateness": Case("workloads:lateness", 200, 20),
     "memory": Case("workloads:memory", 2000, 20, once=True),
-}
+} | {f"limited/{keys}": Case(f"workloads:limited_on_{keys}", 1000, 20) for keys in ("one", "many")}
+LIMITING = ("torpor-sqlite", "torpor-postgres", "dbos-postgres")
+"""The systems that run the limited workloads."""
 TENFOLD = {
     "steps": Case("workloads:steps", 1000, 5),
     "fan-out": Case("growth:fan_out", 1000, 5),

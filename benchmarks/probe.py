@@ -8,6 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+AT_ONCE = 10
+"""How many steps of one key the limited workloads allow at a time."""
+
 
 class Probe:
     """Every system's workflows report here, so that waiting for them costs the system nothing."""

@@ -18,6 +18,8 @@ _COMPARED = [
     ("steps/s in one run, `def` steps", "def-steps", "rate"),
     ("3-step runs/s", "runs", "rate"),
     ("commits for each step of those", "runs", "commits"),
+    ("limited steps/s, on one key", "limited/one", "rate"),
+    ("limited steps/s, on {size} keys", "limited/many", "rate"),
     ("cold resume of {size} steps, ms", "resume", "ms"),
     ("wake lateness, median, ms", "lateness", "p50"),
     ("wake lateness, p99, ms", "lateness", "p99"),

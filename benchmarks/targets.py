@@ -49,6 +49,9 @@ def judge(results: Results) -> list[Target]:
     faster("runs/s, SQLite, against DBOS", "runs", sqlite, ("dbos-sqlite",), 15)
     faster("runs/s, SQLite, against Restate", "runs", sqlite, ("restate",), 1)
     faster("runs/s, Postgres, against Absurd", "runs", postgres, ("absurd",), 2)
+    for keys, words in ("one", "one key"), ("many", "many keys"):
+        name = f"limited steps/s on {words}, Postgres, against DBOS"
+        faster(name, f"limited/{keys}", postgres, ("dbos-postgres",), 2)
     for system, store in STORES.items():
         with if_measured:
             ratio = results["resume", "restate"]["ms"] / results["resume", system]["ms"]

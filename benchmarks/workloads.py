@@ -61,6 +61,23 @@ async def runs(system: System, size: int) -> Figures:
     return {"seconds": seconds, "rate": size / seconds, "commits": commits() / (3 * size)}
 
 
+async def limited_on_one(system: Any, size: int, keys: int = 1) -> Figures:
+    """Runs of one step each, all started at once, under a limit of `AT_ONCE` for each key."""
+    probe.expect(size)
+    began = time.perf_counter()
+    starts = (system.start_limited(f"limited-{i}", f"key-{i % keys}", i) for i in range(size))
+    get_results = await asyncio.gather(*starts)
+    await eventually(lambda: len(probe.values) >= size)
+    seconds = probe.last_step - began
+    check("results", [await get() for get in get_results], [*range(1, size + 1)])
+    check("steps", sorted(probe.values), [*range(size)])
+    return {"seconds": seconds, "rate": size / seconds}
+
+
+async def limited_on_many(system: Any, size: int) -> Figures:
+    return await limited_on_one(system, size, keys=size)
+
+
 async def prepare_resume(system: System, size: int) -> Figures:
     await system.start("long", "long", size)
     await eventually(lambda: len(probe.values) >= size)

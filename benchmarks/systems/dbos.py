@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from itertools import count
 from typing import Any
 
-from dbos import DBOS, SetWorkflowID
+from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
 
 from benchmarks import probe as steps
 from benchmarks.probe import probe
@@ -51,12 +51,18 @@ async def long(steps: int) -> None:
         value = await add_one(value)
 
 
+@DBOS.workflow()
+async def limited(value: int) -> int:
+    return steps.add_one_def(value)  # A queue limits workflows, so the work needs no step.
+
+
 class Dbos:
     recovers = True
     """It replays when it is launched, through a polled queue, and not when the signal comes."""
 
     def __init__(self, store: str) -> None:
         self.store = store
+        self._queue: Any = None
 
     async def start(self, id: str, workflow: str, argument: float) -> None:
         with SetWorkflowID(id):
@@ -67,6 +73,17 @@ class Dbos:
             if workflow == "chain_def":
                 return await asyncio.to_thread(chain_def, argument)
             return await WORKFLOWS[workflow](argument)
+
+    async def start_limited(self, id: str, key: str, value: int) -> Callable[[], Awaitable[int]]:
+        with SetWorkflowID(id), SetEnqueueOptions(queue_partition_key=key):
+            handle = await self._queue.enqueue_async(limited, value)
+        return handle.get_result
+
+    async def open_queue(self) -> None:
+        self._queue = await DBOS.register_queue_async(
+            "work", partition_concurrency=steps.AT_ONCE, polling_interval_sec=0.01
+        )
+        await (await self.start_limited("first in the queue", "first", 0))()
 
     async def signal(self, id: str, name: str) -> None:
         await DBOS.send_async(id, None, name)
@@ -83,4 +100,7 @@ WORKFLOWS = {"chain": chain, "nap": nap, "long": long}
 async def open_system(job: dict[str, Any]) -> AsyncIterator[Dbos]:
     DBOS(config={"name": "benchmark", "system_database_url": job["store"], "enable_otlp": False})
     DBOS.launch()
-    yield Dbos(job["store"])
+    system = Dbos(job["store"])
+    if "limited" in job["function"]:  # The queue polls, which would slow the other workloads.
+        await system.open_queue()
+    yield system

@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
 import torpor
-from benchmarks.probe import add_one, add_one_def, probe, read_clock
-from torpor import App, Context
+from benchmarks.probe import AT_ONCE, add_one, add_one_def, probe, read_clock
+from torpor import App, Context, Limit, step
 
 app = App("benchmark")
 
@@ -43,13 +43,24 @@ async def nap(ctx: Context, until: float) -> float:
 
 @app.workflow
 async def long(ctx: Context, steps: int) -> None:
-    probe.entered.append(time.perf_counter())
+    with ctx.unchecked():
+        probe.entered.append(time.perf_counter())
     value = 0
     for _ in range(steps):
         value = await ctx.run(add_one, value)
     for number in count():
         await ctx.wait_for_signal(str(number))
         value = await ctx.run(add_one, value)
+
+
+@step(limit=Limit("work", concurrent=AT_ONCE, key="key"))
+async def add_one_limited(key: str, value: int) -> int:
+    return add_one_def(value)
+
+
+@app.workflow
+async def limited(ctx: Context, key: str, value: int) -> int:
+    return await ctx.run(add_one_limited, key, value)
 
 
 class Torpor:
@@ -63,6 +74,9 @@ class Torpor:
         run = await self.start(id, workflow, argument)
         await probe.all_ended.wait()
         return await run.result()
+
+    async def start_limited(self, id: str, key: str, value: int) -> Callable[[], Awaitable[int]]:
+        return (await self.client.start(id, limited, key, value)).result
 
     async def signal(self, id: str, name: str) -> None:
         await (await self.client.get(id)).send_signal(name)
