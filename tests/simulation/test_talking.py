@@ -29,6 +29,10 @@ def test_timeout_does_not_beat_an_event_whose_name_has_been_used_again():
     assert simulate(2791)["events got"]
 
 
+def test_waiter_that_crashed_just_after_joining_gets_an_event_that_is_not_kept():
+    assert simulate(5059, "events")["events got"]
+
+
 def test_forced_cancel_leaves_alone_a_run_that_has_started_afresh():
     assert simulate(17, "jobs")["taken"]
 

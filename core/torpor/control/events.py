@@ -101,8 +101,11 @@ class Events:
             event = await self._load(app, name)
             if event is None or event.state.published_at is None:
                 return None
-            is_for_waiter = has_joined or event.is_kept(self._table.now())
-            return await self._fact(event) if is_for_waiter else None
+            if has_joined or event.is_kept(self._table.now()):
+                return await self._fact(event)
+            # It may have joined, and crashed before it recorded that. If so, this tells it.
+            await self._finish_telling(event)
+            return None
 
         return await retry_on_conflict(read)
 
