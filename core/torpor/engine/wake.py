@@ -48,8 +48,8 @@ from torpor.replay.patches import Builds
 
 _OVERDUE = 90
 """A run that is this many seconds late may have killed an earlier wake while it was replayed."""
-_GRACE_AFTER_OUTAGE = 6
-"""Longer, in seconds, than a holder pauses between its tries at a store that is down."""
+_GRACE_AFTER_OUTAGE = 15
+"""In seconds. It covers two pauses between tries: this worker's last one, and then the holder's."""
 _POLL = 1.0
 """How often, in seconds, a wake with a long step looks for a cancellation or a signal."""
 _MAX_REFUSALS = 3
