@@ -205,6 +205,25 @@ def test_object_that_both_the_body_and_its_steps_edit_stalls_nothing(result_of):
     assert result_of(flow) == NAMES * 3
 
 
+def test_inner_dict_that_both_the_body_and_its_steps_edit_stalls_nothing(result_of):
+    async def flow(ctx):
+        state = {"request": {"page": 0, "tries": 0}}
+
+        async def fetch():
+            state["request"]["tries"] += 1
+            return state["request"]["page"]
+
+        pages = []
+        for number in range(12):
+            state["request"]["page"] = number % 2
+            pages.append(await ctx.run(fetch))
+            if number % 3 == 2:
+                await ctx.sleep("1d")
+        return pages
+
+    assert result_of(flow) == [0, 1] * 6
+
+
 async def ann_then_bob(ctx):
     await ctx.run(lambda: pay("ann"))
     await ctx.sleep("1d")

@@ -31,6 +31,8 @@ class _Place(NamedTuple):
     copy: Callable[[], Any]
     traits: Callable[[Any], tuple[str, ...]]
     """Gives the traits that a change under some key shows in."""
+    is_direct: bool = False
+    """Whether such a change replaces all that the trait shows."""
 
 
 class Watched:
@@ -40,33 +42,46 @@ class Watched:
         self.outlines = outlines
         self._value = value
         self._edited: set[str] = set()
+        self._used_by_steps: set[str] = set()
         self._find_places()
 
     def forgive(self) -> None:
         """What has changed since the last look is the steps' doing."""
-        if not _are_equal(self._copy(), self._copies):
-            self._find_places()
+        for place, key in self._changes():
+            self._used_by_steps.update(place.traits(key))
 
     def note_edits(self) -> None:
         """What has changed since the last look is the body's doing."""
-        copies = self._copy()
-        if _are_equal(copies, self._copies):
-            return
-        for place, old, new in zip(self._places, self._copies, copies, strict=True):
-            for key in _changed_keys(old, new):
-                self._edited.update(place.traits(key))
-        self._find_places()
+        for place, key in self._changes():
+            self._edited.update(place.traits(key))
+            if place.is_direct:
+                self._used_by_steps.difference_update(place.traits(key))
 
-    def take_edits(self) -> bool:
-        """Bring the outlines up to date. False if the body has changed nothing."""
+    def take_edits(self, look: int) -> bool:
+        """Bring the outlines up to date. False if the body has changed nothing.
+
+        A trait that steps have changed too would be another in a replay. It gets the number of
+        this `look` as its outline, which no other call can have, so it is never evidence.
+        """
         self.note_edits()
         if not self._edited:
             return False
         now = objects.unfolded_outlines(self._value)
+        now |= {name: f"{name} at look {look}" for name in self._used_by_steps}
         kept = {name: text for name, text in self.outlines.items() if name not in self._edited}
         self.outlines = kept | {name: text for name, text in now.items() if name in self._edited}
         self._edited.clear()
         return True
+
+    def _changes(self) -> list[tuple[_Place, Any]]:
+        """Each place and key that has changed since the last look."""
+        copies = self._copy()
+        if _are_equal(copies, self._copies):
+            return []
+        compared = zip(self._places, self._copies, copies, strict=True)
+        changes = [(place, key) for place, old, new in compared for key in _changed_keys(old, new)]
+        self._find_places()
+        return changes
 
     def _find_places(self) -> None:
         try:
@@ -84,6 +99,7 @@ class Edits:
 
     def __init__(self) -> None:
         self._watched: OrderedDict[int, Watched] = OrderedDict()
+        self._looks = 0
 
     def begin_turn(self) -> None:
         for watched in self._watched.values():
@@ -100,11 +116,12 @@ class Edits:
 
     def edited_outlines(self, value: Any) -> dict[str, str] | None:
         """The object's outlines, if the body has changed it since this was last asked."""
+        self._looks += 1
         watched = self._watched.get(id(value))
         if watched is None:
             return None
         self._watched.move_to_end(id(value))
-        return watched.outlines if watched.take_edits() else None
+        return watched.outlines if watched.take_edits(self._looks) else None
 
 
 def _places_in(value: Any) -> Iterator[_Place]:
@@ -130,14 +147,14 @@ def _own_places(value: Any) -> Iterator[_Place]:
     if objects.is_leaf(value):
         return
     if issubclass(cls, dict):
-        yield _Place(functools.partial(_copy_dict, value), _item_traits)
+        yield _Place(functools.partial(_copy_dict, value), _item_traits, is_direct=True)
     elif issubclass(cls, list | set):
         yield _Place(functools.partial(_copy_items, value), functools.partial(_always, _CONTENT))
     if cls.__dictoffset__:
         attributes = object.__getattribute__(value, "__dict__")
-        yield _Place(functools.partial(_copy_dict, attributes), _attribute_traits)
+        yield _Place(functools.partial(_copy_dict, attributes), _attribute_traits, is_direct=True)
     if slots_of(cls):
-        yield _Place(functools.partial(_copy_slots, value), _attribute_traits)
+        yield _Place(functools.partial(_copy_slots, value), _attribute_traits, is_direct=True)
 
 
 def _always(traits: tuple[str, ...], key: Any) -> tuple[str, ...]:
