@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import email.utils
 import functools
 import importlib
 import logging
@@ -61,6 +62,7 @@ MISUSES = [
     (lambda: time.time(), "time.time()", "ctx.now()"),
     (lambda: time.monotonic(), "time.monotonic()", "ctx.now()"),
     (lambda: time.strftime("%Y"), "time.strftime()", "ctx.now()"),
+    (lambda: email.utils.make_msgid(), "email.make_msgid()", "ctx.now()"),
     (lambda: time.sleep(1000), "time.sleep()", "await ctx.sleep("),
     (lambda: uuid.uuid4(), "uuid.uuid4()", "ctx.uuid()"),
     (lambda: uuid.uuid1(), "uuid.uuid1()", "ctx.uuid()"),

@@ -90,10 +90,10 @@ AWAITS_THREAD = {
 """These can never work on a workflow's loop, whoever calls them."""
 
 GO_BETWEENS = frozenset({
-    "bz2", "codecs", "collections", "concurrent", "configparser", "contextlib", "dbm", "filecmp",
-    "fileinput", "genericpath", "getpass", "glob", "gzip", "lzma", "multiprocessing", "ntpath",
-    "os", "pathlib", "posixpath", "random", "secrets", "shelve", "shutil", "subprocess", "tarfile",
-    "tempfile", "uuid", "zipfile",
+    "bz2", "codecs", "collections", "concurrent", "configparser", "contextlib", "dbm", "email",
+    "filecmp", "fileinput", "genericpath", "getpass", "glob", "gzip", "lzma", "multiprocessing",
+    "ntpath", "os", "pathlib", "posixpath", "random", "secrets", "shelve", "shutil", "subprocess",
+    "tarfile", "tempfile", "uuid", "zipfile",
 })  # fmt: skip
 """Python's packages that do these things because they are asked to, not for their own needs."""
 
