@@ -55,7 +55,7 @@ class Deployer:
         if not formats.is_readable(record):
             # A later release wrote it, and it stays as it is. The runs do not depend on it.
             self._host.announces = isinstance(self._timer, Announcer)
-            await self._schedules.arm(now)
+            await self._schedules.arm(now, is_recorded=False)
             return record
         stored = read_state(record, Deployment)
         state = self._describe(stored, now)

@@ -2,8 +2,12 @@
 
 The record holds a digest of what it starts. Any instance whose code declares just that fires it,
 whichever build was deployed last. Any other instance leaves it due, for one that does declare it.
-Only if none has come for the length of a rollout is the record changed or deleted. So a build that
-passes by, or an old one that restarts, cannot disturb another's schedules.
+Only if none has come for the length of a rollout, with the store up, is the record changed or
+deleted. So a build that passes by, or an old one that restarts, cannot take another's schedule.
+
+Only the recorded build changes or deletes a schedule, because any other is armed again when it
+takes over. It reads the schedule, checks that it is still recorded, and then writes. Arming always
+writes, so if a later build has armed the schedule meanwhile, that write is refused.
 
 A schedule that a client made holds what it starts, so any instance of the app fires it. A deploy
 touches it only if the new code declares its name, and then the code's takes its place.
@@ -16,14 +20,14 @@ from torpor.control.scheduling import read_start
 from torpor.control.table import Commit, WriteConflict
 from torpor.engine.host import Host
 from torpor.engine.kinds import WakeRequest, handle_early_ring
-from torpor.engine.rollout import ROLLOUT
+from torpor.engine.rollout import ROLLOUT, is_superseded
 from torpor.model import formats
 from torpor.model.backend import Start
 from torpor.model.digest import digest_encoded
 from torpor.model.errors import RunConflict, WrongCall
 from torpor.model.logs import log
-from torpor.model.names import schedule_id
-from torpor.model.state import ScheduleState, read_state
+from torpor.model.names import deployment_id, schedule_id
+from torpor.model.state import Deployment, ScheduleState, read_state
 from torpor.model.store import Record
 from torpor.model.times import to_datetime
 from torpor.workflow.schedule import Schedule
@@ -37,8 +41,11 @@ class Schedules:
         self._table = host.table
         self._app = host.app
 
-    async def arm(self, since: float) -> None:
-        """Record the schedules that the code declares. New and changed ones fire after `since`."""
+    async def arm(self, since: float, *, is_recorded: bool = True) -> None:
+        """Record the schedules that the code declares. New and changed ones fire after `since`.
+
+        Unless `is_recorded` is false, it stops when another build has been deployed.
+        """
         for schedule in self._app.schedules.values():
             id = schedule_id(self._app.name, schedule.name)
             state = ScheduleState(
@@ -48,6 +55,8 @@ class Schedules:
             record, is_new = await self._table.create(id, "schedule", self._app.name, state, due_at)
             if is_new:
                 await self._host.ring(record)
+            elif is_recorded and await is_superseded(self._host):
+                return
             elif formats.is_readable(record):
                 await self._adopt(record, schedule, since)
 
@@ -64,13 +73,24 @@ class Schedules:
             await self._fire_for_client(request, name, state)
         elif schedule is not None and _is_stored_as(schedule, state):
             await self._fire(record, state, schedule)
-        elif request.lateness < ROLLOUT:
+        elif not await self._is_abandoned(request):
             return
         elif schedule is None:
             await self._table.delete(record)
         else:
             await self._adopt(record, schedule, self._table.now())
             raise WriteConflict  # It may still be due, and can be fired now.
+
+    async def _is_abandoned(self, request: WakeRequest) -> bool:
+        """Whether the build that declares it has had its time, and this one may take over."""
+        if min(request.lateness, request.loaded_at - self._table.outage_seen_at) < ROLLOUT:
+            return False
+        record = await self._table.load(deployment_id(self._app.name))
+        if record is None or not formats.is_readable(record):
+            return False
+        deployment = read_state(record, Deployment)
+        # An instance that has just started cannot know of an outage before that.
+        return deployment.build == self._host.build and request.loaded_at - deployment.at >= ROLLOUT
 
     async def _adopt(self, record: Record, schedule: Schedule, since: float) -> None:
         """Make the record this schedule's. Where the times are the same, none of them is lost."""
@@ -82,8 +102,7 @@ class Schedules:
         )
         if not _has_same_times(schedule, stored):
             state = state._replace(cron=schedule.cron, tz=schedule.tz, cursor=since)
-        if state != stored:
-            await self._advance(record, state, schedule)
+        await self._advance(record, state, schedule)
 
     async def _fire_for_client(self, request: WakeRequest, name: str, state: ScheduleState) -> None:
         """Where this code refuses the start, another build gets a rollout's time to take it."""
