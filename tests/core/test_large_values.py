@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
+from pydantic import SecretStr
 
 from torpor import App, BadInput, Fatal, Retry, RunFailed, RunStalled, StoreError, step
 from torpor.client import Client
@@ -110,6 +111,43 @@ def test_a_result_is_stored_and_replayed_within_three_times_its_size(unit):
         finally:
             tracemalloc.stop()
     assert peak < 3 * size
+
+
+@pytest.mark.parametrize("unit", [b"x", "x"], ids=["bytes", "text"])
+def test_a_large_argument_is_not_copied_and_still_tells_calls_apart(unit):
+    def app_passing(value):
+        app = App("shop")
+
+        def same(whole, nested, many):
+            return whole is nested["a"][0] is many[9] is value
+
+        @app.workflow
+        async def flow(ctx):
+            is_same = await ctx.run(same, value, {"a": (value,)}, [1] * 9 + [value] + [1] * 9)
+            await ctx.sleep("1h")
+            return is_same
+
+        return app
+
+    with Simulator(app_passing(unit * 3 * MIB)) as sim:
+        assert sim.start("first", "flow").result() is True
+        run = sim.start("second", "flow")
+        sim.advance(0)
+        sim.deploy(app_passing(unit * (3 * MIB - 1) + unit.upper()))
+        with pytest.raises(RunStalled, match="whole"):
+            run.result()
+
+
+def test_a_long_argument_of_another_type_arrives_whole():
+    app = App("shop")
+    value = bytearray(3 * MIB), SecretStr("é" * 3 * MIB)
+
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.run(lambda given: given == value and given[0] is not value[0], value)
+
+    with Simulator(app) as sim:
+        assert sim.start("run", flow).result() is True
 
 
 def test_a_replay_keeps_no_result_that_the_workflow_has_dropped():

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar, cast
+from urllib.parse import unquote
 
 from torpor.model import plugins
 from torpor.model.errors import BadInput, StoreError
@@ -37,7 +38,7 @@ class Bucket(Protocol):
 def open_bucket(url: str) -> Bucket:
     """The bucket for a URL. Any event loop may use it. Raises `BadInput`."""
     if url[:8].lower() == "file:///":
-        return FileBucket(Path(url[7:]))
+        return FileBucket(Path(unquote(url[7:])))
     opener, url = plugins.find("buckets", url)
     rest = url.partition("://")[2]
     name, _, prefix = rest.partition("/")

@@ -71,6 +71,12 @@ def _expect(part: Any, cls: type) -> Any:
     return part
 
 
+def _text_in(part: Json) -> str:
+    """A text, which a live tree may hold in place of its encoding."""
+    is_held = type(part) is dict and type(part.get("o")) is tuple
+    return cast(str, _expect(part["o"][0] if is_held else part, str))
+
+
 class Decoder:
     """One walk, which gives the classes that were stored, or raises."""
 
@@ -116,11 +122,13 @@ class Decoder:
         if len(data) > 2 and tag not in _WITH_CLASS:
             if type(data.get("o")) in (datetime, time):  # Only a live tree can hold one.
                 return data["o"]
+            if type(data.get("o")) is tuple:  # Likewise.
+                return data["o"][0]
             raise ValueError(f"the tag {tag!r} has other keys than its content")
         if tag in SCALARS:
             if type(body) is dict and body["$"] == "str" and len(body) == 2:
                 body = self.scalar("str", _expect(body["v"], str))
-            return self.scalar(tag, _expect(body, str))
+            return self.scalar(tag, _text_in(body))
         if tag in ("tuple", "set", "frozenset"):
             return self.collection(tag, self.walk(_expect(body, list), depth))
         if tag == "enum":
@@ -213,7 +221,7 @@ class Decoder:
             if name in dropped:
                 continue
             if type(item) is dict and item.get("$") == "field" and len(item) == 2:
-                fields[name] = self.field(data, cls, name, _expect(item["v"], str))
+                fields[name] = self.field(data, cls, name, _text_in(item["v"]))
             else:
                 fields[name] = self.walk(item, depth + 1)
         return State(

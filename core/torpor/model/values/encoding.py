@@ -1,7 +1,10 @@
 """Turns a value into a tree of JSON, with tags for what JSON lacks. docs/values.md has the form."""
 
+import hashlib
 import json
 import reprlib
+import sys
+from collections.abc import Iterator
 from enum import Enum, Flag
 from typing import Any, TypeAlias, cast
 
@@ -24,6 +27,7 @@ _ITEM = 32
 _RECORD = 16 * len('{"$":"model","c":"","v":{}}')
 _SURELY_SMALL = MAX_BYTES // 6
 _SURELY_LARGE = MAX_BYTES * 16
+_SLICE = 256 * 1024
 
 _LIMIT = f"the limit of {MAX_BYTES:,} bytes (2 MiB)"
 _KEEP_ELSEWHERE = (
@@ -96,15 +100,17 @@ class Encoder:
     """One walk.
 
     With `live`, the tree holds classes instead of their names, and is not JSON. With `format_1`,
-    it refuses what format 1 could not store, as that format's digests depend on it.
+    it refuses what format 1 could not store, as that format's digests depend on it. In a live tree,
+    a text or `bytes` past `longest` is held as it is, and only its hash counts in a digest.
     """
 
-    __slots__ = ("format_1", "limit", "live", "tagged", "weight")
+    __slots__ = ("format_1", "limit", "live", "longest", "tagged", "weight")
 
     def __init__(self, limit: float, live: bool = False, format_1: bool = False) -> None:
         self.limit = limit
         self.live = live
         self.format_1 = format_1
+        self.longest = sys.maxsize
         self.weight = 0
         self.tagged = False
 
@@ -114,6 +120,8 @@ class Encoder:
             self.weight += len(value)
             if self.weight > self.limit:
                 raise TooLarge
+            if len(value) > self.longest:
+                return self._held(value)
             if value.isascii() or _is_unicode(value):
                 return value
         elif cls is int:
@@ -148,6 +156,8 @@ class Encoder:
     def _scalar(self, value: Any, tag: str, depth: int) -> Json:
         if tag in ("bytes", "bytearray") and len(value) > self.limit:
             raise TooLarge  # Before its base64 takes up more memory than it does itself.
+        if type(value) is bytes and len(value) > self.longest:
+            return self._held(value)
         data = {"$": tag, "v": self.walk(SCALARS[tag].write(value), depth)}
         if tag in ("datetime", "time") and has_foreign_zone(value):
             if self.format_1:
@@ -155,6 +165,14 @@ class Encoder:
             if self.live:
                 data["o"] = value  # A step's argument keeps its own zone, with its methods.
         return data
+
+    def _held(self, value: str | bytes) -> Json:
+        self.tagged = True
+        hashed = hashlib.sha256()
+        for piece in slices(value):
+            hashed.update(piece)
+        # In a tuple, which no JSON from outside can hold.
+        return {"$": f"held {type(value).__name__}", "v": hashed.hexdigest(), "o": (value,)}
 
     def _registered(self, value: Any, registration: Registration, depth: int) -> Json:
         inner = self._enter(1, depth)
@@ -263,6 +281,15 @@ class Encoder:
                 error.args += (f".{name}",)
                 raise
             return {"$": "field", "v": self.walk(text, depth)}
+
+
+def slices(long: str | bytes) -> Iterator[bytes | memoryview]:
+    """Its bytes, in pieces of at most a megabyte, so that it is never copied whole."""
+    for start in range(0, len(long), _SLICE):
+        if isinstance(long, str):
+            yield long[start : start + _SLICE].encode("utf-8", "surrogatepass")
+        else:
+            yield memoryview(long)[start : start + _SLICE]
 
 
 def _is_unicode(text: str) -> bool:

@@ -17,13 +17,12 @@ from typing import Any, NamedTuple
 
 from torpor.model.errors import Unserializable
 from torpor.model.values.decoding import Decoder
-from torpor.model.values.encoding import Encoder, Json, TooLarge, walk_or_explain
+from torpor.model.values.encoding import Encoder, Json, TooLarge, slices, walk_or_explain
 from torpor.model.values.hints import Hint
 
 MAX_LARGE_BYTES = 256 * 1024 * 1024
 
 _ATTACH_FROM = 4096
-_SLICE = 256 * 1024
 _HEAD = struct.Struct(">cQ")
 _TEXT = b"t"
 _BYTES = b"b"
@@ -45,7 +44,7 @@ class LargeValue(NamedTuple):
         """What a blob holds, in small pieces."""
         for section in (self.tree, *self.attachments):
             yield _HEAD.pack(_TEXT if type(section) is str else _BYTES, _size_of(section))
-            yield from _slices(section)
+            yield from slices(section)
 
     def decode(self, hint: Hint | None) -> Any:
         """Fresh objects. Raises `UnknownClass`, or `BadInput` if the data is malformed."""
@@ -153,12 +152,4 @@ class _LargeDecoder(Decoder):
 def _size_of(section: str | bytes) -> int:
     if isinstance(section, bytes) or section.isascii():
         return len(section)
-    return sum(map(len, _slices(section)))
-
-
-def _slices(section: str | bytes) -> Iterator[bytes | memoryview]:
-    for start in range(0, len(section), _SLICE):
-        if isinstance(section, str):
-            yield section[start : start + _SLICE].encode("utf-8", "surrogatepass")
-        else:
-            yield memoryview(section)[start : start + _SLICE]
+    return sum(map(len, slices(section)))

@@ -17,7 +17,7 @@ from operator import is_
 from typing import Any
 
 from torpor.model.digest import canonical_text
-from torpor.model.values.encoding import Encoder, Json
+from torpor.model.values.encoding import MAX_BYTES, Encoder, Json
 from torpor.model.values.records import record_tag, slots_of
 from torpor.model.values.scalars import scalar_tag
 
@@ -161,6 +161,7 @@ def _encode(items: Sequence[Any], depth: int, hashed: Any) -> list[Json]:
     if not items:
         return []
     encoder = Encoder(math.inf, live=True)
+    encoder.longest = MAX_BYTES
     trees: list[Json] = encoder.walk(list(items), depth)
     hashed.update(f"{canonical_text(trees, encoder.tagged)[1:-1]},".encode())
     return trees
@@ -173,6 +174,7 @@ class ListEncoder(Encoder):
 
     def __init__(self, long_lists: LongLists) -> None:
         super().__init__(math.inf, live=True)
+        self.longest = MAX_BYTES
         self._long_lists = long_lists
         self._shortened: list[tuple[list[Json], list[Json]]] = []
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torpor.model.digest import Copy, canonical_text, text_of_atom
-from torpor.model.values.encoding import MAX_DEPTH
+from torpor.model.values.encoding import MAX_BYTES, MAX_DEPTH
 from torpor.workflow.identity.long_lists import ListEncoder, LongLists
 
 MAX_OPAQUE = 8
@@ -26,7 +26,8 @@ class Snapshots:
         self._long_lists = LongLists()
 
     def take(self, value: Any) -> Snapshot:
-        text = text_of_atom(value)
+        is_large = type(value) is str and len(value) > MAX_BYTES
+        text = None if is_large else text_of_atom(value)
         if text is not None:
             return Snapshot(text, value)
         opaque: list[Any] = []
