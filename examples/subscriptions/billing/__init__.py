@@ -1,0 +1,1 @@
+"""A subscription service on FastAPI, SQLAlchemy, Postgres and Torpor."""
