@@ -17,6 +17,7 @@ GUIDES = [
     "docs/finding-runs.md",
     "docs/changing-code.md",
     "docs/testing.md",
+    "docs/in-an-application.md",
     "docs/streams.md",
     "docs/talking-to-runs.md",
 ]
@@ -26,9 +27,10 @@ PAGES = sorted(
     for path in ROOT.glob(pattern)
 )
 RUN_ITS_TESTS = """
+from torpor.testing import Simulator
 for name, test in [*globals().items()]:
     if name.startswith("test_"):
-        test()
+        test(*[Simulator] * test.__code__.co_argcount)  # The fixture `simulator`.
 """
 
 

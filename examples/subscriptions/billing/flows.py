@@ -21,7 +21,7 @@ async def subscription(ctx: Context, customer: int, plan: Plan) -> None:
         return
     await ctx.run(save, customer, status=Status.ACTIVE)
     plan = await take_plan_changes(ctx, customer, plan, until=ctx.now() + MONTH)
-    ctx.restart(customer, plan)  # So the journal never holds more than a month.
+    await ctx.restart(customer, plan)  # So the journal never holds more than a month.
 
 
 async def collect(ctx: Context, customer: int, cents: int) -> bool:
