@@ -1,5 +1,6 @@
 """The Worker under test: the real classes, and /probe/ routes to look inside and cause faults."""
 
+import asyncio
 import collections
 import json
 import traceback
@@ -8,13 +9,37 @@ import pyodide_js
 from workers import Response
 from workflows import app, brief
 
+import torpor
 import torpor_cloudflare
 from torpor.model.store import Query
 from torpor.testing import contract
 from torpor_cloudflare.record_storage import News
 from torpor_cloudflare.store import ObjectStore
 
-_Default, _Record, _Index = torpor_cloudflare.entrypoints(app, brief)
+tries = []
+
+
+async def fail_once_then_open():
+    tries.append(None)
+    await asyncio.sleep(0.5)
+    if len(tries) == 1:
+        raise ConnectionError("The database is down.")
+    yield len(tries)
+
+
+pooled = torpor.App("pooled", lifespan=fail_once_then_open)
+
+
+async def read_state():
+    return torpor.current_step().state, torpor.current_step().attempt
+
+
+@pooled.workflow
+async def pool_user(ctx):
+    return await ctx.run(read_state)
+
+
+_Default, _Record, _Index = torpor_cloudflare.entrypoints(app, brief, pooled)
 
 broken = set()
 """The ids whose objects refuse calls, and "index" if the index does."""
