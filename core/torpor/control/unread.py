@@ -22,14 +22,14 @@ _MOST_NAMED_SIZE = 1000
 
 def note_unread(state: RunState, ledger: Ledger) -> RunState:
     """The state, with its summary of the messages that are unread in the journal."""
+    if not (ledger.unread or ledger.cancel or state.unread or state.unread_names):
+        return state
     named: list[tuple[int, str]] = []
     # A release that knows only format 1 would keep the names, but not keep them up to date.
     if state.rules >= 2 and ledger.unread <= _MOST_NAMED:
         named = _unread_in(ledger)
         if named and j.size_of(named) > _MOST_NAMED_SIZE:
             named = []
-    if not (named or ledger.unread or state.unread or state.unread_names):
-        return state
     return state._replace(unread=ledger.unread, unread_names=named)
 
 

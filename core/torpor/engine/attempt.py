@@ -9,6 +9,7 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from types import FunctionType
 from typing import Any, cast
 
 from torpor.control.table import StoredRun, Table
@@ -120,7 +121,7 @@ class Attempt:
 
     async def invoke(self, fn: Callable[..., Any]) -> Any:
         """Call a function with the step's arguments: its own function, or a stand-in."""
-        if inspect.iscoroutinefunction(fn):
+        if _is_plainly_async(fn) or inspect.iscoroutinefunction(fn):
             return await fn(*self.args, **self.kwargs)
         self._in_thread = True
         result, error = await in_thread(fn, *self.args, **self.kwargs)
@@ -166,6 +167,8 @@ class Attempt:
         """The step, inside its middleware. Each layer sees a timeout as a `TimeoutError`."""
         args, self.kwargs = self.work.arguments.thaw()
         self.args = tuple(args)
+        if not middleware:
+            return self._within_limits(self.invoke, self.work.fn)
         call_next = functools.partial(self._within_limits, self.invoke, self.work.fn)
         for layer in reversed(middleware):
             call_next = functools.partial(self._within_limits, layer, self, call_next)
@@ -201,7 +204,7 @@ class Attempt:
         return await store_result(self._table, self.run.record, result, what, self._check_readable)
 
     def _check_readable(self, data: Any) -> None:
-        if isinstance(data, dict | list):
+        if isinstance(data, (dict, list)):
             try:
                 self.work.read(data)
             except UnknownClass as error:
@@ -220,6 +223,11 @@ class Attempt:
     def _expire(self, why: str) -> None:
         self._expired = TimeoutError(f"Step {self.name} {why}.")
         self.abandon()
+
+
+def _is_plainly_async(fn: object) -> bool:
+    """Whether it is an `async def`. Most steps are, and `inspect` is slow to say so."""
+    return type(fn) is FunctionType and fn.__code__.co_flags & inspect.CO_COROUTINE != 0
 
 
 def _ordinary(error: BaseException) -> Exception:

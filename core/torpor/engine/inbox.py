@@ -47,24 +47,29 @@ class Inbox:
         self._allowance = 0
         """How many more characters this round may read."""
         self._fetch_count = _WINDOW
-        self._notes_size = sum(map(_note_size, live.deferred))
-        self._last_deferred_at = max((each.last_at for each in live.deferred.values()), default=0)
+        self._notes_size = 0
+        self._last_deferred_at = 0.0
+        for name, signals in live.deferred.items():
+            self._notes_size += _note_size(name)
+            self._last_deferred_at = max(self._last_deferred_at, signals.last_at)
 
     @property
     def is_behind(self) -> bool:
         """Whether there are messages to scan. A run that is about to stall leaves them."""
-        live = self._live
-        return live.inbox_scanned < self._lease.record.inbox and live.mismatch is None
+        return self._live.inbox_scanned < self._lease.record.inbox and self._live.mismatch is None
 
     @property
     def has_more(self) -> bool:
         """Whether more must be read before the run may start anything, or end."""
+        if self._lease.record.inbox == 0:
+            return False
         return self.is_behind or self._live.signal_to_fetch() is not None
 
     @property
     def read_at(self) -> float:
         """A time by which every message that had been accepted has been scanned."""
-        return -math.inf if self.is_behind else self._lease.inbox_read_at
+        lease = self._lease
+        return -math.inf if lease.record.inbox and self.is_behind else lease.inbox_read_at
 
     async def scan(self) -> None:
         """Begin a round, and take in as many new messages as it has room for."""

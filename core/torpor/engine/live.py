@@ -43,6 +43,7 @@ _MAX_PENDING_SIZE = 4 * 1024 * 1024
 _MAX_RECEIVED = 1000
 _MAX_RECEIVED_SIZE = 1024 * 1024
 _WAITS_SHOWN = 20
+_WITH_VALUES = frozenset({j.Received, j.Reported, j.Heartbeat, j.AttemptFailed, j.Answered})
 
 
 class CallOutcome(NamedTuple):
@@ -140,7 +141,7 @@ class LiveRun:
             self._pending_size += j.size_of(entry.value)
         elif type(entry) is j.Received and entry.number >= 0:
             self._received_size += j.size_of(entry.message.value)
-        elif type(entry) in (j.Received, j.Reported, j.Heartbeat, j.AttemptFailed, j.Answered):
+        elif type(entry) in _WITH_VALUES:
             self._pending_size += j.size_of(entry)
         elif (
             type(entry) is j.Called
@@ -152,8 +153,10 @@ class LiveRun:
     @property
     def ending(self) -> j.Ended | Restart | None:
         """How the run ends, once nothing is left to finish."""
-        ending = None if self.mismatch else self.execution.ending
-        return self.refused or (None if ending is None or self.execution.is_busy else ending)
+        ending = self.execution.ending
+        if ending is None or self.mismatch or self.execution.is_busy:
+            return self.refused
+        return self.refused or ending
 
     @property
     def is_full(self) -> bool:
@@ -169,7 +172,9 @@ class LiveRun:
     @property
     def inbox_read(self) -> int:
         """How many of the inbox's first messages it has no more need of."""
-        return min((each.next for each in self.deferred.values()), default=self.inbox_scanned)
+        if not self.deferred:
+            return self.inbox_scanned
+        return min(each.next for each in self.deferred.values())
 
     def signal_to_fetch(self) -> str | None:
         """The name of a deferred signal that may be what begins the next turn."""
@@ -214,8 +219,10 @@ class LiveRun:
         if self.ledger.suspended:
             return None
         item = self.ledger.next()
+        if retry_at is None and self.claims.wake_at is None:
+            return item.at if item else None
         times = (retry_at, item.at if item else None, self.claims.wake_at)
-        return min((at for at in times if at is not None), default=None)
+        return min(at for at in times if at is not None)
 
     def has_timer_between(self, start: float, end: float) -> bool:
         """Whether the next thing to happen is a timer that ends after `start`, and by `end`."""
@@ -265,7 +272,7 @@ class LiveRun:
                 self.record(j.Received(-1, held))
 
     def _take_turns(self, now: float, inbox_read_at: float) -> None:
-        with self.execution.loop.running():
+        with self.execution.loop:
             while not self.is_full:
                 turn = self._next_turn(max(now, self.execution.loop.now), inbox_read_at)
                 if turn is None:
@@ -278,16 +285,17 @@ class LiveRun:
 
     def can_advance(self, inbox_read_at: float) -> bool:
         """Whether a turn can be taken or, after a mismatch, an outcome is still to be kept."""
-        if self.ending is not None:
-            return False
         if self.outcomes:
-            return True
-        if self.mismatch is not None or self.ledger.suspended or self.signal_to_fetch():
+            return self.ending is None
+        ledger = self.ledger
+        item = ledger.next()
+        if item is None and ledger.began:
             return False
-        item = self.ledger.next()
-        if not self.ledger.began:
+        if self.ending or self.mismatch or ledger.suspended or self.signal_to_fetch():
+            return False
+        if item is None or not ledger.began:
             return not self.claims.is_blocked
-        return item is not None and _is_ripe(item, inbox_read_at) and not self._unseen_event(item)
+        return _is_ripe(item, inbox_read_at) and not self._unseen_event(item)
 
     def event_to_look_up(self, inbox_read_at: float) -> OpenCall | None:
         """The wait for an event that is next to time out, if that keeps the next turn waiting."""

@@ -100,8 +100,10 @@ class Runner:
 
     def committed(self) -> None:
         """Forget the work that a commit has just recorded."""
-        waiting = self._live.outcomes
-        self.unrecorded = [each for each in self.unrecorded if each.call.position in waiting]
+        if waiting := self._live.outcomes:
+            self.unrecorded = [each for each in self.unrecorded if each.call.position in waiting]
+        else:
+            self.unrecorded = []
         if self.unrecorded_starts:
             running = {effect.task for effect in self._effects.values()}
             starts = self.unrecorded_starts.items()

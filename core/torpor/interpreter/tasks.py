@@ -5,7 +5,7 @@ import gc
 import operator
 from collections.abc import Collection
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 Gathering: Any = vars(asyncio.tasks).get("_GatheringFuture")
 """The class of the future that `asyncio.gather` gives."""
@@ -19,11 +19,8 @@ context_of = operator.attrgetter("_context")
 _SCOPE_MESSAGES = ("Cancelled via cancel scope ", "Cancelled by cancel scope ")
 
 
-class Host(NamedTuple):
-    """The event loop that was running before a workflow's took over, and its current task."""
-
-    loop: asyncio.AbstractEventLoop | None
-    task: asyncio.Task[Any] | None
+Host = tuple[asyncio.AbstractEventLoop | None, asyncio.Task[Any] | None]
+"""The event loop that was running before a workflow's took over, and its current task."""
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -38,13 +35,14 @@ def take_over(loop: asyncio.AbstractEventLoop) -> Host:
     if host_loop and host_task:
         asyncio._leave_task(host_loop, host_task)
     asyncio._set_running_loop(loop)
-    return Host(host_loop, host_task)
+    return host_loop, host_task
 
 
 def hand_back(host: Host) -> None:
-    asyncio._set_running_loop(host.loop)
-    if host.loop and host.task:
-        asyncio._enter_task(host.loop, host.task)
+    host_loop, host_task = host
+    asyncio._set_running_loop(host_loop)
+    if host_loop and host_task:
+        asyncio._enter_task(host_loop, host_task)
 
 
 def awaited_by(task: Any) -> Any:

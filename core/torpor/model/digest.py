@@ -43,10 +43,10 @@ class Frozen:
 
     def thaw(self) -> tuple[list[Any], dict[str, Any]]:
         """A fresh copy of each storable argument, and the very object for any other."""
-        return (
-            [decode(v.tree) if type(v) is Copy else v for v in self._args],
-            {k: decode(v.tree) if type(v) is Copy else v for k, v in self._kwargs.items()},
-        )
+        args = [decode(v.tree) if type(v) is Copy else v for v in self._args]
+        if not self._kwargs:
+            return args, {}
+        return args, {k: decode(v.tree) if type(v) is Copy else v for k, v in self._kwargs.items()}
 
 
 def freeze(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Frozen:

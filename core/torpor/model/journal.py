@@ -276,6 +276,8 @@ _ENTRIES: tuple[Any, ...] = get_args(Entry)
 _TAGS = {entry: tag for tag, entry in enumerate(_ENTRIES)}
 _NULLS = [[[None] * n for n in range(len(entry._fields), -1, -1)] for entry in _ENTRIES]
 """By tag and by the number of fields that were stored: those that were left out."""
+_SHORTEST_ROWS = [1 + len(entry._fields) - len(entry._field_defaults) for entry in _ENTRIES]
+"""By tag: the length of a row that has the tag and the fields that are not optional."""
 _AMENDS = re.compile(rf",\[(?:{_TAGS[Accepted]}|{_TAGS[Rewound]}),")
 
 _FORMAT_1_FIELDS = (1, 2, 7, 4, 6, 7, 3, 1, 3, 2, 4, 1, 1, 1, 2, 4, 1, 1)
@@ -284,19 +286,34 @@ _FORMAT_1_MESSAGE_FIELDS = 6
 _FORMAT_2_CALLS = ("hold", "event", "publish")
 _MESSAGE_KINDS = frozenset(get_args(MessageKind))
 
-to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+# `JSONEncoder.encode` makes one of these at every call, which takes longer than most encoding does.
+_encode = vars(json.encoder)["c_make_encoder"](
+    markers=None,
+    default=json.JSONEncoder().default,
+    encoder=json.encoder.encode_basestring_ascii,
+    indent=None,
+    key_separator=":",
+    item_separator=",",
+    sort_keys=False,
+    skipkeys=False,
+    allow_nan=False,
+)
+
+
+def to_text(value: Any) -> str:
+    """Compact JSON, all in ASCII."""
+    return "".join(_encode(value, 0))
 
 
 def write_page(at: float, entries: Iterable[Entry]) -> str:
     rows: list[Any] = [at]
     for entry in entries:
-        row = [_TAGS[type(entry)], *entry]
+        tag = _TAGS[type(entry)]
+        row = [tag, *entry]
         if type(entry) is Received:
             row[2] = _stored_fields(entry.fields)
-        optional = len(entry._field_defaults)
-        while optional and row[-1] is None:
+        while row[-1] is None and len(row) > _SHORTEST_ROWS[tag]:
             row.pop()
-            optional -= 1
         rows.append(row)
     return to_text(rows)
 
@@ -365,6 +382,8 @@ def size_of(value: Any) -> int:
     """About how many characters a part of an entry takes in a page."""
     if type(value) is str and value.isascii():
         return len(value) + 2
+    if type(value) is int:
+        return len(str(value))
     if type(value) in (list, tuple) and len(value) <= 3:  # As is a signal, around its payload.
         return sum(map(size_of, value)) + 4
     return 4 if value is None else len(to_text(value))

@@ -74,12 +74,13 @@ class Ledger:
         # Both heaps keep items that no longer apply, and skip them when they reach the top.
         self._agenda: list[Next] = []
         self._retries: list[tuple[float, int]] = []
-        self.apply_all(entries)
+        if entries:
+            self.apply_all(entries)
 
     def apply_all(self, entries: Sequence[Any]) -> None:
         """Passes over the steps that both begin and end in these entries: they leave no trace."""
         over = {e.position for e in entries if type(e) is j.Settled and e.kind == "step"}
-        over = {position for position in over if position not in self.open}
+        over -= self.open.keys() & over
         for entry in entries:
             if not (type(entry) in _ABOUT_A_CALL and entry.position in over):
                 self.apply(entry)
@@ -218,11 +219,10 @@ class Ledger:
 
     def _unqueue(self, call: OpenCall) -> None:
         call.retry_at = None
-        for table in self.in_flight, self.ready_steps, self.ready_effects, self.suspects:
-            if table:
+        self.in_flight.pop(call.position, None)
+        if self.ready_steps or self.ready_effects or self.suspects or self.outcomes:
+            for table in self.ready_steps, self.ready_effects, self.suspects, self.outcomes:
                 table.pop(call.position, None)
-        if self.outcomes:
-            self.outcomes.pop(call.position, None)
 
     def _closed(self, entry: j.Settled | j.Dropped) -> None:
         call = self.open.pop(entry.position)

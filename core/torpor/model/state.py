@@ -3,8 +3,11 @@
 A state is stored as one JSON object. `torpor.model.formats` has the rules by which it may grow.
 """
 
+import functools
 import json
+import operator
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torpor.model import formats
@@ -112,9 +115,11 @@ class RunState(NamedTuple):
     @property
     def format(self) -> int:
         """The lowest format in which these fields can be understood."""
+        if self.rules >= 2:
+            return self.rules
         has_new_fields = self.deferred or self.claims or self.ended_at_message
         needs_format_2 = has_new_fields or self.has_stream or self.forked_from
-        return max(self.rules, 2) if needs_format_2 else self.rules
+        return 2 if needs_format_2 else self.rules
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""
@@ -204,13 +209,33 @@ _STORED_KEYS = {
 _FIELD_NAMES = {key: name for name, key in _STORED_KEYS.items()}
 
 
+_NO_DEFAULT = object()
+
+
+class _Shape(NamedTuple):
+    """How the fields of one kind of state are stored."""
+
+    keys: list[str]
+    defaults: list[Any]
+    required: frozenset[str]
+
+
+@functools.cache
+def _shape_of(kind: Any) -> _Shape:
+    keys = [_STORED_KEYS.get(name, name) for name in kind._fields]
+    defaults = [kind._field_defaults.get(name, _NO_DEFAULT) for name in kind._fields]
+    return _Shape(keys, defaults, frozenset(kind._fields).difference(kind._field_defaults))
+
+
 def write_state(state: State, lowest_format: int = 1) -> str:
     """The text to store. Fields that are empty, or at their defaults, are left out."""
     stored: dict[str, Any] = {"format": max(state.format, lowest_format)}
-    defaults = state._field_defaults
-    for name, value in zip(state._fields, state, strict=True):
-        if name not in defaults or (value != defaults[name] and (value or value == 0)):
-            stored[_STORED_KEYS.get(name, name)] = value
+    kind: Any = type(state)
+    shape = _shape_of(kind)
+    is_set = map(operator.ne, state, shape.defaults)
+    for key, value in compress(zip(shape.keys, state, strict=True), is_set):
+        if value or value == 0 or key in shape.required:
+            stored[key] = value
     if "unknown" in stored:
         stored |= stored.pop("unknown")
     return to_text(stored)

@@ -125,7 +125,7 @@ class Execution:
         last: bool = True,
         accept: bool = False,
     ) -> list[j.Entry]:
-        """Deliver one outcome, and run until idle. Call it inside `loop.running()`.
+        """Deliver one outcome, and run until idle. Call it inside `with execution.loop`.
 
         Args:
             recorded: The outcome, and what the journal says that the code did with it.
@@ -140,14 +140,20 @@ class Execution:
         Raises:
             ReplayMismatch: The run cannot go on under this code. Discard the execution.
         """
+        turn = recorded.turn
         self._turns += 1
         self.emitted.turns_begun = self._turns
         self._answers.clear()
-        self.loop.now = recorded.turn.at
+        self.loop.now = turn.at
         self.loop.quiet = not live
         self.positions.begin_turn(recorded, last, accept)
         self._draws.expected = recorded.draws
-        self._deliver(recorded.turn, input)
+        if type(turn) is j.Settled:
+            self._settle(turn)
+        elif type(turn) is j.Began:
+            self._begin(input)
+        else:
+            self._main.cancel()
         self.builder.edits.begin_turn()
         if self._guard is None:
             self._run_code()
@@ -156,7 +162,8 @@ class Execution:
         self.builder.edits.end_turn()
         if self._draws.is_used or recorded.draws:
             self._draws.end_turn(live, last)
-        self._open_issued()
+        if last or not self._reopen_only_step():
+            self._open_issued()
         for drop in recorded.drops:
             self._check_dropped(drop.position)
         self.emitted.turns_ended = self._turns
@@ -180,14 +187,6 @@ class Execution:
             self.loop.unwind(self._guard.unwind if self._guard else None)
 
     # The parts of a turn.
-
-    def _deliver(self, turn: j.Turn, input: Any) -> None:
-        if type(turn) is j.Settled:
-            self._settle(turn)
-        elif type(turn) is j.Began:
-            self._begin(input)
-        else:
-            self._main.cancel()
 
     def _begin(self, input: Any) -> None:
         try:
@@ -231,6 +230,18 @@ class Execution:
             loop.cleanups.release()
             loop.run_until_idle()
         self._main.look_for_end(self._turns)
+
+    def _reopen_only_step(self) -> bool:
+        """The short way through `_open_issued`. False unless the turn just repeats one step."""
+        if len(self._issued) != 1 or self._heritage.is_borrowed:
+            return False
+        future = self._issued[0]
+        call = future.call
+        if call.kind != "step" or future.done() or not self.positions.repeats(call):
+            return False
+        self.open[call.position] = self._issued.pop()
+        self.acting += 1
+        return True
 
     def _open_issued(self) -> None:
         futures = []
@@ -318,7 +329,7 @@ class Execution:
         return self.loop.thread == get_ident()
 
     def issue(self, call: Call) -> CallFuture:
-        if not self.is_current():
+        if self.loop.thread != get_ident():
             raise NotDurable(f"{located(call)} was awaited outside its workflow's own body.")
         handled = sys.exception()
         if handled is not None and call.kind in j.ACTING:

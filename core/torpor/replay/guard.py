@@ -66,7 +66,7 @@ class Guard:
             ReplayMismatch: The code was stopped, and the run must stall.
         """
         self.refused = None
-        self._run(code, watch=must_watch or number <= self._options.watched_turns)
+        self._run(code, must_watch or number <= self._options.watched_turns)
         if self._stall is not None:
             raise self._stall
 
@@ -76,6 +76,7 @@ class Guard:
 
     def _run(self, code: Callable[[], None], watch: bool) -> None:
         """Run it under the watchdog, and if `watch`, under the hooks too."""
+        self._loop.is_watched = watch
         try:
             try:
                 watchdog.enter(self)

@@ -17,14 +17,13 @@ hashed by a counter, and `AsCompletedOrder` sorts the coroutines of `as_complete
 # mypy: disable-error-code="override"
 
 import asyncio
-import contextlib
 import contextvars
 import itertools
 import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from torpor.interpreter import hooks
@@ -114,6 +113,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """Whether what happens now has happened before, or does not count, and is not logged."""
         self.thread: int | None = None
         """The one in which it is the running loop just now."""
+        self.is_watched = False
+        """Whether the guard's hooks watch this turn."""
         self.hashes = itertools.count(salt)
         self._start_timer = start_timer
         self._latest_deadline = 0.0
@@ -125,19 +126,18 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     # Called by `Execution`.
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Be the running loop for a while. The host's loop and task step aside."""
-        host_hooks = sys.get_asyncgen_hooks()
-        host = internals.take_over(self)
+        self._host_hooks = sys.get_asyncgen_hooks()
+        self._host = internals.take_over(self)
         sys.set_asyncgen_hooks(None, self._close_generator)
         self.thread = threading.get_ident()
-        try:
-            yield
-        finally:
-            self.thread = None
-            sys.set_asyncgen_hooks(*host_hooks)
-            internals.hand_back(host)
+
+    def __exit__(self, *_: object) -> None:
+        self.thread = None
+        sys.set_asyncgen_hooks(*self._host_hooks)
+        internals.hand_back(self._host)
+        del self._host  # Or a cached run would keep the task of its last wake.
 
     def is_current(self) -> bool:
         """Whether the caller is the workflow's own code, in a turn."""
@@ -154,7 +154,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             if self._scopes.is_active:
                 self._scopes.before_round()
             if not ready:
-                hooks.pause()
+                if self.is_watched:
+                    hooks.pause()
                 return
             if self.pending_calls.searched:
                 self.pending_calls.searched.clear()
@@ -166,13 +167,14 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 if self.halted:
                     return
                 handle = ready.popleft()
-                try:
-                    if not handle.cancelled():
-                        if context_of(handle).get(unguarded):
-                            hooks.pause()
-                        else:
-                            hooks.resume()  # A task pauses them when it awaits a call.
-                        run_handle(handle)
+                if handle.cancelled():
+                    continue
+                if self.is_watched and context_of(handle).get(unguarded):
+                    hooks.pause()
+                elif self.is_watched:
+                    hooks.resume()  # A task pauses them when it awaits a call.
+                try:  # noqa: SIM105 (`suppress` is slower)
+                    run_handle(handle)
                 except SystemExit:
                     pass  # Its task holds it too, and fails like any other.
 
@@ -183,7 +185,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             guarded: Runs a function under the body's guard, if it has one.
         """
         if self.tasks:
-            with self.running():
+            with self:
                 if guarded:
                     guarded(self._end_tasks)
                 else:

@@ -106,7 +106,7 @@ class MainTask:
             if self._leftover:
                 self._cancel_leftover()
             return
-        if not self.task.done() and (self._loop.fault or self._restart):
+        if (self._loop.fault or self._restart) and not self.task.done():
             self._interrupt()
         if not self.task.done():
             return

@@ -87,15 +87,36 @@ class Positions:
         for call in calls:
             if call.identity and call.kind == "step":
                 self._mixups.used_code.add(call.identity.hints[0].whole)
-        if len(calls) == len(records) == 1 and _is_unchanged(calls[0], records[0]):
+        if len(calls) == 1 and not records:
+            self._add(calls[0], crowded=False)
+        elif len(calls) == len(records) == 1 and _is_unchanged(calls[0], records[0]):
             calls[0].position = records[0].position
             calls[0].target = records[0].target
             self._count += 1
         elif calls or records:
             self._assign_any(calls, records, instead)
         if self._last:
-            self._check_changed()
+            if self._changed:
+                self._check_changed()
             self._mixups.check_end()
+
+    def repeats(self, step: Call) -> bool:
+        """The short way through `assign` for most turns of a replay, whose only call is a step.
+
+        It is not for the last turn. It gives False, and does nothing, unless the turn recorded
+        just this step, with no traits.
+        """
+        records = self._recorded.calls
+        if len(records) != 1:
+            return False
+        record = records[0]
+        if "|" in record.digest or not _is_unchanged(step, record):
+            return False
+        if step.identity:
+            self._mixups.used_code.add(step.identity.hints[0].whole)
+        step.position = record.position
+        self._count += 1
+        return True
 
     def patched(self, name: str, issued: Iterable[Call], dropped: Container[int]) -> bool:
         """Whether the patch is in force, given the calls made and cancelled so far in the turn."""
@@ -199,7 +220,7 @@ class Positions:
     def _check_changed(self) -> None:
         """Deal with the calls that have changed and will yet go out."""
         ledger = self._recorded.ledger
-        if ledger is None or not self._changed:
+        if ledger is None:
             return
         for pair in self._changed:
             position = pair.record.position

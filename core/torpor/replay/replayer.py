@@ -47,14 +47,15 @@ async def _take_turns(
         ledger.apply_all(entries)
         turns = cutter.cut(entries)
         for start in range(0, len(turns), _TURNS_AT_ONCE):
-            with execution.loop.running():
-                for turn in turns[start : start + _TURNS_AT_ONCE]:
+            some = turns[start : start + _TURNS_AT_ONCE]
+            with execution.loop:
+                for turn in some:
                     execution.take_turn(turn, ledger.input, live=False, last=False, accept=accept)
-                    since_pause += 1
+            since_pause += len(some)
             if since_pause >= _TURNS_AT_ONCE:
                 since_pause = 0
                 await asyncio.sleep(0)
     if cutter.last is None:
         return []
-    with execution.loop.running():
+    with execution.loop:
         return execution.take_turn(cutter.last, ledger.input, live=False, last=True, accept=accept)

@@ -1,10 +1,13 @@
 """A journal, cut into the turns that a replay goes through."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
 
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 _FEW = 16
 """Past this many calls in a turn, looking through them for each one would be quadratic."""
 
@@ -19,36 +22,41 @@ class RecordedPatch(NamedTuple):
 class RecordedTurn:
     """What began a turn, and what the journal says that the workflow did in it."""
 
-    __slots__ = (
-        "answered",
-        "calls",
-        "draws",
-        "drops",
-        "ignored_patches",
-        "ledger",
-        "patches",
-        "refused",
-        "turn",
-    )
+    # Few turns have any of these, so they begin as shared empty values, and are then replaced.
+    drops: Sequence[j.Dropped] = ()
+    draws: Mapping[str, int] = _EMPTY
+    refused = False
+    answered: tuple[str, ...] | set[str] = ()
+    """The questions that it answered."""
+    patches: Mapping[str, RecordedPatch] = _EMPTY
+    """The patches that took effect here, by name."""
+    ignored_patches: tuple[j.PatchIgnored, ...] = ()
 
     def __init__(self, turn: j.Turn, ledger: Ledger | None = None) -> None:
         self.turn = turn
         self.ledger = ledger
         """In a replay: where the run stands, as far as the journal has been read."""
         self.calls: list[j.Called] = []
-        self.drops: list[j.Dropped] = []
-        self.draws: dict[str, int] = {}
-        self.refused = False
-        self.answered: tuple[str, ...] | set[str] = ()
-        """The questions that it answered."""
-        self.patches: dict[str, RecordedPatch] = {}
-        """The patches that took effect here, by name."""
-        self.ignored_patches: tuple[j.PatchIgnored, ...] = ()
 
-    def note_answer(self, question: str) -> None:
-        if isinstance(self.answered, tuple):  # Few turns answer, so few pay for a set.
-            self.answered = set()
-        self.answered.add(question)
+    def note(self, entry: j.Entry) -> None:
+        """Add an entry of the turn that is not a call."""
+        if type(entry) is j.Dropped:
+            if not isinstance(self.drops, list):
+                self.drops = []
+            self.drops.append(entry)
+        elif type(entry) is j.Answered:
+            if not isinstance(self.answered, set):
+                self.answered = set()
+            self.answered.add(entry.question)
+        elif type(entry) is j.Drawn:
+            self.draws = {**self.draws, **entry.counts}
+        elif type(entry) is j.Refused:
+            self.refused = True
+        elif type(entry) is j.Patched:
+            patch = RecordedPatch(entry, len(self.calls), len(self.drops))
+            self.patches = {**self.patches, entry.name: patch}
+        elif type(entry) is j.PatchIgnored:
+            self.ignored_patches += (entry,)
 
     def has_finished(self, step: str) -> bool:
         """Whether just one step of that name was recorded here, and it has an outcome."""
@@ -73,26 +81,14 @@ class TurnCutter:
         for entry in entries:
             if type(entry) is j.Attempted:
                 continue
-            if type(entry) is j.Settled or type(entry) is j.Began or type(entry) is j.Cancelling:
+            if type(entry) is j.Called and turn is not None:
+                turn.calls.append(entry)
+            elif type(entry) is j.Settled or type(entry) is j.Began or type(entry) is j.Cancelling:
                 if turn is not None:
                     complete.append(turn)
                 turn = RecordedTurn(entry, self._ledger)
-            elif turn is None:
-                continue
-            elif type(entry) is j.Called:
-                turn.calls.append(entry)
-            elif type(entry) is j.Dropped:
-                turn.drops.append(entry)
-            elif type(entry) is j.Drawn:
-                turn.draws.update(entry.counts)
-            elif type(entry) is j.Answered:
-                turn.note_answer(entry.question)
-            elif type(entry) is j.Refused:
-                turn.refused = True
-            elif type(entry) is j.Patched:
-                turn.patches[entry.name] = RecordedPatch(entry, len(turn.calls), len(turn.drops))
-            elif type(entry) is j.PatchIgnored:
-                turn.ignored_patches += (entry,)
+            elif turn is not None:
+                turn.note(entry)
         self.last = turn
         return complete
 

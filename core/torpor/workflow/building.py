@@ -65,12 +65,16 @@ class CallBuilder:
         if "limit" in options:
             check_keys(options["limit"], fn)
         options = options_of(fn) | options
-        if limits := options.get("limit"):
-            self._app.limits.add(limits)
-            self.has_limits = True
-        name = options.get("name") or getattr(fn, "__name__", None) or type(fn).__name__
-        revision = options.get("revision", 1)
-        loose = not options.get("match_args", True)
+        name = getattr(fn, "__name__", None) or type(fn).__name__
+        revision = 1
+        loose = False
+        if options:
+            name = options.get("name") or name
+            revision = options.get("revision", 1)
+            loose = not options.get("match_args", True)
+            if limits := options.get("limit"):
+                self._app.limits.add(limits)
+                self.has_limits = True
         identity = None
         if loose and self._has_finished(name) and is_awaited_at_once(site):
             # Nothing will compare these arguments or pass them on, so their size costs nothing.

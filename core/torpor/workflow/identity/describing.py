@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torpor.model.digest import Frozen
 from torpor.workflow.identity import functions, text
 from torpor.workflow.identity.edits import Edits
-from torpor.workflow.identity.layouts import Layout
+from torpor.workflow.identity.layouts import Layout, layout_of
 from torpor.workflow.identity.objects import folded, is_leaf, unfolded_outlines
 from torpor.workflow.identity.snapshots import MAX_OPAQUE, Snapshot, Snapshots
 from torpor.workflow.identity.spelling import Parameters, bind, parameters_of
@@ -35,7 +35,6 @@ class Describer:
         self._body: CodeType | None = getattr(inspect.unwrap(workflow), "__code__", None)
         self._snapshots = Snapshots()
         self._seen: OrderedDict[int, _Seen] = OrderedDict()
-        self._forms_seen: set[tuple[Any, ...]] = set()
         self._layouts: dict[tuple[Any, ...], Layout] = {}
 
     def step(
@@ -48,9 +47,10 @@ class Describer:
     ) -> tuple[Identity, Frozen]:
         """The step's identity, and its arguments as they are now."""
         form = (fn, revision, len(args), *kwargs)
-        layout = self._layouts.get(form) if type(fn) is FunctionType else None
-        if layout is not None and (described := layout.describe(args, kwargs)):
-            return described
+        if type(fn) is FunctionType:
+            layout = self._layouts.get(form) or self._find_layout(form)
+            if layout and (described := layout.describe(args, kwargs, self._snapshots)):
+                return described
         fn = functions.without_options(fn)
         held: dict[str, str] = {}
         hints = self._function_hints(fn, caller, held)
@@ -65,8 +65,6 @@ class Describer:
         identity = self._identity(
             positional, named, lambda: parameters_of(fn), is_bound, held, hints, revision
         )
-        if layout is None and type(form[0]) is FunctionType and functions.is_global(fn):
-            self._remember(form, fn, len(args), [*kwargs], revision)
         return identity, frozen
 
     def effect(
@@ -77,14 +75,14 @@ class Describer:
         named = {name: self._snapshots.take(value) for name, value in kwargs.items()}
         return self._identity(positional, named, lambda: parameters, False, {}, [], revision)
 
-    def _remember(
-        self, form: tuple[Any, ...], fn: Any, count: int, names: list[str], revision: int
-    ) -> None:
-        """Work out a layout when a call is written in the same way for the second time."""
-        if form not in self._forms_seen and len(self._forms_seen) < _REMEMBERED:
-            self._forms_seen.add(form)
-        elif form in self._forms_seen:
-            self._layouts[form] = Layout(fn, count, names, revision, self._snapshots)
+    def _find_layout(self, form: tuple[Any, ...]) -> Layout | None:
+        """That of the calls that are written in this way. None if they can have none."""
+        fn, revision, count, *names = form
+        fn = functions.without_options(fn)
+        if len(self._layouts) >= _REMEMBERED or not functions.is_global(fn):
+            return None
+        layout = self._layouts[form] = layout_of(fn, count, tuple(names), revision)
+        return layout
 
     def _identity(
         self,

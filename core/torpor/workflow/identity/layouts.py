@@ -4,6 +4,7 @@ How arguments bind depends on how the call is written, and on their values only 
 its default. So it is worked out once. The result is just what `describing` gives.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
@@ -18,18 +19,15 @@ from torpor.workflow.identity.spelling import bind, parameters_of
 class Layout:
     """Calls of one function with `count` arguments by position, and then these by name."""
 
-    def __init__(
-        self, fn: Any, count: int, names: list[str], revision: int, snapshots: Snapshots
-    ) -> None:
-        self._snapshots = snapshots
+    def __init__(self, fn: Any, count: int, names: tuple[str, ...], revision: int) -> None:
         self._hints = [text.Hint(text.CODE, name_mark(fn))]
         self._ending = text.write_ending({}, self._hints, revision)
         parameters = parameters_of(fn)
         # Each argument's number stands in for its value.
         positional = list(range(count))
         named = {name: number for number, name in enumerate(names, count)}
-        self._defaults: list[tuple[int, str]] = []
-        """The number of each argument that has a default, and that default's text."""
+        self._defaults: list[tuple[int, Any]] = []
+        """The number of each argument that has a default, and that default."""
         bound, bound_named = bind(parameters, positional, named, self._note_default)
         self._spelled = _template(positional, named)
         self._bound = _template(bound, bound_named)
@@ -37,18 +35,18 @@ class Layout:
         self._names = [*parameters.names(len(bound)), *bound_named]
 
     def describe(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], snapshots: Snapshots
     ) -> tuple[text.Identity, Frozen] | None:
         """None if an argument cannot be stored, or is at its default."""
-        kept = [*args, *kwargs.values()]
+        kept = [*args, *kwargs.values()] if kwargs else [*args]
         texts: list[Any] = list(map(text_of_atom, kept))
         if None in texts:
             for number, value in enumerate(kept):
-                texts[number], kept[number], opaque = self._snapshots.take(value)
+                texts[number], kept[number], opaque = snapshots.take(value)
                 if opaque:
                     return None
         for number, default in self._defaults:
-            if texts[number] == default:
+            if texts[number] == (text_of_atom(default) or snapshots.take(default).text):
                 return None
         if kwargs:
             spelled = self._spelled.format(*texts)
@@ -62,8 +60,12 @@ class Layout:
         return text.Identity(key, texts, self._names.copy, {}, self._hints), frozen
 
     def _note_default(self, number: int, default: Any) -> bool:
-        self._defaults.append((number, self._snapshots.take(default).text))
+        self._defaults.append((number, default))
         return False
+
+
+layout_of = functools.lru_cache(maxsize=1024)(Layout)
+"""A layout holds nothing of a run, so all the runs in a process share it."""
 
 
 def _template(positional: list[int], named: dict[str, int]) -> str:
