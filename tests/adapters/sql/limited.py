@@ -9,7 +9,7 @@ import torpor
 
 app = torpor.App("limited")
 LIMITS = {
-    "rate": torpor.Limit("rate", rate="20/3s"),
+    "rate": torpor.Limit("rate", rate="5/3s"),
     "count": torpor.Limit("count", concurrent=3),
     "lock": torpor.Limit("lock", concurrent=1),
 }
