@@ -96,10 +96,10 @@ class StepBackend(durable.DurableOperationBackend[Options]):
 
         async def work() -> Any:
             body.allow_threads()
-            history = records.dump_history(params.run_context) if is_request else None
+            messages = records.dump(params.run_context) if is_request else {}
             with durable.durable_unit_scope():
                 result = operation.result_codec.dump(await operation.handler(params))
-            return {"result": result, "history": history} if is_request else result
+            return {"result": result, **messages} if is_request else result
 
         options = options or self._by_role.get(operation.config_role, self._others)
         options = {"name": self._name(operation.operation_id, params), **options}
@@ -107,7 +107,7 @@ class StepBackend(durable.DurableOperationBackend[Options]):
             options["limit"] = [_with_key(limit, params) for limit in options["limit"]]
         recorded = await calls.make(options, _identity(params), work)
         if is_request:
-            records.restore_request(params.run_context, recorded["history"])
+            records.restore_request(params.run_context, recorded)
             recorded = recorded["result"]
         return operation.result_codec.load(recorded)
 

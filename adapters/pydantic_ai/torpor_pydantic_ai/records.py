@@ -4,33 +4,67 @@ It is the request, and the response before it. So a replay has the messages as t
 instructions and the times of that day, and can do without the library's loop.
 """
 
+import contextlib
+import dataclasses
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ToolReturnPart,
+    UserPromptPart,
+)
 from pydantic_core import PydanticSerializationError
 
 _MAX_BYTES = 256 * 1024
-"""Larger messages are not kept, so that the step's result has room for the response."""
+"""Of larger messages only an outline is kept, so that the result has room for the response."""
+
+_LARGE_PARTS = (ToolReturnPart, UserPromptPart)
 
 
-def dump_history(ctx: RunContext[Any]) -> str | None:
-    """The last two messages as JSON. None if they cannot be kept."""
-    try:
-        text = ModelMessagesTypeAdapter.dump_json(ctx.messages[-2 if ctx.run_step > 1 else -1 :])
-    except PydanticSerializationError:
-        return None
-    return text.decode() if len(text) <= _MAX_BYTES else None
+def dump(ctx: RunContext[Any]) -> dict[str, str]:
+    """A `history` of the last two messages, or else an `outline` of the request, or nothing."""
+    request = ctx.messages[-1] if ctx.messages else None
+    if not isinstance(request, ModelRequest):
+        return {}
+    if ctx.run_step > 1 and (history := _as_json(ctx.messages[-2:])):
+        return {"history": history}
+    parts = [
+        dataclasses.replace(part, content="") if isinstance(part, _LARGE_PARTS) else part
+        for part in request.parts
+    ]
+    outline = _as_json([dataclasses.replace(request, parts=parts)])
+    return {"outline": outline} if outline else {}
 
 
-def load_history(text: str | None) -> list[ModelMessage]:
-    """The messages that `dump_history` kept."""
-    return [] if text is None else ModelMessagesTypeAdapter.validate_json(text)
+def history_of(record: dict[str, Any]) -> list[ModelMessage]:
+    """The two messages of a record, if it has them."""
+    return ModelMessagesTypeAdapter.validate_json(record.get("history", "[]"))
 
 
-def restore_request(ctx: RunContext[Any], text: str | None) -> None:
+def restore_request(ctx: RunContext[Any], record: dict[str, Any]) -> None:
     """Make the conversation's last request the same as the recorded one."""
-    recorded = load_history(text)[-1:]
-    for kept, current in zip(recorded, ctx.messages[-1:], strict=False):
-        if isinstance(kept, ModelRequest) and isinstance(current, ModelRequest):
-            vars(current).update(vars(kept))
+    text = record.get("history") or record.get("outline")
+    if text is None:
+        return
+    kept = ModelMessagesTypeAdapter.validate_json(text)[-1]
+    current = ctx.messages[-1]
+    if not isinstance(current, ModelRequest):
+        return
+    blank = [part for part in kept.parts if isinstance(part, _LARGE_PARTS)]
+    filled = [part for part in current.parts if isinstance(part, _LARGE_PARTS)]
+    if "outline" in record:
+        if list(map(type, blank)) != list(map(type, filled)):
+            return
+        for part, source in zip(blank, filled, strict=True):
+            vars(part)["content"] = source.content
+    vars(current).update(vars(kept))
+
+
+def _as_json(messages: list[ModelMessage]) -> str | None:
+    with contextlib.suppress(PydanticSerializationError):
+        text = ModelMessagesTypeAdapter.dump_json(messages)
+        return text.decode() if len(text) <= _MAX_BYTES else None
+    return None

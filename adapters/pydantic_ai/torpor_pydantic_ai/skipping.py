@@ -45,25 +45,30 @@ async def skip_rounds(
     state = _state_if_unwatched(ctx)
     if state is None:
         return node
-    first = await _results([request])
-    record = first and first[0]
-    while record and record["history"]:
+    record, messages = await _request(request)
+    while messages:
         tools = _tool_calls(record["result"], backend)
         returned = await _results(tools)
         if not (returned and all(map(_is_plain_return, returned))):
             break
         following = _Call(name, [state.run_step + 2, []])
-        later = await _results([following])
-        messages = records.load_history(later[0]["history"]) if later else []
-        if not _is_ordinary(messages, len(tools)):
+        record, later = await _request(following)
+        if not _is_ordinary(later, len(tools)):
             break
-        _add_round(state, records.load_history(record["history"])[-1], messages[0], len(tools))
+        _add_round(state, messages[1], later[0], len(tools))
         for call in (request, *tools):
             calls.forget(*call)
-        node = ModelRequestNode(request=messages[1])
+        node = ModelRequestNode(request=later[1])
         request = following
-        record = later[0]
+        messages = later
     return node
+
+
+async def _request(call: _Call) -> tuple[dict[str, Any], list[Any]]:
+    """A finished request's record and the messages in it. Both are empty if there is none."""
+    results = await _results([call])
+    record = results[0] if results else {}
+    return record, records.history_of(record)
 
 
 def _state_if_unwatched(ctx: RunContext[Any]) -> Any:
