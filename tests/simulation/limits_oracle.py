@@ -97,12 +97,16 @@ class LimitsOracle(Oracle):
             self._wrote_limit(record)
         if record.kind != "run":
             return
+        before = self.records.get(record.id)
         super().wrote(record, page)
         if page and type(j.read_page(page)[1][0]) is j.Rewound:
             self.seen[f"retry of {record.id}"] += 1
-        for claim in StoredRun.of(record).state.claims:
+        claims = StoredRun.of(record).state.claims
+        for claim in claims:
             self._claimed_after.setdefault(claim[0], self._written_at.get(record.id, 0))
-        self._written_at[record.id] = self._tick()
+        # A run arrives when it reads the limit, and may renew its lease while that read is frozen.
+        if page or before is None or claims != StoredRun.of(before).state.claims:
+            self._written_at[record.id] = self._tick()
         for step in [*self._running]:
             if step.run_id == record.id and not self._is_current(step):
                 self.attempt_ended(step)
