@@ -72,7 +72,6 @@ class Torpor:
 
     async def run(self, id: str, workflow: str, argument: float) -> Any:
         run = await self.start(id, workflow, argument)
-        await probe.all_ended.wait()
         return await run.result()
 
     async def start_limited(self, id: str, key: str, value: int) -> Callable[[], Awaitable[int]]:

@@ -5,6 +5,7 @@ Each call encodes its user's values, asks the `Backend` for one verb, and decode
 """
 
 import asyncio
+import contextlib
 import dataclasses
 import math
 import os
@@ -18,13 +19,14 @@ from torpor.model.backend import Backend
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import BadInput, RunCancelled, RunFailed, RunStalled
 from torpor.model.failures import decode_error
+from torpor.model.store import OVER
 from torpor.model.values import Hint, decode_or_plain, encode, return_hint
 from torpor.model.views import Answer, Event, Outcome, RunInfo, StreamItem, StreamPage
 
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 0.5
-"""Seconds between two looks at a run whose result is awaited."""
+"""Seconds between two looks at a run whose result is awaited, where the store cannot tell of it."""
 STREAM_WAIT = 10
 """Seconds for which one request waits for a stream's next item."""
 
@@ -253,15 +255,22 @@ class Run(Generic[T]):
         return decode_or_plain(answer.value, self._hint)
 
     async def _wait(self, seconds: float) -> Outcome:
+        backend = self._backend
+        store = backend.table.end_watchable if isinstance(backend, Control) else None
         began = time.monotonic()
-        while True:
-            outcome = await self._backend.outcome(self.id)
-            if is_over(outcome):
-                return outcome
-            waited = time.monotonic() - began
-            if waited >= seconds:
-                raise TimeoutError(f'Run "{self.id}" is still {outcome.status}.')
-            await asyncio.sleep(min(0.005 + waited / 5, _LONGEST_PAUSE, seconds - waited))
+        with store.watch_end(self.id) if store else contextlib.nullcontext() as wait_for_end:
+            while True:
+                outcome = await backend.outcome(self.id)
+                if is_over(outcome):
+                    return outcome
+                waited = time.monotonic() - began
+                left = seconds - waited
+                if left <= 0:
+                    raise TimeoutError(f'Run "{self.id}" is still {outcome.status}.')
+                if wait_for_end:
+                    await wait_for_end(None if left == math.inf else left)
+                else:
+                    await asyncio.sleep(min(0.005 + waited / 5, _LONGEST_PAUSE, left))
 
 
 class Runs:
@@ -354,4 +363,4 @@ def result_hint(backend: Backend, workflow: str) -> Hint | None:
 
 def is_over(outcome: Outcome) -> bool:
     """Whether there is no point in waiting: the run has ended, or is stalled."""
-    return outcome.status in ("completed", "failed", "cancelled", "stalled")
+    return outcome.status in OVER

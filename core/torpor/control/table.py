@@ -18,7 +18,7 @@ from torpor.model import journal as j
 from torpor.model.errors import RunNotFound, StoreUnavailable
 from torpor.model.names import check_id
 from torpor.model.state import Deferred, RunState, State, read_state, write_state
-from torpor.model.store import FINAL, Kind, Query, Record, Status, Store, Watchable
+from torpor.model.store import FINAL, EndWatchable, Kind, Query, Record, Status, Store, Watchable
 from torpor.model.times import Clock
 from torpor.model.wrappers import wrap_store
 
@@ -113,6 +113,8 @@ class Table:
         self.store = wrap_store(store)
         self.watchable = store if isinstance(store, Watchable) else None
         """The store, if it can tell when there is new work."""
+        self.end_watchable = store if isinstance(store, EndWatchable) else None
+        """The store, if it can tell when a run is over."""
         self._clock = clock
         self._entropy = entropy
         self._last_created = 0.0

@@ -10,6 +10,8 @@ for itself whether a write whose reply was lost was applied. A store only has to
 write which is refused, or applied twice, damages nothing that is published.
 """
 
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from torpor.model.errors import StoreError
@@ -21,6 +23,8 @@ Status = Literal[
     "pending", "running", "waiting", "suspended", "stalled", "completed", "failed", "cancelled"
 ]
 FINAL: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
+OVER: frozenset[Status] = FINAL | {"stalled"}
+"""The statuses at which a wait for a run's result ends."""
 
 MAX_STATE = 256 * 1024
 """The longest `Record.state`. A run's is about 200 characters."""
@@ -214,6 +218,21 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Finish the writes that have begun, and let go of connections and files."""
+
+
+WaitForEnd = Callable[[float | None], Awaitable[None]]
+
+
+@runtime_checkable
+class EndWatchable(Protocol):
+    """A store that can tell when a run is over. On any other, `result()` polls."""
+
+    def watch_end(self, id: str) -> AbstractContextManager[WaitForEnd]:
+        """Gives a function that waits, for at most so many seconds or else for ever.
+
+        It returns soon after any process has given the record a status in `OVER`, or deleted it,
+        since the block was entered. Returning early is harmless.
+        """
 
 
 @runtime_checkable

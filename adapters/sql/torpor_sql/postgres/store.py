@@ -3,11 +3,22 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
 
 from torpor.model.errors import StoreError
-from torpor.model.store import MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor.model.store import (
+    MAX_READ,
+    OVER,
+    Appended,
+    Count,
+    Due,
+    Listing,
+    Query,
+    Record,
+    WaitForEnd,
+)
+from torpor_sql.endings import Endings, announce
 from torpor_sql.notifier import WorkNotifier, brings_work
 from torpor_sql.postgres.driver import Driver
 from torpor_sql.postgres.groups import Groups
@@ -32,6 +43,11 @@ _RELISTEN_DELAY = 1.0
 
 # Every parameter arrives as text, so that no driver's idea of a number can change it.
 _LOAD = "SELECT torpor.load_record($1::text)"
+_UNFINISHED = """
+    SELECT watched.id
+    FROM json_array_elements_text($1::text::json) AS watched(id),
+        torpor.load_record(watched.id) AS loaded(fields)
+    WHERE (loaded.fields::json->>'status') <> ALL(string_to_array($2::text, ' '))"""
 _RANGE = f"$1::text, $2::text, $3::text::bigint, $4::text::bigint, {MAX_READ}"
 _JOURNAL = f"SELECT torpor.read_journal({_RANGE})"
 _INBOX = f"SELECT torpor.read_inbox({_RANGE})"
@@ -43,6 +59,7 @@ _LIST = f"""
     SELECT torpor.list_records({_FILTERS}, $7::text::numeric, $8::text::bigint, $9::text::bigint)"""
 _COUNT = f"SELECT torpor.count_records({_FILTERS})"
 
+_OVER = " ".join(OVER)
 _COMMITTED_FIELDS = (
     *("id", "status", "incarnation", "revision", "writer"),
     *("pages", "inbox_read", "due_at", "expires_at", "state"),
@@ -58,6 +75,7 @@ class PostgresStore:
         self._driver = driver
         self._groups = Groups(driver)
         self._notifier = WorkNotifier()
+        self._endings = Endings(lambda ids: self._read(_UNFINISHED, json.dumps(ids), _OVER))
         self._listen = listen
         self._listener: asyncio.Task[None] | None = None
         self._hearing = False
@@ -86,7 +104,10 @@ class PostgresStore:
             "inbox": before.inbox if check_inbox else None,
             "inbox_read": before.inbox_read,
         }
-        return await self._write(after, op, page, notify=brings_work(after)) == "true"
+        done = await self._write(after, op, page, notify=brings_work(after)) == "true"
+        if done:
+            announce(after)
+        return done
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
         return await self._read(_JOURNAL, record.id, record.incarnation, start, stop)
@@ -158,9 +179,13 @@ class PostgresStore:
             timeout = min(timeout, _POLL_INTERVAL)
         await self._notifier.wait(app, timeout)
 
+    def watch_end(self, id: str) -> AbstractContextManager[WaitForEnd]:
+        return self._endings.watch(id)
+
     async def close(self) -> None:
         self._listen = None
         try:
+            await self._endings.close()
             if self._listener:
                 self._listener.cancel()
                 await asyncio.wait([self._listener])

@@ -10,13 +10,14 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Hashable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
 from torpor.model.errors import StoreError
 from torpor.model.logs import log
-from torpor.model.store import Appended, Count, Due, Listing, Query, Record
+from torpor.model.store import Appended, Count, Due, Listing, Query, Record, WaitForEnd
+from torpor_sql.endings import Endings, announce
 from torpor_sql.notifier import WorkNotifier, brings_work
 from torpor_sql.sqlite import file, garbage
 from torpor_sql.sqlite.connections import ReadConnection
@@ -44,6 +45,7 @@ class SqliteStore:
         self._writer = writer
         self._reader = ReadConnection(path, writer.connection.guard)
         self._notifier = WorkNotifier()
+        self._endings = Endings(lambda ids: self._read(lambda tables: tables.unfinished(ids)))
         self._version_at_due: dict[str, int] = {}
         self._opened_by = os.getpid()
         self._key = _key_of(path)
@@ -77,6 +79,8 @@ class SqliteStore:
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
     ) -> bool:
         done = await self._write(lambda t: t.commit(before, after, page, check_inbox))
+        if done:
+            announce(after)
         if done and brings_work(after):
             self._notify(after.app)
         return done
@@ -142,6 +146,9 @@ class SqliteStore:
             changed = await self._read(_version) != self._version_at_due.get(app)
             if changed or time.monotonic() >= deadline:
                 return
+
+    def watch_end(self, id: str) -> AbstractContextManager[WaitForEnd]:
+        return self._endings.watch(id)
 
     async def close(self) -> None:
         # The writer goes last, so that it can fold the log into the file and remove it.

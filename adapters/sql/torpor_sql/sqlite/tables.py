@@ -5,9 +5,10 @@ each, and need none. An insert names its columns, so that a later migration can 
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor.model.store import FINAL, MAX_READ, OVER, Appended, Count, Due, Listing, Query, Record
 from torpor_sql.rows import COLUMNS, refuse_cursor, to_listing, to_record, to_row
 from torpor_sql.sqlite import finding, schema
 from torpor_sql.sqlite.schema import Execute
@@ -28,6 +29,7 @@ class _Stored(NamedTuple):
 
 
 _INSERT = f"INSERT INTO torpor_records ({COLUMNS}) VALUES ({', '.join('?' * len(Record._fields))})"
+_STATUSES = "SELECT id, status FROM torpor_records WHERE id IN (SELECT value FROM json_each(?))"
 _LOAD = f"SELECT {COLUMNS} FROM torpor_records WHERE id = ?"
 _STORED = f"SELECT {', '.join(_Stored._fields)} FROM torpor_records WHERE id = ?"
 _UNCHANGED = f"{_STORED} AND incarnation = ? AND revision = ?"
@@ -96,6 +98,11 @@ class Tables:
     def load(self, id: str) -> Record | None:
         rows = self.execute(_LOAD, (id,))
         return to_record(rows[0]) if rows else None
+
+    def unfinished(self, ids: Sequence[str]) -> list[str]:
+        """Those of the ids whose records are there, and not over."""
+        rows = self.execute(_STATUSES, (json.dumps(ids),))
+        return [id for id, status in rows if status not in OVER]
 
     def commit(self, before: Record, after: Record, page: str | None, check_inbox: bool) -> bool:
         stored = self._unchanged(before)
