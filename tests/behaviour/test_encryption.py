@@ -14,7 +14,7 @@ from torpor.model import formats
 from torpor.model.encryption import READABLE
 from torpor.model.keys import generate_key
 from torpor.model.store import Query
-from torpor.model.wrappers import StoreWrapper
+from torpor.model.store_wrapper import StoreWrapper
 from torpor.testing import Simulator
 
 MARK = "MARKER"

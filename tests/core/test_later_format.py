@@ -14,7 +14,8 @@ from torpor.engine import Engine
 from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.store import Listing
-from torpor.model.wrappers import STORE_WRAPPERS, StoreWrapper
+from torpor.model.store_wrapper import StoreWrapper
+from torpor.model.wrappers import STORE_WRAPPERS
 
 DAY = 86_400
 

@@ -42,7 +42,7 @@ from torpor.model.store import (
     Record,
     Store,
 )
-from torpor.model.wrappers import StoreWrapper
+from torpor.model.store_wrapper import StoreWrapper
 
 READABLE: dict[Kind, Sequence[str]] = {
     "run": ("at", "version", "parent", "wake_at"),

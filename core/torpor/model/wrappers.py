@@ -13,16 +13,7 @@ from torpor.model import formats
 from torpor.model.errors import BadInput
 from torpor.model.plugins import missing_package
 from torpor.model.store import Appended, Record, Store
-
-
-class StoreWrapper:
-    """A base for wrappers. Whatever a subclass does not define goes to the store inside."""
-
-    def __init__(self, inner: Store) -> None:
-        self.inner = inner
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)
+from torpor.model.store_wrapper import StoreWrapper
 
 
 class _WithoutKeys(StoreWrapper):

@@ -139,7 +139,7 @@ class World:
         return answer
 
     async def _is_only_tidying(self) -> bool:
-        """Whether all that is ever due is the clearing away of events and questions."""
+        """Whether all that is ever due is the clearing away of events, questions and blobs."""
         for app in self._engines:
             limit = 1
             while True:
@@ -153,9 +153,9 @@ class World:
         return True
 
     async def _is_tidying(self, id: str) -> bool:
-        record = await self.store.load(id) if id.startswith("event/") else None
+        record = await self.control.table.load(id) if id.startswith("event/") else None
         if record is None:
-            return id.startswith("question/")
+            return id.startswith(("question/", "blobs/"))
         event = StoredEvent.of(record)
         return event.is_open or not event.queued
 
