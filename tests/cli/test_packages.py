@@ -113,3 +113,23 @@ def test_start_takes_a_module_unless_a_deployed_workflow_has_its_name(torpor, pa
     park(flow(NAMED.replace("@app.workflow", '@app.workflow(name="shop.flows")')))
     assert torpor("start", "shop.flows", "--json").json["workflow"] == "shop.flows"
     assert torpor("start", "shop.flows:app", "--json").json["workflow"] == "name"
+
+
+def test_failing_lifespan_is_named_and_the_run_waits_for_the_mended_one(torpor, package):
+    code = """
+        async def open_pool():
+            yield Path("pool").read_text()
+
+        app = App("shop", lifespan=open_pool)
+
+        @app.workflow
+        async def order(ctx):
+            step = torpor.current_step
+            return await ctx.run(lambda: [step().state, step().attempt])
+    """
+    package(code)
+    failed = torpor("run", "shop.flows", "--id", "a")
+    assert failed.status == 2
+    assert 'Error: The lifespan open_pool() of app "shop" failed with FileNotFound' in failed.err
+    Path("pool").write_text("open")
+    assert torpor("run", "shop.flows", "--id", "a").result == ["open", 1]

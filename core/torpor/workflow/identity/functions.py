@@ -34,7 +34,7 @@ class Scope(NamedTuple):
 
 def without_options(fn: Any) -> Any:
     """The function that `@step` was put on."""
-    while type(fn) is FunctionType and fn.__globals__ is vars(steps):
+    while type(fn) is FunctionType and fn.__globals__ is vars(steps) and "__wrapped__" in vars(fn):
         fn = vars(fn)["__wrapped__"]
     return fn
 
