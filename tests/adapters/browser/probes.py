@@ -10,7 +10,13 @@ import pydantic
 
 from torpor import App, Context, Retry, current_step, step
 
-app = App("probes")
+
+async def lifespan():
+    await asyncio.sleep(0.01)
+    yield "pool"
+
+
+app = App("probes", lifespan=lifespan)
 once = step(retry=Retry(attempts=1))
 
 
@@ -104,7 +110,7 @@ async def double(ctx: Context, number: int):
 
 @app.workflow
 async def tour(ctx: Context, order: Order):
-    """A model, children, a large value, a signal, a promise and a time zone."""
+    """A model, children, a large value, a signal, a promise, a lifespan and a time zone."""
     doubled = await asyncio.gather(*(ctx.call(double, n) for n in range(order.quantity)))
     text = await ctx.run(make_text, 2 * 1024 * 1024 - 2)
     signal = await ctx.wait_for_signal("go", Order)
@@ -114,12 +120,20 @@ async def tour(ctx: Context, order: Order):
         "doubled": doubled,
         "size": len(text),
         "item": signal.payload.item,
+        "state": await ctx.run(lambda: current_step().state),
         "promised": await promise.result(),
         "zone": datetime(2030, 7, 1, tzinfo=ZoneInfo("Europe/Paris")).tzname(),
     }
 
 
-TOUR = {"doubled": [0, 2, 4], "size": 2097150, "item": "thé", "promised": 7, "zone": "CEST"}
+TOUR = {
+    "doubled": [0, 2, 4],
+    "size": 2097150,
+    "item": "thé",
+    "state": "pool",
+    "promised": 7,
+    "zone": "CEST",
+}
 
 
 async def say(word):
