@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from torpor.client.client import signal_with_code
 from torpor.client.run import no_answer_yet, question_timeout, wait_for_answer
+from torpor.client.starts import signal_with_code
 from torpor.model.errors import BadInput
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.values import encode, to_plain

@@ -16,8 +16,8 @@ from typing import Annotated, Literal
 import typer
 from rich.text import Text
 
-from torpor.client.client import start_with_code
 from torpor.client.run import is_over
+from torpor.client.starts import start_with_code
 from torpor.control.control import Control
 from torpor.engine.observer import Observer
 from torpor.engine.rollout import newer_version_needed

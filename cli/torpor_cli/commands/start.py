@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from torpor.client.client import start_with_code
+from torpor.client.starts import start_with_code
 from torpor.model.backend import Backend, Start
 from torpor.model.errors import WorkflowNotFound
 from torpor.model.start_options import NO_OPTIONS, StartOptions

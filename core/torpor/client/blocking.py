@@ -12,7 +12,8 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from torpor.client.client import Client, open_backend
+from torpor.client.client import Client
+from torpor.client.connecting import open_backend
 from torpor.client.run import STREAM_WAIT, Run, Runs, decoded
 from torpor.model.duration import Duration
 from torpor.model.errors import BadInput

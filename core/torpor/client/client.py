@@ -1,47 +1,34 @@
 """`Client`: the one asynchronous client, over any `Backend`.
 
-`connect` opens a backend for its target: a `Control` for a store's URL, or an `HttpBackend` for a
-function's. The client encodes its user's values and asks the backend for a verb. It holds no rule
-about runs, so it behaves the same on both. The calls on one run are in `torpor.client.run`.
+It encodes its user's values and asks the backend for a verb. It holds no rule about runs, so it
+behaves the same on a store and on a function. The calls on one run are in `torpor.client.run`.
 """
 
 import builtins
-import contextlib
 import copy
 import os
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
+from collections.abc import Sequence
+from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from torpor.client.run import Run, Runs, count_in_parts, is_over, result_hint
+from torpor.client.starts import identify, signal_with_code, start_with_code
 from torpor.client.transactions import backend_in, transaction_of
 from torpor.control.control import MAX_PAGE, Control
-from torpor.control.table import Table
-from torpor.model import plugins
-from torpor.model.backend import Backend, Start
+from torpor.model.backend import Backend
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import BadInput
 from torpor.model.names import check_id, check_name, check_schedule_name
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import Status
 from torpor.model.transactions import Transaction
-from torpor.model.values import Hint, encode, return_hint
+from torpor.model.values import encode
 from torpor.model.views import LimitInfo, ScheduleInfo
-from torpor.workflow.app import App, definition_of
 from torpor.workflow.context import Workflow
 
-__all__ = ["Client", "Run", "connect", "is_over", "open_backend", "start_with_code"]
+__all__ = ["Client", "Run", "is_over"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _KnownWorkflow(NamedTuple):
-    """What the client knows of a workflow that it was given, as a function or by name."""
-
-    name: str
-    app: str | None
-    code: App | None
-    result_hint: Hint | None
 
 
 class Client:
@@ -142,8 +129,8 @@ class Client:
                 "run an id, which does."
             )
         id = os.urandom(12).hex() if id is None else check_id(id)
-        known = self._identify(workflow)
-        request = self._request(id, known, args, kwargs)
+        known = identify(workflow, self.backend, self._app)
+        request = known.request(id, args, kwargs, self._options)
         await start_with_code(self._writer(), request, known.code)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
 
@@ -190,8 +177,8 @@ class Client:
             RunFinished: The run has failed, and is not overwritten.
             InboxFull: The run has too many unread signals.
         """
-        known = self._identify(workflow)
-        request = self._request(check_id(id), known, args, kwargs)
+        known = identify(workflow, self.backend, self._app)
+        request = known.request(check_id(id), args, kwargs, self._options)
         encoded = encode(payload, f"The payload of signal {name}")
         await signal_with_code(self._writer(), request, known.code, name, encoded, self._key)
         return Run(self.backend, id, known.result_hint or result_hint(self.backend, known.name))
@@ -346,8 +333,8 @@ class Client:
             Unserializable: An argument cannot be stored.
             WorkflowNotFound: No app has that workflow, or more than one has.
         """
-        known = self._identify(workflow)
-        start = self._request(check_schedule_name(name), known, args, kwargs)
+        known = identify(workflow, self.backend, self._app)
+        start = known.request(check_schedule_name(name), args, kwargs, self._options)
         writer = self._writer()
         if isinstance(writer, Control):
             await writer.schedule(name, cron, start, tz, known.code)
@@ -422,80 +409,3 @@ class Client:
 
     def _writer(self) -> Backend:
         return backend_in(self.backend, self._transaction)
-
-    def _request(
-        self, id: str, known: _KnownWorkflow, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Start:
-        what = f"An argument of workflow {known.name}"
-        return Start(
-            id=id,
-            workflow=known.name,
-            args=[encode(value, what) for value in args],
-            kwargs={key: encode(value, what) for key, value in kwargs.items()},
-            text={},
-            app=known.app,
-            options=self._options,
-        )
-
-    def _identify(self, workflow: Any) -> _KnownWorkflow:
-        if isinstance(workflow, str):
-            return _KnownWorkflow(workflow, self._app, code=None, result_hint=None)
-        hosted = self.backend.apps.values() if isinstance(self.backend, Control) else ()
-        definition = definition_of(workflow, hosted, self._app)
-        app = self._app or definition.app.name
-        code = definition.app if definition.app.name == app else None
-        return _KnownWorkflow(definition.name, app, code, return_hint(workflow))
-
-
-async def start_with_code(backend: Backend, request: Start, code: App | None) -> bool:
-    """As `Backend.start`. On a store, `code` checks the arguments; a function has its own."""
-    if isinstance(backend, Control):
-        return await backend.start(request, code)
-    return await backend.start(request)
-
-
-async def signal_with_code(
-    backend: Backend, request: Start, code: App | None, name: str, payload: Any, key: str | None
-) -> bool:
-    """As `Backend.signal_with_start`, with `code` as for `start_with_code`."""
-    if isinstance(backend, Control):
-        return await backend.signal_with_start(request.id, name, request, payload, key, code)
-    return await backend.signal_with_start(request.id, name, request, payload, key)
-
-
-async def open_backend(target: str | None = None, **options: Any) -> Backend:
-    """Open the backend of a target, with the arguments and errors of `connect`."""
-    target = target or os.environ.get("TORPOR_STORE") or plugins.DEFAULT_STORE
-    opener, url = plugins.find("backends", target)
-    if opener is not None:
-        return cast(Backend, await opener(url, **options))
-    given = [name for name, value in options.items() if value is not None]
-    if given:
-        raise BadInput(f"{given[0]}= is for a function's URL, and this target is a store.")
-    return Control(Table(await plugins.open_store(target)))
-
-
-@contextlib.asynccontextmanager
-async def connect(
-    target: str | None = None, app: str | None = None, **options: Any
-) -> AsyncIterator[Client]:
-    """Open a client, for use in `async with`, which closes it.
-
-    Args:
-        target: The URL of a store or of a deployed function. The default is TORPOR_STORE, or else
-            sqlite:///.torpor/runs.db.
-        app: If given, workflows are looked for in this app, and only its runs are listed.
-        **options: For a function's URL, `token=`. Its default is TORPOR_TOKEN.
-
-    Returns:
-        A context manager that gives the `Client`.
-
-    Raises:
-        BadInput: The target cannot be read, or an option was given for a store.
-        StoreError: The store cannot be opened.
-    """
-    backend = await open_backend(target, **options)
-    try:
-        yield Client(backend, app)
-    finally:
-        await backend.close()

@@ -4,17 +4,15 @@ Each method checks that it is called from the workflow's own body, describes wha
 `Call`, and gives a coroutine. Nothing happens until that is awaited: it then hands the call to the
 `Runtime`, and waits for its outcome.
 
-Stored runs name the classes of this module, so they must not be moved or renamed.
+The methods that start work or wait for time are here. The others are in `context_messages` and
+`context_values`. Stored runs name this module's classes, so they must not be moved or renamed.
 """
 
 import functools
-import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -30,53 +28,20 @@ from torpor.interpreter import bytecode, hooks
 from torpor.interpreter.bytecode import Site
 from torpor.interpreter.hooks import unwatched
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.errors import NotDurable
-from torpor.model.failures import encode_error
-from torpor.model.journal import Answered
-from torpor.model.names import check_name
-from torpor.model.times import from_datetime, later, to_datetime
-from torpor.model.values import encode
+from torpor.model.times import from_datetime
 from torpor.workflow.calls import Call
+from torpor.workflow.context_base import Pending
+from torpor.workflow.context_messages import MessageMethods, Question, Signal
+from torpor.workflow.context_values import ValueMethods
 from torpor.workflow.inputs import checkable, unpack
 from torpor.workflow.limits import Limit
-from torpor.workflow.options import refuse_ignored
-from torpor.workflow.runtime import Runtime
-from torpor.workflow.steps import Options, checked, running_step
+from torpor.workflow.steps import Options, checked
 
-if TYPE_CHECKING:
-    from random import Random
-    from uuid import UUID
+__all__ = ["Context", "Pending", "Promise", "Question", "Signal", "Workflow"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Pending = Coroutine[Any, Any, T]
 Workflow = Callable[Concatenate["Context", P], Awaitable[T]]
-
-
-@dataclass(frozen=True)
-class Signal(Generic[T]):
-    """A message that `ctx.wait_for_signal` took, or an event that `ctx.wait_for_event` got.
-
-    Attributes:
-        payload: What was sent, as the type that the wait asked for.
-        sent_at: When it was sent, in UTC.
-    """
-
-    payload: T
-    sent_at: datetime
-
-
-@dataclass(frozen=True)
-class Question(Signal[T]):
-    """A signal from `Run.ask`, whose sender waits for `ctx.reply`.
-
-    Attributes:
-        name: The signal's name.
-        address: Where its answer goes.
-    """
-
-    name: str
-    address: str
 
 
 class Promise(Generic[T]):
@@ -112,29 +77,13 @@ class Promise(Generic[T]):
         return self._ctx._pending(waiting, "promise.result", site)
 
 
-class Context:
+class Context(MessageMethods, ValueMethods):
     """A workflow's first argument: all that it needs to run steps, wait, and reach other runs.
 
     Torpor makes it. Its methods work only in the workflow's own body and the helpers that the body
     calls, and raise `NotDurable` in a step or a thread. Those that give a coroutine must be
     awaited, or given to asyncio as any coroutine can be. To drop one, call its `close()`.
     """
-
-    def __init__(self, runtime: Runtime, options: dict[str, Any] | None = None) -> None:
-        self._runtime = runtime
-        self._options = options or {}
-        self._for_one_call: tuple[str, ...] = ()
-        """The options that were written just before a call, which that call must take."""
-
-    @property
-    def run_id(self) -> str:
-        """The run's id. In a fork it is the original's, until the fork's first call of its own."""
-        return self._runtime.visible_run_id
-
-    @functools.cached_property
-    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
-        """A logger that is silent during replay. Its records have a `run_id`."""
-        return _Log(self._runtime)
 
     def options(self, **options: Unpack[Options]) -> "Context":
         """Give options to a call: `await ctx.options(timeout="5s").run(fn)`.
@@ -238,161 +187,6 @@ class Context:
             )
         call = Call("sleep", "", site, until=from_datetime(when))
         return self._pending(self._issue(call), "ctx.sleep_until", site)
-
-    @overload
-    def wait_for_signal(
-        self, name: str, as_type: type[T], *, timeout: None = None
-    ) -> Pending[Signal[T]]: ...
-    @overload
-    def wait_for_signal(
-        self, name: str, as_type: type[T], *, timeout: Duration | None
-    ) -> Pending[Signal[T] | None]: ...
-    @overload
-    def wait_for_signal(
-        self, name: str, as_type: Any = ..., *, timeout: None = None
-    ) -> Pending[Signal[Any]]: ...
-    @overload
-    def wait_for_signal(
-        self, name: str, as_type: Any = ..., *, timeout: Duration | None
-    ) -> Pending[Signal[Any] | None]: ...
-    def wait_for_signal(
-        self, name: str, as_type: Any = Any, *, timeout: Duration | None = None
-    ) -> Pending[Signal[Any] | None]:
-        """Take the oldest unread signal of a name, and wait for one if there is none.
-
-        Args:
-            name: The signal's name, matched exactly.
-            as_type: What its payload is converted to. One that does not fit is rejected, and the
-                wait goes on.
-            timeout: How long to wait, or None for no limit.
-
-        Returns:
-            The signal, or None at the timeout.
-
-        Raises:
-            BadInput: The name is not a valid one.
-        """
-        site = self._enter("ctx.wait_for_signal")
-        checkable(as_type)
-
-        def read(value: Any) -> Signal[Any]:
-            _, sent_at, payload, *question = value
-            if question:
-                return Question(unpack(payload, as_type), to_datetime(sent_at), name, *question)
-            return Signal(unpack(payload, as_type), to_datetime(sent_at))
-
-        call = Call("signal", check_name(name, "A signal's name"), site, work=as_type, read=read)
-        waiting = self._wait(call, None if timeout is None else to_seconds(timeout))
-        return self._pending(waiting, "ctx.wait_for_signal", site)
-
-    def send_signal(self, run_id: str, name: str, payload: Any = None) -> Pending[None]:
-        """Send a signal to another run, exactly once.
-
-        Args:
-            run_id: The run to send it to.
-            name: The signal's name.
-            payload: Any value that can be stored.
-
-        Raises:
-            RunNotFound: No run has that id.
-            RunFinished: That run has ended.
-            InboxFull: That run has too many unread signals.
-            Unserializable: The payload cannot be stored.
-        """
-        site = self._enter("ctx.send_signal")
-        call = unwatched(self._runtime.builder.send, site, self._options, run_id, name, payload)
-        return self._pending(self._issue(call), "ctx.send_signal", site)
-
-    def reply(self, signal: Signal[Any], value: Any = None) -> None:
-        """Answer a signal that came from `Run.ask`. For any other signal it does nothing.
-
-        The asker gets the answer once this turn is recorded. The first answer stands.
-
-        Args:
-            signal: What `wait_for_signal` gave.
-            value: Any value that can be stored, or an exception to raise to the asker.
-
-        Raises:
-            TypeError: The first argument is not a signal.
-            Unserializable: The value cannot be stored.
-        """
-        self._enter("ctx.reply", must_await=False)
-        if not isinstance(signal, Signal):
-            raise TypeError(
-                f"ctx.reply() takes the signal first, and got {signal!r:.80}.\n"
-                "    right: ctx.reply(await ctx.wait_for_signal(name), value)"
-            )
-        if not isinstance(signal, Question):
-            return
-        if isinstance(value, BaseException):
-            answer = Answered(signal.address, signal.name, "error", unwatched(encode_error, value))
-        else:
-            encoded = unwatched(encode, value, f"The answer to {signal.name}")
-            answer = Answered(signal.address, signal.name, "ok", encoded)
-        self._runtime.reply(answer)
-
-    def publish(self, name: str, payload: Any = None, *, keep: Duration = "30d") -> Pending[bool]:
-        """State a fact once, for whichever runs of this app wait for it.
-
-        Args:
-            name: The event's name, such as "paid:42".
-            payload: Any value that can be stored.
-            keep: For how long later waits get it too. After that the name is new again.
-
-        Returns:
-            True if it is new. If not, the first payload stands.
-
-        Raises:
-            BadInput: The name is not a valid one, or `keep` is not a length of time.
-            Unserializable: The payload cannot be stored.
-        """
-        site = self._enter("ctx.publish")
-        call = unwatched(self._runtime.builder.publish, site, self._options, name, payload, keep)
-        return self._pending(self._issue(call), "ctx.publish", site)
-
-    @overload
-    def wait_for_event(
-        self, name: str, as_type: type[T], *, timeout: None = None
-    ) -> Pending[Signal[T]]: ...
-    @overload
-    def wait_for_event(
-        self, name: str, as_type: type[T], *, timeout: Duration | None
-    ) -> Pending[Signal[T] | None]: ...
-    @overload
-    def wait_for_event(
-        self, name: str, as_type: Any = ..., *, timeout: None = None
-    ) -> Pending[Signal[Any]]: ...
-    @overload
-    def wait_for_event(
-        self, name: str, as_type: Any = ..., *, timeout: Duration | None
-    ) -> Pending[Signal[Any] | None]: ...
-    def wait_for_event(
-        self, name: str, as_type: Any = Any, *, timeout: Duration | None = None
-    ) -> Pending[Signal[Any] | None]:
-        """Get an event of this app, and wait for it if it has not been published.
-
-        Args:
-            name: The event's name, matched exactly.
-            as_type: What its payload is converted to.
-            timeout: How long to wait, or None for no limit.
-
-        Returns:
-            The event, or None at the timeout.
-
-        Raises:
-            BadInput: The name is not a valid one, or the payload does not fit.
-        """
-        site = self._enter("ctx.wait_for_event")
-        checkable(as_type)
-        check_name(name, "An event's name")
-
-        def read(value: Any) -> Signal[Any]:
-            published_at, payload = value
-            return Signal(unpack(payload, as_type), to_datetime(published_at))
-
-        call = Call("event", name, site, work=as_type, read=read, target=name)
-        waiting = self._wait(call, None if timeout is None else to_seconds(timeout))
-        return self._pending(waiting, "ctx.wait_for_event", site)
 
     @overload
     def promise(self, as_type: type[T]) -> Pending[Promise[T]]: ...
@@ -510,138 +304,8 @@ class Context:
 
         return self._pending(restart(), "ctx.restart", site)
 
-    def now(self) -> datetime:
-        """The time, in place of `datetime.now()`.
-
-        Returns:
-            When the workflow last got an outcome, in UTC. It is the same on every replay.
-        """
-        self._enter("ctx.now", must_await=False)
-        return to_datetime(self._runtime.now())
-
-    def random(self) -> "Random":
-        """Random numbers, in place of the `random` module.
-
-        Returns:
-            The run's own generator, which gives the same numbers on every replay.
-        """
-        self._enter("ctx.random", must_await=False)
-        return self._runtime.random()
-
-    def uuid(self) -> "UUID":
-        """A random id, in place of `uuid4()`.
-
-        Returns:
-            A new UUID of version 4, which is the same on every replay.
-        """
-        self._enter("ctx.uuid", must_await=False)
-        return self._runtime.uuid()
-
-    def patched(self, name: str) -> bool:
-        """Choose between new code and the old code that it replaces.
-
-        Args:
-            name: A name for this change, unique in the workflow.
-
-        Returns:
-            False if this run went past this point under the older code, and otherwise True.
-
-        Raises:
-            BadInput: The name is not a valid one.
-        """
-        self._enter("ctx.patched", must_await=False)
-        return self._runtime.patched(check_name(name, "A patch's name"))
-
-    def report(self, value: Any) -> None:
-        """Set what `info().progress` shows.
-
-        Args:
-            value: Any value that can be stored.
-
-        Raises:
-            Unserializable: It cannot be.
-        """
-        self._enter("ctx.report", must_await=False)
-        self._runtime.report(unwatched(encode, value, "The value given to ctx.report()"))
-
-    def emit(self, value: Any) -> None:
-        """Add an item to the run's stream, once, however often the code is replayed.
-
-        Args:
-            value: Any value that can be stored.
-
-        Raises:
-            Unserializable: It cannot be.
-            StreamFull: The body has emitted 1,000,000 items, or 64 MiB, since the last restart.
-        """
-        self._enter("ctx.emit", must_await=False)
-        unwatched(self._runtime.emit, value)
-
-    def unchecked(self) -> AbstractContextManager[None]:
-        """Let the body use the clock, randomness, the environment or a file, without a stall.
-
-        It is for what cannot change the workflow's course, such as a metric, since the block runs
-        again on each replay. It holds for the current task, and not for tasks that it starts.
-
-        Returns:
-            A context manager: `with ctx.unchecked():`.
-        """
-        self._enter("ctx.unchecked", must_await=False)
-        return self._runtime.unchecked()
-
-    def _enter(self, method: str, must_await: bool = True) -> Site:
-        """Check the use of the public method that calls this, and say where it was called."""
-        if not self._runtime.is_current():
-            step = running_step.get()
-            where = f"inside step {step.name}" if step else "outside its workflow"
-            raise NotDurable(
-                f"{method}() was called {where}. ctx works only in the workflow's own body: "
-                "return from the step and call it there, or run a child workflow with ctx.call()."
-            )
-        if self._for_one_call:
-            refuse_ignored(method, self._for_one_call)
-        site = bytecode.site_of(bytecode.frame_at(2))
-        if must_await and bytecode.discards_result(site):
-            raise TypeError(
-                f"{method}() does nothing until it is awaited.\n"
-                f"    wrong: {method}(...)\n    right: await {method}(...)"
-            )
-        return site
-
-    def _pending(self, coroutine: Pending[T], method: str, site: Site) -> Pending[T]:
-        """What a method that must be awaited gives. Every one of them goes through here."""
-        if self._runtime.rules < 2 or bytecode.is_awaited_at_once(site):
-            return coroutine
-        return self._runtime.keep_track(coroutine, method, site)
-
-    # The names and arguments of these two order the calls of `as_completed`, so they must stay.
-
-    async def _issue(self, call: Call) -> Any:
-        hooks.pause()
-        return await self._runtime.issue(call)
-
-    async def _wait(self, call: Call, seconds: float | None) -> Any:
-        hooks.pause()
-        if seconds is not None:
-            call.until = later(self._runtime.now(), seconds)
-        return await self._runtime.issue(call)
-
     def _child(
         self, kind: Literal["call", "spawn"], site: Site, workflow: Any, args: Any, kw: Any
     ) -> Pending[Any]:
         call = unwatched(self._runtime.builder.child, kind, site, self._options, workflow, args, kw)
         return self._pending(self._issue(call), f"ctx.{kind}", site)
-
-
-class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
-    def __init__(self, runtime: Runtime) -> None:
-        super().__init__(logging.getLogger("torpor.workflow"))
-        self._runtime = runtime
-
-    def isEnabledFor(self, level: int) -> bool:
-        muted = self._runtime.silent and self._runtime.is_current()
-        return not muted and super().isEnabledFor(level)
-
-    def process(self, msg: Any, kwargs: Any) -> Any:
-        extra = {**(kwargs.get("extra") or {}), "run_id": self._runtime.run_id}
-        return msg, {**kwargs, "extra": extra}
