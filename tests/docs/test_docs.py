@@ -17,6 +17,7 @@ GUIDES = [
     "docs/finding-runs.md",
     "docs/changing-code.md",
     "docs/testing.md",
+    "docs/values.md",
     "docs/in-an-application.md",
     "docs/streams.md",
     "docs/talking-to-runs.md",
