@@ -60,5 +60,6 @@ BUGS = {
 def test_the_simulation_catches(bug, monkeypatch):
     bug(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=rf"Seed \d+: .*({BUGS[bug]})"):
-        for seed in range(300):
+        # The rarest of these bugs first shows at seed 85.
+        for seed in range(80, 400):
             simulation.Schedules.simulate(seed)

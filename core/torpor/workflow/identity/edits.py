@@ -184,8 +184,9 @@ def _copy_items(items: list[Any] | set[Any]) -> dict[Any, Any]:
 
 
 def _copy_slots(value: Any) -> dict[Any, Any]:
+    cls: Any = type(value)
     copy = {}
-    for name, slot in slots_of(type(value)).items():
+    for name, slot in slots_of(cls).items():
         try:
             copy[name] = slot.__get__(value)
         except AttributeError:
