@@ -8,7 +8,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torpor.engine.threads import in_thread
 from torpor.model.errors import BadInput
@@ -32,11 +32,10 @@ class Connection(NamedTuple):
         if self.is_async:
             return await _on_callers_loop(self.execute(self.target, sql, params))
         # It may wait for a lock that is held by another request on the same event loop.
-        rows: Rows
         rows, error = await in_thread(self.execute, self.target, sql, params)
         if error is not None:
             raise error
-        return rows
+        return cast(Rows, rows)
 
 
 def read_connection(given: Any) -> Connection:
