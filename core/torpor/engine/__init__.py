@@ -7,6 +7,7 @@ To follow a wake from the ring to the park, read these in order:
     resuming.py  replays its journal
     inbox.py     takes in its messages
     live.py      the run in memory, which takes the turns
+    planning.py  says whether it stays awake, and what it starts
     runner.py    starts the attempts of steps, and collects how they end
     commits.py   what each commit of a wake holds
     lease.py     makes those commits, as the run's only writer

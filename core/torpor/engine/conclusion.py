@@ -9,11 +9,14 @@ import asyncio
 import inspect
 
 from torpor.control import history
+from torpor.control.removal import remove_run
 from torpor.control.table import Commit, StoredRun
 from torpor.control.unread import read_unread
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease, RunCommit
+from torpor.engine.runner import Runner
 from torpor.engine.threads import in_thread
+from torpor.model.errors import NewerFormat, StoreError, StoreUnavailable
 from torpor.model.failures import encode_error, error_traceback
 from torpor.model.logs import log
 from torpor.model.times import later
@@ -66,6 +69,39 @@ async def conclude(host: Host, lease: Lease, commit: RunCommit) -> bool:
     if not await lease.release(Commit(told, commit.due_at, check_inbox=True)):
         await lease.release(Commit(told, host.table.now()))
     return True
+
+
+async def stall_for_lost_results(
+    host: Host, lease: Lease, runner: Runner, error: StoreError
+) -> bool:
+    """The store refused the results until the wake's time was up. False if it is down.
+
+    Without this, the next wake would take the attempts for crashed, and blame the steps.
+    """
+    is_refusal = not isinstance(error, StoreUnavailable | NewerFormat)
+    is_recorded = lease.record.status not in ("running", "suspended") or not lease.held
+    if not is_refusal or is_recorded or not runner.unrecorded:
+        return False
+    failures = runner.unrecorded_failures(error, host.table.now())
+    reason = f"the store refused what its steps had done, so they will run again. {error}"
+    return await stall(host, lease, Commit(lease.state, entries=failures), reason)
+
+
+async def finish_ended_run(host: Host, lease: Lease) -> None:
+    """A run that has ended is due only to tell others of it, or because `retain` is over."""
+    record, state = lease.run
+    if state.reports_pending or state.hook_pending:
+        counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
+        await conclude(host, lease, Commit(counted, record.expires_at))
+    else:
+        await remove_run(host.table, host.control.directory, lease.run)
+
+
+def log_failure(run: StoredRun) -> None:
+    """Warn of a run that has just ended, if it failed."""
+    record, state = run
+    if record.status == "failed":
+        log.warning("Run %r failed: %r", record.id, state.error, extra={"run_id": record.id})
 
 
 async def _call_hooks_under_lease(host: Host, lease: Lease) -> None:

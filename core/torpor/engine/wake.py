@@ -17,41 +17,48 @@ that finds another writer raises `WriteConflict`, and the engine starts again fr
 import asyncio
 import math
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from torpor.control import history
-from torpor.control.removal import dropping_journal, remove_run
+from torpor.control.removal import dropping_journal
 from torpor.control.table import Commit, StoredRun, WriteConflict
 from torpor.engine import commits, talking
-from torpor.engine.admission.admission import Admission
-from torpor.engine.conclusion import MAX_CRASHED_WAKES, conclude, stall
+from torpor.engine.conclusion import (
+    MAX_CRASHED_WAKES,
+    conclude,
+    finish_ended_run,
+    log_failure,
+    stall,
+    stall_for_lost_results,
+)
 from torpor.engine.delay import keep_delayed
+from torpor.engine.doorbell import Doorbell
 from torpor.engine.host import Host
 from torpor.engine.inbox import Inbox
 from torpor.engine.kinds import WakeRequest, handle_early_ring
 from torpor.engine.late_starts import withdraw
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
+from torpor.engine.planning import Plan, plan_next
 from torpor.engine.resuming import resume
 from torpor.engine.rollout import leave_or_stall
 from torpor.engine.runner import Runner
 from torpor.engine.streaming import StreamWriter
 from torpor.model import journal as j
-from torpor.model.errors import NewerFormat, StoreError, StoreUnavailable
-from torpor.model.ledger import OpenCall
-from torpor.model.logs import log
+from torpor.model.errors import StoreError
 from torpor.model.store import FINAL
 from torpor.replay.ending import Restart
 from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
 from torpor.replay.patches import Builds
 
+if TYPE_CHECKING:
+    from torpor.engine.admission.admission import Admission
+
 _OVERDUE = 90
 """A run that is this many seconds late may have killed an earlier wake while it was replayed."""
 _GRACE_AFTER_OUTAGE = 15
 """In seconds. It covers two pauses between tries: this worker's last one, and then the holder's."""
-_POLL = 1.0
-"""How often, in seconds, a wake with a long step looks for a cancellation or a signal."""
 _MAX_REFUSALS = 3
 """After new messages have kept out this many commits in a row, the next is made regardless."""
 
@@ -66,22 +73,14 @@ class Round(Enum):
     STALLED = auto()
 
 
-class Plan(NamedTuple):
-    """What a run that stays awake does next."""
-
-    attempts: list[j.Attempted]
-    effects: list[OpenCall]
-    wake_at: float | None
-    """When there is more to do, if no step ends and no message comes."""
-
-
 class Wake:
     """The handler for a record of the kind "run". Each wake is a new object."""
 
     _live: LiveRun
     _inbox: Inbox
     _runner: Runner
-    _admission: Admission
+    _admission: "Admission | None" = None
+    """Only a run that uses limits has one."""
 
     def __init__(self, host: Host, request: WakeRequest) -> None:
         self._host = host
@@ -89,37 +88,37 @@ class Wake:
         self._request = request
         self._lease = Lease(host, StoredRun.of(request.record), request.loaded_at)
         self._stream = StreamWriter(host.table, self._lease)
-        self._waiter: asyncio.Future[None] | None = None
-        self._notified = False
-        self._nudged = False
+        self._bell = Doorbell()
         self._refusals = 0
 
     async def run(self) -> None:
         """Work the run until it has only waiting left. It raises only where the store does."""
         if not await self._claim() or not await self._replay():
             return
+        live = self._live
+        runner = self._runner
         outcome = Round.AGAIN
         try:
             while outcome is Round.AGAIN:
                 now = await self._take_turns()
-                if self._runner.emitted.seconds_until_due <= 0:
-                    await self._stream.write_for_steps(self._runner.emitted)
-                if self._admission.is_needed:
-                    await self._admission.prepare(now, self._runner.pauses)
-                plan = self._plan(now)
-                if plan is None and self._live.ledger.answers:
+                if runner.emitted.seconds_until_due <= 0:
+                    await self._stream.write_for_steps(runner.emitted)
+                uses_limits = bool(live.claims) or live.needs.may_exist
+                has_errands = uses_limits and await self._prepare_admission(now)
+                plan = plan_next(live, runner, self._inbox, now, self._host.linger, has_errands)
+                if plan is None and live.ledger.answers:
                     plan = Plan([], [], now)
-                if plan is None and self._live.execution.emitted.is_waiting:
+                if plan is None and live.execution.emitted.is_waiting:
                     await self._commit_progress(Plan([], [], None), now)
                 elif plan is None:
                     outcome = await self._let_go(now)
                 elif await self._commit_progress(plan, now):
                     await self._run_steps(plan)
         except WriteConflict:
-            await withdraw(self._host, self._lease.run, self._runner.unrecorded_starts)
+            await withdraw(self._host, self._lease.run, runner.unrecorded_starts)
             raise
         except StoreError as error:
-            if not await self._stall_for_lost_results(error):
+            if not await stall_for_lost_results(self._host, self._lease, runner, error):
                 raise
         finally:
             self._clean_up(outcome)
@@ -154,7 +153,7 @@ class Wake:
         if host.stop_by is not None:
             return False
         if record.status in FINAL:
-            await self._finish_ended_run()
+            await finish_ended_run(host, self._lease)
             return False
         # A client may date the due time back, which does not make the wake late.
         lateness = min(request.lateness, request.loaded_at - state.at)
@@ -193,10 +192,11 @@ class Wake:
             await leave_or_stall(host, self._lease, mismatch)
             return False
         self._inbox = Inbox(self._table, self._lease, self._live)
-        self._runner = Runner(host, self._live, self._request.budget, self._notify)
-        self._admission = Admission(host, self._lease, self._live)
+        self._runner = Runner(host, self._live, self._request.budget, self._bell.notify)
+        if self._live.claims:  # Before any turn, while the ledger still shows which attempts died.
+            self._begin_admission()
         self._lease.has_work_to_lose = self._runner.has_work_to_lose
-        host.nudges[run.record.id] = self._nudge
+        host.nudges[run.record.id] = self._bell.nudge
         return True
 
     async def _take_turns(self) -> float:
@@ -208,7 +208,7 @@ class Wake:
         live = self._live
         inbox = self._inbox
         runner = self._runner
-        self._notified = False
+        self._bell.notified = False
         await self._look_for_messages()
         await inbox.scan()
         now = self._table.now()
@@ -273,26 +273,27 @@ class Wake:
         It guards against starting a step that has become another worker's.
         """
         lease = self._lease
-        admission = self._admission
-        has_claims = bool(self._live.claims)
-        if has_claims and await admission.ask(plan.attempts):
-            self._notify()
+        admission = self._admission if self._admission and self._live.claims else None
+        if admission and await admission.ask(plan.attempts):
+            self._bell.notify()
         # A commit's reply can take longer than the lease lasts.
         while plan.attempts and self._table.now() >= lease.renew_at:
             await lease.renew()
-        attempts = admission.confirm(plan.attempts) if has_claims else plan.attempts
+        attempts = admission.confirm(plan.attempts) if admission else plan.attempts
         if len(attempts) < len(plan.attempts):
-            self._notify()
+            self._bell.notify()
         self._runner.launch(lease.run, attempts, plan.effects)
         await asyncio.sleep(0)  # Others get a turn, and a step that ends at once needs no alarm.
-        if has_claims:
+        if admission:
             await admission.follow_up()
         if self._live.ledger.answers:
             await talking.send_answers(self._host, lease, self._live)
             return
         inbox = self._inbox
-        if not (self._notified or inbox.has_more or self._live.can_advance(inbox.read_at)):
-            await self._wait(plan.wake_at)
+        if not (self._bell.notified or inbox.has_more or self._live.can_advance(inbox.read_at)):
+            now = self._table.now()
+            until = min(lease.renew_at, plan.wake_at or math.inf)
+            await self._bell.wait(min(until - now, self._runner.seconds_until_needed(now)))
 
     async def _let_go(self, now: float) -> Round:
         """Step 6. Park, end, restart or stall the run, release the lease, and ring the timer.
@@ -317,7 +318,7 @@ class Wake:
                 return outcome
         elif ending is not None:
             if await conclude(host, lease, commits.end(host, lease.run, live, ending)):
-                self._log_failure()
+                log_failure(lease.run)
                 return Round.ENDED
         elif mismatch := live.mismatch or live.deadlock():
             if await stall(host, lease, commits.park(lease.run, live, None), str(mismatch)):
@@ -358,64 +359,28 @@ class Wake:
         self._live.committed(self._lease.record)
         return True
 
-    def _plan(self, now: float) -> Plan | None:
-        """What to start next. None if the run has no reason to stay awake."""
-        live = self._live
-        runner = self._runner
-        if live.mismatch is not None:
-            # The steps that are running end first, so that the mended code does not repeat them.
-            return Plan([], [], None) if runner.running or live.outcomes else None
-        if self._inbox.has_more:
-            # A cancellation may be among the messages that are still to be read, so nothing starts.
-            may_stay = runner.running or live.outcomes or runner.has_time(now)
-            return Plan([], [], None) if may_stay else None
-        if live.ending is not None and not runner.running:
-            return None
-        wake_at = live.wake_at(now)
-        if live.can_advance(self._inbox.read_at):
-            # A cancellation may be among the turns that are still to be taken, so nothing starts.
-            return Plan([], [], wake_at)
-        plan = Plan(runner.choose(now), runner.choose_effects(now), wake_at)
-        if plan.attempts or plan.effects or runner.running or runner.waits_for_quarantine(now):
-            return plan
-        if self._admission.has_errands:
-            return plan
-        is_soon = wake_at is not None and wake_at <= now + self._host.linger
-        return plan if is_soon and runner.has_time(now) else None
+    async def _prepare_admission(self, now: float) -> bool:
+        """Claim what the code now needs. True if a limit must be told after the commit."""
+        admission = self._admission or self._begin_admission()
+        await admission.prepare(now, self._runner.pauses)
+        return admission.has_errands
+
+    def _begin_admission(self) -> "Admission":
+        from torpor.engine.admission.admission import Admission
+
+        self._admission = Admission(self._host, self._lease, self._live)
+        return self._admission
 
     async def _look_for_messages(self) -> None:
         """Read the record again, if there may be a new message or a timer is about to fire."""
         lease = self._lease
         if self._inbox.is_behind:
             return  # Or a flood could keep the scan from ever reaching the end.
-        if self._nudged or self._live.has_timer_between(lease.inbox_read_at, self._table.now()):
-            self._nudged = False
+        if self._bell.nudged or self._live.has_timer_between(
+            lease.inbox_read_at, self._table.now()
+        ):
+            self._bell.nudged = False
             await lease.refresh()
-
-    async def _wait(self, wake_at: float | None) -> None:
-        now = self._table.now()
-        until = min(self._lease.renew_at, wake_at or math.inf)
-        seconds = min(until - now, self._runner.seconds_until_needed(now))
-        loop = asyncio.get_running_loop()
-        if seconds > _POLL:
-            alarm = loop.call_later(_POLL, self._nudge)
-        else:
-            alarm = loop.call_later(max(seconds, 0.0005), self._notify)
-        self._waiter = loop.create_future()
-        try:
-            await self._waiter
-        finally:
-            alarm.cancel()
-
-    def _nudge(self) -> None:
-        """Look at the record now: it may have a new message."""
-        self._nudged = True
-        self._notify()
-
-    def _notify(self) -> None:
-        self._notified = True
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
 
     def _holder_may_return(self) -> bool:
         """Whether the lease may have ended only because the store was down for its holder too."""
@@ -424,41 +389,12 @@ class Wake:
             return False  # It is known to be dead.
         return 0 <= self._table.now() - self._table.outage_seen_at < _GRACE_AFTER_OUTAGE
 
-    async def _stall_for_lost_results(self, error: StoreError) -> bool:
-        """The store refused the results until the wake's time was up. False if it is down.
-
-        Without this, the next wake would take the attempts for crashed, and blame the steps.
-        """
-        lease = self._lease
-        is_refusal = not isinstance(error, StoreUnavailable | NewerFormat)
-        is_recorded = lease.record.status not in ("running", "suspended") or not lease.held
-        if not is_refusal or is_recorded or not self._runner.unrecorded:
-            return False
-        failures = self._runner.unrecorded_failures(error, self._table.now())
-        reason = f"the store refused what its steps had done, so they will run again. {error}"
-        return await stall(self._host, lease, Commit(lease.state, entries=failures), reason)
-
-    async def _finish_ended_run(self) -> None:
-        """A run that has ended is due only to tell others of it, or because `retain` is over."""
-        record, state = self._lease.run
-        if state.reports_pending or state.hook_pending:
-            counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
-            await conclude(self._host, self._lease, Commit(counted, record.expires_at))
-        else:
-            await remove_run(self._table, self._host.control.directory, self._lease.run)
-
-    def _log_failure(self) -> None:
-        record, state = self._lease.run
-        if record.status == "failed":
-            log.warning("Run %r failed: %r", record.id, state.error, extra={"run_id": record.id})
-
     def _clean_up(self, outcome: Round) -> None:
         id = self._lease.record.id
         del self._host.nudges[id]
         self._runner.abort()
-        self._admission.close()
-        # These refer to the wake, and a cycle is slow to be freed.
-        del self._runner, self._lease.has_work_to_lose
+        if self._admission:
+            self._admission.close()
         if outcome is Round.PARKED:
             self._host.cache.keep(id, self._live)
         else:

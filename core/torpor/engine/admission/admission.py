@@ -56,11 +56,6 @@ class Admission:
         self._looked_at = 0.0
 
     @property
-    def is_needed(self) -> bool:
-        """Whether the run has anything to do with limits."""
-        return bool(self._claims) or self._needs.may_exist
-
-    @property
     def has_errands(self) -> bool:
         """Whether there is something to ask for or give back, after a commit."""
         if not self._claims or self._live.mismatch is not None:
