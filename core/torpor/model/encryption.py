@@ -52,6 +52,7 @@ READABLE: dict[Kind, Sequence[str]] = {
     "question": (),
     "stream": (),
     "blobs": (),
+    "erased": (),
     "app": (),
 }
 """Every kind of record, with the fields of its state that also stand beside it in plain text.
