@@ -3,12 +3,14 @@
 import contextlib
 import random
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
-from torpor import App
+from torpor import App, connect_sync
 from torpor.testing import Simulator
-from torpor_sql.sqlite import connections
+from torpor_sql.sqlite import scrubbing
 
 app = App("shop")
 
@@ -25,31 +27,60 @@ async def customer(ctx, secret: str, depth: int):
     await ctx.wait_for_signal("never")
 
 
+def fill_and_erase(sim):
+    sizes = random.Random(1)
+    for number in range(60):
+        who = "ERASED" if number % 3 == 0 else "STAYING"
+        secret = f"{who}-secret " * sizes.choice([1, 5, 30, 1000])
+        run = sim.options(tags=[f"{who}-tag"]).start(f"{who}-{number}", customer, secret, 2)
+        run.send_signal("unread", secret)
+    sim.advance(0)
+    for number in range(0, 60, 3):
+        sim.handle(f"ERASED-{number}").delete(force=True, descendants=True)
+    assert sim.count() == 120
+
+
+def traces_in(folder):
+    stored = b"".join(file.read_bytes() for file in folder.iterdir() if file.is_file())
+    assert b"STAYING-secret" in stored
+    return stored.count(b"ERASED")
+
+
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_bytes_of_erased_runs_are_overwritten_by_the_close(tmp_path, is_shared):
     path = tmp_path / "runs.db"
-    sizes = random.Random(1)
     with contextlib.ExitStack() as others:
         with Simulator(app, store=f"sqlite:///{path}") as sim:
             if is_shared:
                 other = others.enter_context(contextlib.closing(sqlite3.connect(path)))
                 other.execute("SELECT count(*) FROM torpor_records").fetchall()
-            for number in range(60):
-                who = "ERASED" if number % 3 == 0 else "STAYING"
-                secret = f"{who}-secret " * sizes.choice([1, 5, 30, 1000])
-                run = sim.options(tags=[f"{who}-tag"]).start(f"{who}-{number}", customer, secret, 2)
-                run.send_signal("unread", secret)
-            sim.advance(0)
-            for number in range(0, 60, 3):
-                sim.handle(f"ERASED-{number}").delete(force=True, descendants=True)
-            assert sim.count() == 120
-        stored = b"".join(file.read_bytes() for file in tmp_path.iterdir() if file.is_file())
-    assert b"STAYING-secret" in stored
-    assert stored.count(b"ERASED") == 0
+            fill_and_erase(sim)
+        assert traces_in(tmp_path) == 0
 
 
-def test_file_that_is_too_large_to_rebuild_says_so(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(connections, "_LARGEST_REBUILT", 1000)
-    with Simulator(app, store=f"sqlite:///{tmp_path}/runs.db") as sim:
-        sim.start("a", customer, "secret", 0).delete(force=True)
-    assert "until you VACUUM it" in caplog.text
+STAY_OPEN = """
+import sys, torpor
+with torpor.connect_sync(sys.argv[1]):
+    print("open", flush=True)
+    input()
+"""
+
+
+@pytest.mark.parametrize("other_one", ["closes", "is killed"])
+def test_large_file_is_rebuilt_by_the_last_to_close(tmp_path, monkeypatch, caplog, other_one):
+    monkeypatch.setattr(scrubbing, "_LARGEST_WHILE_SHARED", 1000)
+    url = f"sqlite:///{tmp_path}/runs.db"
+    command = [sys.executable, "-c", STAY_OPEN, url]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline()
+        with Simulator(app, store=url) as sim:
+            fill_and_erase(sim)
+        assert traces_in(tmp_path) > 0, "It held up the other process."
+        if other_one == "closes":
+            other.communicate(b"\n")
+        else:
+            other.kill()
+            other.wait()
+            connect_sync(url).close()
+    assert traces_in(tmp_path) == 0
+    assert not caplog.text

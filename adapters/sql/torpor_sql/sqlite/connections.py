@@ -17,17 +17,11 @@ from typing import TypeVar
 
 from torpor.model.errors import StoreError
 from torpor.model.logs import log
-from torpor_sql.sqlite import file
+from torpor_sql.sqlite import file, scrubbing
 from torpor_sql.sqlite.guard import FileLost, Guard, identity_of
 from torpor_sql.sqlite.tables import Tables
 
 T = TypeVar("T")
-
-_LARGEST_REBUILT = 256 * 1024 * 1024
-"""In bytes. Every other writer waits while a file is rebuilt."""
-_BYTES_IN_USE = """
-    SELECT (page_count - freelist_count) * page_size
-    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 
 # It covers the three collections. Never wait for it while holding a connection's `_in_use`.
 _registry_lock = threading.RLock()
@@ -127,8 +121,6 @@ class WriteConnection(_Connection):
     def __init__(self, path: Path) -> None:
         file.create(path)
         super().__init__(path)
-        self.must_scrub = False
-        """Whether someone has deleted a run, of which `close` must leave no trace."""
         try:
             self._tables = file.when_unlocked(self._connect)
         except BaseException:
@@ -161,24 +153,34 @@ class WriteConnection(_Connection):
 
     def close(self) -> None:
         try:
-            if self.must_scrub:
+            if self._must_scrub():
                 self._scrub()
             with suppress(BlockingIOError):  # The log then stays, for the next process to fold in.
                 file.when_unlocked(self._leave)
         finally:
             super().close()
 
-    def _scrub(self) -> None:
-        """A delete overwrites a row, but not the copies of it that SQLite has left elsewhere.
+    def _must_scrub(self) -> bool:
+        def announce() -> bool:
+            with self._in_use:
+                self._checked()
+                with self.guard.connecting:
+                    return self.guard.announce_leaving()
 
-        Those are in the log, and in the unused part of any page that the row was once moved from.
-        """
-        for action in _rebuild, _empty_log:
+        try:
+            is_last = file.when_unlocked(announce)
+            with self._in_use:
+                return file.when_unlocked(lambda: scrubbing.is_due(self._tables, is_last))
+        except (sqlite3.Error, OSError, StoreError):
+            return False  # The file keeps its mark for the next process.
+
+    def _scrub(self) -> None:
+        for action in scrubbing.rebuild, scrubbing.empty_log:
             try:
                 file.when_unlocked(functools.partial(self._outside_transaction, action))
             except (sqlite3.Error, OSError, StoreError) as error:
                 log.warning(
-                    "Fragments of deleted runs may remain in %s until you VACUUM it: %s",
+                    "Fragments of deleted runs may remain in %s until it is next closed: %s",
                     *(self._path, error),
                 )
 
@@ -208,19 +210,6 @@ class WriteConnection(_Connection):
                         self._tables.execute("PRAGMA wal_checkpoint(TRUNCATE)", ())
             self.guard.remove_writer()
             self._disconnect(f"The store {self._path} is closed.")
-
-
-def _rebuild(connection: sqlite3.Connection) -> None:
-    [(size,)] = connection.execute(_BYTES_IN_USE)
-    if size > _LARGEST_REBUILT:
-        raise StoreError("it is too large to rebuild without holding up its workers.")
-    connection.execute("VACUUM")
-
-
-def _empty_log(connection: sqlite3.Connection) -> None:
-    [(is_busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    if is_busy:
-        raise BlockingIOError("another process is using its log.")
 
 
 def _before_fork() -> None:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torpor.model.store import StoreLost
-from torpor_sql.sqlite.locks import SHARED, UNLOCKED, Mutex, Span, set_lock
+from torpor_sql.sqlite.locks import EXCLUSIVE, SHARED, UNLOCKED, Mutex, Span, set_lock
 
 CHECK_INTERVAL = 0.05
 """How many seconds may pass before a call looks again whether the files are still in place."""
@@ -30,6 +30,7 @@ _INDEX_IN_USE = Span(128, 1)  # In the -shm file.
 # The first bytes past SQLite's own. Every build of Torpor must use the same.
 _WRITING_BYTE = 0x4000_0200
 _CONNECTING_BYTE = 0x4000_0201
+_STAYING = Span(0x4000_0202, 1)  # Shared by the processes that have not begun to close.
 
 _LOG_STATE = struct.Struct("=16xI12xQ56xI28xI")
 _SAMPLE_SIZE = 64 * 1024
@@ -79,6 +80,7 @@ class Guard:
         self.lost: str | None = None
         """Why the store can no longer be used."""
         self._writers = 0
+        self._staying_writers = 0
         self._index_descriptor: int | None = None
         self._index: mmap.mmap | None = None
         self._identities: dict[Path, tuple[int, int] | None] = {}
@@ -99,6 +101,25 @@ class Guard:
                     self._index_descriptor, _LOG_STATE.size, access=mmap.ACCESS_READ
                 )
         self._writers += 1
+        self._staying_writers += 1
+        if self._descriptor is not None:
+            set_lock(self._descriptor, SHARED, _STAYING)
+
+    def announce_leaving(self) -> bool:
+        """Call it under `connecting`, as a writer begins to close. True if no other is staying.
+
+        So of several that close together, the last to call it is told that it is the last.
+        """
+        self._staying_writers -= 1
+        if self._staying_writers > 0 or self._descriptor is None:
+            return self._staying_writers <= 0
+        try:
+            set_lock(self._descriptor, EXCLUSIVE, _STAYING)
+        except BlockingIOError:
+            return False
+        finally:
+            set_lock(self._descriptor, UNLOCKED, _STAYING)
+        return True
 
     def remove_writer(self) -> None:
         """Call it under `connecting`, just before the writer closes.

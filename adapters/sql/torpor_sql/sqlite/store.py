@@ -19,7 +19,7 @@ from torpor.model.logs import log
 from torpor.model.store import Appended, Count, Due, Listing, Query, Record, WaitForEnd
 from torpor_sql.endings import Endings, announce
 from torpor_sql.notifier import WorkNotifier, brings_work
-from torpor_sql.sqlite import file, garbage
+from torpor_sql.sqlite import file, garbage, scrubbing
 from torpor_sql.sqlite.connections import ReadConnection
 from torpor_sql.sqlite.guard import FileLost, identity_of
 from torpor_sql.sqlite.tables import Tables
@@ -128,10 +128,15 @@ class SqliteStore:
         return await self._read(lambda tables: tables.list(query, cursor, limit))
 
     async def delete(self, record: Record) -> bool:
-        deleted = await self._write(lambda tables: garbage.delete(tables, record))
         has_expired = record.expires_at is not None and record.expires_at <= time.time()
-        if deleted and record.kind == "run" and not has_expired:
-            self._writer.connection.must_scrub = True
+
+        def delete(tables: Tables) -> bool:
+            deleted = garbage.delete(tables, record)
+            if deleted and record.kind == "run" and not has_expired:
+                scrubbing.mark(tables)
+            return deleted
+
+        deleted = await self._write(delete)
         try:
             while await self._read(garbage.remains):
                 await self._write(garbage.collect, then_checkpoint=True)
