@@ -33,7 +33,6 @@ from torpor.model.errors import (
     WrongStatus,
 )
 from torpor.model.values.registry import register_type
-from torpor.model.views import Event, RunInfo, ScheduleInfo, StreamItem
 from torpor.workflow.app import App
 from torpor.workflow.context import Context, Promise, Signal
 from torpor.workflow.limits import Limit
@@ -42,6 +41,7 @@ from torpor.workflow.steps import Retry, RetryAfter, Step, current_step, step
 if TYPE_CHECKING:
     from torpor.client import Client, Run, SyncClient, SyncRun, connect, connect_sync
     from torpor.engine.worker import Worker
+    from torpor.model.views import Event, RunInfo, ScheduleInfo, StreamItem
 
 __all__ = [
     "App", "BadInput", "Client", "Context", "Duration", "Event", "Fatal", "InboxFull",
@@ -54,6 +54,15 @@ __all__ = [
     "connect_sync", "current_step", "register_type", "step",
 ]  # fmt: skip
 
+_HOMES = {
+    "Event": "torpor.model.views",
+    "RunInfo": "torpor.model.views",
+    "ScheduleInfo": "torpor.model.views",
+    "StreamItem": "torpor.model.views",
+    "Worker": "torpor.engine.worker",
+}
+"""Where the names that are imported on first use are, if not in `torpor.client`."""
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
@@ -62,5 +71,4 @@ if not TYPE_CHECKING:
             return importlib.import_module("torpor.testing")
         if name not in __all__:
             raise AttributeError(f"module 'torpor' has no attribute {name!r}")
-        module = "torpor.engine.worker" if name == "Worker" else "torpor.client"
-        return getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(_HOMES.get(name, "torpor.client")), name)

@@ -4,19 +4,19 @@ Each verb is documented where it is declared, in `torpor.model.backend`. Its met
 arguments, reads the run, and hands over to the module that has the job: `starting`, `messaging`,
 `lifecycle` or `paging`. If the run changes in between, it is read again and the verb starts over.
 No workflow's code runs here. A verb writes to the store and rings the timer, and a wake follows.
+
+A module that only a client's verb needs is imported by that verb, so a cold wake does without it.
 """
 
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from torpor.control import finding, forks, history, paging, starting, streams
+from torpor.control import history, starting, streams
 from torpor.control.backfill import Backfill
 from torpor.control.directory import Directory
-from torpor.control.erasing import Erasure
 from torpor.control.events import Events
 from torpor.control.lifecycle import Lifecycle
-from torpor.control.limits.listing import busy_limits
 from torpor.control.messaging import Messaging
 from torpor.control.questions import Questions, check_wait
 from torpor.control.scheduling import Scheduling
@@ -130,6 +130,8 @@ class Control:
         cursor: str | None = None,
         limit: int = 100,
     ) -> RunPage:
+        from torpor.control import finding, paging
+
         filters = finding.read_filters(
             self.table,
             app=app,
@@ -154,6 +156,8 @@ class Control:
         search: str | None = None,
         cursor: str | None = None,
     ) -> RunCount:
+        from torpor.control import finding
+
         filters = finding.read_filters(
             self.table,
             app=app,
@@ -168,6 +172,8 @@ class Control:
         return await finding.count(self.table, filters, cursor)
 
     async def history(self, id: str, *, cursor: str | None = None, limit: int = 100) -> HistoryPage:
+        from torpor.control import paging
+
         async def read(run: StoredRun) -> HistoryPage:
             return await paging.read_history(self.table, run.record, cursor, limit)
 
@@ -184,6 +190,8 @@ class Control:
     async def journal(
         self, id: str, *, incarnation: str, start: int, stop: int, offset: int = 0
     ) -> JournalPart:
+        from torpor.control import paging
+
         async def read(run: StoredRun) -> JournalPart:
             if run.record.incarnation != incarnation:
                 return JournalPart([])
@@ -194,6 +202,8 @@ class Control:
     async def inbox(
         self, id: str, *, origin: str, start: int, stop: int, offset: int = 0
     ) -> JournalPart:
+        from torpor.control import paging
+
         async def read(run: StoredRun) -> JournalPart:
             if run.record.origin != origin:
                 return JournalPart([])
@@ -202,6 +212,8 @@ class Control:
         return await self._with_run(id, read)
 
     async def limits(self, *, app: str | None = None, run: str | None = None) -> list[LimitInfo]:
+        from torpor.control.limits.listing import busy_limits
+
         if app is not None:
             check_id(app, "An app's name")
         return await busy_limits(self.table, app, run)
@@ -271,6 +283,8 @@ class Control:
         await self._with_run(id, functools.partial(self.lifecycle.retry, accept=accept))
 
     async def delete(self, id: str, *, force: bool = False, descendants: bool = False) -> None:
+        from torpor.control.erasing import Erasure
+
         if descendants:
             await Erasure(self.table, self.lifecycle, self.backfill, force).erase(id)
         else:
@@ -290,6 +304,8 @@ class Control:
         return await self._scheduling.schedules(app, cursor, _check_limit(limit))
 
     async def fork(self, id: str, at: int, new_id: str | None = None) -> str:
+        from torpor.control import forks
+
         fork_id = self.table.token() if new_id is None else check_id(new_id, "The fork's id")
         await self._with_run(
             id, lambda run: forks.fork(self.table, self.directory, run, at, fork_id)

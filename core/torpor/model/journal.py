@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
 from torpor.model.blobs import is_blob
+from torpor.model.calls import CallKind
 from torpor.model.errors import NewerFormat
-from torpor.model.views import CallKind
 
 How = Literal["ok", "error", "timeout", "cancelled"]
 MessageKind = Literal[

@@ -8,25 +8,12 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
+from torpor.model.calls import CallKind as CallKind
+from torpor.model.calls import Parameter as Parameter
 from torpor.model.store import Status
 
 Encoded = Annotated[Any, "encoded"]
 """A user's value in the form that `torpor.model.values.encode` gives, which keeps its type."""
-
-CallKind = Literal[
-    "step",
-    "sleep",
-    "signal",
-    "promise",
-    "result",
-    "call",
-    "spawn",
-    "send",
-    "event",
-    "publish",
-    "hold",
-]
-"""A "signal" call waits for one, a "send" sends one, and a "result" waits for a promise."""
 
 EventType = Literal[
     "started",  # value: the arguments
@@ -220,17 +207,6 @@ class Answer:
     value: Encoded = None
     error: str | None = None
     """The exception, as text."""
-
-
-@dataclass(frozen=True, slots=True)
-class Parameter:
-    """As much of a workflow's parameter as a process without the code needs."""
-
-    name: str
-    kind: Literal["positional", "either", "keyword", "args", "kwargs"]
-    type: str
-    """The name of a simple type, such as "int", "duration" or "str?" (or None). Else "any"."""
-    required: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,14 +5,13 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from types import FrameType
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import WorkflowNotFound
 from torpor.model.names import check_id, check_schedule_name
 from torpor.model.values import encode
 from torpor.model.values.scopes import remember_scope
-from torpor.model.views import RunInfo
 from torpor.workflow.cron import check_cron
 from torpor.workflow.inputs import Inputs
 from torpor.workflow.lifespan import GivenLifespan, read_lifespan
@@ -27,8 +26,11 @@ from torpor.workflow.registration import (
 from torpor.workflow.schedule import Schedule, check_zone
 from torpor.workflow.steps import Middleware
 
+if TYPE_CHECKING:
+    from torpor.model.views import RunInfo
+
 W = TypeVar("W", bound=Callable[..., Awaitable[Any]])
-Hook = TypeVar("Hook", bound=Callable[[RunInfo], Any])
+Hook = TypeVar("Hook", bound=Callable[["RunInfo"], Any])
 M = TypeVar("M", bound=Middleware)
 
 # An app's and a schedule's names, with a time, must fit in the id of a scheduled run.

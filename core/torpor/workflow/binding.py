@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torpor.model.calls import Parameter
 from torpor.model.errors import BadInput
-from torpor.model.views import Parameter
 from torpor.workflow.conversion import show
 
 LEFT_OUT: Any = inspect.Parameter.empty

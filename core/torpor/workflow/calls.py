@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from torpor.interpreter.bytecode import Site as Site
 from torpor.interpreter.bytecode import describe_site as describe_site
+from torpor.model.calls import CallKind
 from torpor.model.digest import Frozen
 from torpor.model.values import decode, return_hint
-from torpor.model.views import CallKind
 
 TIMEOUT = "timeout"
 """The name of a "sleep" that one of asyncio's timeouts makes. A real sleep has none."""

@@ -5,21 +5,22 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from torpor.interpreter.bytecode import Site
-from torpor.model.journal import Answered
-from torpor.workflow.building import CallBuilder
 from torpor.workflow.calls import Call
-from torpor.workflow.holds import Holds
 
 if TYPE_CHECKING:
     from random import Random
     from uuid import UUID
 
+    from torpor.model.journal import Answered
+    from torpor.workflow.building import CallBuilder
+    from torpor.workflow.holds import Holds
+
 
 class Runtime(Protocol):
     run_id: str
     rules: int
-    builder: CallBuilder
-    holds: Holds
+    builder: "CallBuilder"
+    holds: "Holds"
 
     @property
     def silent(self) -> bool:
@@ -45,7 +46,7 @@ class Runtime(Protocol):
     def uuid(self) -> "UUID": ...
     def promise_id(self, position: int, typed: bool) -> str: ...
     def patched(self, name: str) -> bool: ...
-    def reply(self, answer: Answered) -> None: ...
+    def reply(self, answer: "Answered") -> None: ...
     def emit(self, value: Any) -> None: ...
     def report(self, data: Any) -> None: ...
     def restart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn: ...
