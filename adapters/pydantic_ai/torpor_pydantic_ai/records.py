@@ -16,7 +16,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, ValidationError
 
 _MAX_BYTES = 256 * 1024
 """Of larger messages only an outline is kept, so that the result has room for the response."""
@@ -31,10 +31,7 @@ def dump(ctx: RunContext[Any]) -> dict[str, str]:
         return {}
     if ctx.run_step > 1 and (history := _as_json(ctx.messages[-2:])):
         return {"history": history}
-    parts = [
-        dataclasses.replace(part, content="") if isinstance(part, _LARGE_PARTS) else part
-        for part in request.parts
-    ]
+    parts = [_without_content(part) for part in request.parts]
     outline = _as_json([dataclasses.replace(request, parts=parts)])
     return {"outline": outline} if outline else {}
 
@@ -53,18 +50,25 @@ def restore_request(ctx: RunContext[Any], record: dict[str, Any]) -> None:
     current = ctx.messages[-1]
     if not isinstance(current, ModelRequest):
         return
-    blank = [part for part in kept.parts if isinstance(part, _LARGE_PARTS)]
-    filled = [part for part in current.parts if isinstance(part, _LARGE_PARTS)]
+    blank = [part for part in kept.parts if type(part) in _LARGE_PARTS]
+    filled = [part for part in current.parts if type(part) in _LARGE_PARTS]
     if "outline" in record:
         if list(map(type, blank)) != list(map(type, filled)):
             return
         for part, source in zip(blank, filled, strict=True):
-            vars(part)["content"] = source.content
+            vars(part)["content"] = vars(source)["content"]
     vars(current).update(vars(kept))
 
 
+def _without_content(part: Any) -> Any:
+    return dataclasses.replace(part, content="") if type(part) in _LARGE_PARTS else part
+
+
 def _as_json(messages: list[ModelMessage]) -> str | None:
-    with contextlib.suppress(PydanticSerializationError):
+    """None if they are too large, or would not be read back."""
+    with contextlib.suppress(PydanticSerializationError, ValidationError):
         text = ModelMessagesTypeAdapter.dump_json(messages)
-        return text.decode() if len(text) <= _MAX_BYTES else None
+        if len(text) <= _MAX_BYTES:
+            ModelMessagesTypeAdapter.validate_json(text)
+            return text.decode()
     return None
