@@ -10,8 +10,12 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
 
-_DEFAULTS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_DEFAULTS: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
 
 _blocks: list[object] = []
 """One item for each `default_signals_in_children` that has been entered and not left."""
