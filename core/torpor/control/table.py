@@ -123,7 +123,9 @@ class Table:
 
     def now(self) -> float:
         """The time, to the microsecond."""
-        return round(self._clock(), 6)
+        seconds = self._clock()
+        # The first way is far quicker, but would lose a microsecond in the distant future.
+        return round(seconds * 1e6) / 1e6 if seconds < 2**32 else round(seconds, 6)
 
     def token(self, size: int = 12) -> str:
         """So many random bytes, in hexadecimal."""

@@ -224,10 +224,11 @@ class LiveRun:
         times = (retry_at, item.at if item else None, self.claims.wake_at)
         return min(at for at in times if at is not None)
 
-    def has_timer_between(self, start: float, end: float) -> bool:
-        """Whether the next thing to happen is a timer that ends after `start`, and by `end`."""
+    @property
+    def next_timer(self) -> float | None:
+        """When the timer ends that is the next thing to happen, if a timer is."""
         item = None if self.ledger.suspended else self.ledger.next()
-        return item is not None and item.is_timer and start < item.at <= end
+        return item.at if item is not None and item.is_timer else None
 
     def fit(self, message: j.Message, as_type: Any) -> Any:
         """The value of a signal or a settlement, converted for the journal.

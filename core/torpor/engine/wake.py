@@ -376,9 +376,9 @@ class Wake:
         lease = self._lease
         if self._inbox.is_behind:
             return  # Or a flood could keep the scan from ever reaching the end.
-        if self._bell.nudged or self._live.has_timer_between(
-            lease.inbox_read_at, self._table.now()
-        ):
+        timer = self._live.next_timer
+        is_timer_due = timer is not None and lease.inbox_read_at < timer <= self._table.now()
+        if self._bell.nudged or is_timer_due:
             self._bell.nudged = False
             await lease.refresh()
 

@@ -7,6 +7,7 @@ hold alike for a worker, a function, a client and the command line, and no adapt
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from operator import attrgetter
 from typing import Any, cast
 
 from torpor.model import formats
@@ -18,6 +19,11 @@ from torpor.model.store_wrapper import StoreWrapper
 
 class _WithoutKeys(StoreWrapper):
     """Keeps plain messages out of encrypted records. Any other write reads the state first."""
+
+    # Each wake uses these, and `__getattr__` is slow.
+    load = property(attrgetter("inner.load"))
+    commit = property(attrgetter("inner.commit"))
+    read_journal = property(attrgetter("inner.read_journal"))
 
     def append(self, record: Record, *args: Any, **options: Any) -> Awaitable[Appended]:
         if formats.is_locked(record):

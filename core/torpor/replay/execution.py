@@ -154,12 +154,15 @@ class Execution:
             self._begin(input)
         else:
             self._main.cancel()
-        self.builder.edits.begin_turn()
+        edits = self.builder.edits
+        if edits.watched:
+            edits.begin_turn()
         if self._guard is None:
             self._run_code()
         else:
             self._guard.take_turn(self._run_code, self._turns, must_watch=last or recorded.refused)
-        self.builder.edits.end_turn()
+        if edits.watched:
+            edits.end_turn()
         if self._draws.is_used or recorded.draws:
             self._draws.end_turn(live, last)
         if last or not self._reopen_only_step():

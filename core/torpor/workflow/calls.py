@@ -84,14 +84,16 @@ class Call:
         return describe_call(self.kind, self.name)
 
 
+_WORDS = {
+    "result": "promise result",
+    "call": "child",
+    "send": "send signal",
+    "publish": "publish event",
+    "hold": "limit",
+}
+
+
 def describe_call(kind: CallKind, name: str) -> str:
     if kind == "sleep":
         return name or kind
-    words = {
-        "result": "promise result",
-        "call": "child",
-        "send": "send signal",
-        "publish": "publish event",
-        "hold": "limit",
-    }
-    return f"{words.get(kind, kind)} {name}".strip()
+    return f"{_WORDS.get(kind, kind)} {name}".strip()

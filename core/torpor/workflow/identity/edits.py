@@ -98,29 +98,29 @@ class Edits:
     """The objects that one execution watches."""
 
     def __init__(self) -> None:
-        self._watched: OrderedDict[int, Watched] = OrderedDict()
+        self.watched: OrderedDict[int, Watched] = OrderedDict()
         self._looks = 0
 
     def begin_turn(self) -> None:
-        for watched in self._watched.values():
+        for watched in self.watched.values():
             watched.forgive()
 
     def end_turn(self) -> None:
-        for watched in self._watched.values():
+        for watched in self.watched.values():
             watched.note_edits()
 
     def watch(self, value: Any, outlines: dict[str, str]) -> None:
-        self._watched[id(value)] = Watched(value, outlines)
-        if len(self._watched) > _WATCHED_OBJECTS:
-            self._watched.popitem(last=False)
+        self.watched[id(value)] = Watched(value, outlines)
+        if len(self.watched) > _WATCHED_OBJECTS:
+            self.watched.popitem(last=False)
 
     def edited_outlines(self, value: Any) -> dict[str, str] | None:
         """The object's outlines, if the body has changed it since this was last asked."""
         self._looks += 1
-        watched = self._watched.get(id(value))
+        watched = self.watched.get(id(value))
         if watched is None:
             return None
-        self._watched.move_to_end(id(value))
+        self.watched.move_to_end(id(value))
         return watched.outlines if watched.take_edits(self._looks) else None
 
 
