@@ -2,7 +2,7 @@
 
 import pytest
 
-from torpor import Client
+from torpor import Client, WrongStatus
 from torpor.control import backfill
 from torpor.model.lineage import Lineage
 from torpor.model.store import Query
@@ -80,4 +80,28 @@ async def test_old_family_is_erased_past_a_restart_and_a_run_that_is_gone(
     await child.delete()
     as_in_format_1.undo()
     await top.delete(descendants=True)
+    assert await client.list() == []
+
+
+async def test_old_run_that_cannot_be_traced_is_named(stage, app, as_in_format_1):
+    @app.workflow
+    async def line(ctx, below: str):
+        if below:
+            await ctx.options(id=below[0]).spawn(line, below[1:])
+            await ctx.restart("")
+
+    as_in_format_1.setattr("torpor.control.starting.RULES", 1)
+    await stage.start(app, line, "bc", id="a")
+    await stage.start(app, line, "", id="unrelated")
+    engine = stage.engine(app)
+    client = Client(engine.control)
+    while pending := await client.list(status="pending"):
+        await engine.wake(pending[0].id)
+    await client.handle("b").delete()
+    as_in_format_1.undo()
+    await client.handle("unrelated").delete(descendants=True)
+    with pytest.raises(WrongStatus, match='"c" may descend.*delete "b" with its descendants'):
+        await client.handle("a").delete(descendants=True)
+    assert [run.id for run in await client.list()] == ["c"]
+    await client.handle("b").delete(descendants=True)
     assert await client.list() == []

@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from tests.core.stage import Stage, until
+from tests.core.stage import Stage, kill, until
 from torpor import Client, WrongStatus
 from torpor.model import lineage
 from torpor.model.store import Listing, Query
@@ -101,6 +101,60 @@ async def test_child_that_is_being_started_is_deleted_too(stage, app, tree, land
     may_create.set()
     await wake
     assert await left(stage) == []
+
+
+@pytest.mark.parametrize("descendants", [True, False])
+@pytest.mark.parametrize("is_taken_over", [False, True])
+async def test_child_that_a_dying_worker_stores_late_never_runs(
+    stage, app, tree, is_taken_over, descendants
+):
+    await stage.start(app, "tree", {"b": {}}, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    in_flight = []
+
+    async def delayed(create):
+        in_flight.append(create)
+        await asyncio.Event().wait()
+
+    worker.store.once("create", delayed)
+    wake = stage.wake(worker, "a")
+    await until(lambda: in_flight)
+    await kill(wake)
+    other = stage.engine(app)
+    if is_taken_over:
+        await stage.wait_until_due("a")
+        await other.wake("a")
+        assert await left(stage) == ["a", "b"]
+    await Client(other.control).handle("a").delete(force=True, descendants=descendants)
+    await in_flight[0]()
+    await other.wake("b")
+    assert await left(stage) == ([] if descendants else ["b"])
+    stage.now += 31 * 86_400
+    await other.sweep()
+    assert (await stage.store.list(Query("erased"), None, 1)).records == []
+
+
+@pytest.mark.parametrize("others", [0, 3, 120])
+def test_event_forgets_a_deleted_waiter_and_no_other(app, others):
+    @app.workflow
+    async def waiter(ctx):
+        return (await ctx.wait_for_event("sale")).payload
+
+    with Simulator(app) as sim:
+        runs = [sim.start(f"stays-{number}", waiter) for number in range(others)]
+        sim.advance(0)
+        erased = sim.start("erased", waiter)
+        sim.advance(0)
+        erased.delete(force=True)
+        if others > 100:
+            sim.advance(0)
+        store = sim._world.store
+        [event] = sim._portal.wait(store.list(Query("event"), None, 2)).records
+        queued = sim._portal.wait(store.read_inbox(event, event.inbox_read, event.inbox))
+        assert (len(queued), "erased" in str(queued)) == (others, False)
+        sim.publish("sale", 5)
+        assert [run.result() for run in runs] == [5] * others
 
 
 async def test_run_with_no_tags_and_no_parent_has_no_labels(stage, app, tree):

@@ -184,6 +184,25 @@ async def test_writer_leaves_nothing_of_a_run_that_is_deleted(stage, app, gate, 
         await anext(run.stream())
 
 
+async def test_empty_stream_of_a_writer_that_dies_is_swept(stage, app, gate, steps, run):
+    engine = stage.engine(app)
+    wake = stage.wake(engine)
+    await gate.reached(1)
+
+    async def delete_first_and_die(create):
+        await run.delete(force=True)
+        await create()
+        raise asyncio.CancelledError
+
+    engine.store.once("create", delete_first_and_die)
+    steps[0].emit("secret")
+    await asyncio.wait([wake])
+    assert len(await streams_in(stage)) == 1
+    stage.now += 3600
+    await stage.engine(app).sweep()
+    assert await streams_in(stage) == []
+
+
 def test_large_stream_is_read_in_bounded_replies(app):
     @app.workflow
     async def flow(ctx):

@@ -9,7 +9,7 @@ import re
 from torpor.control.directory import Directory
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.model import formats
-from torpor.model.labels import FAMILY, labelled
+from torpor.model.labels import FAMILY, UNTRACED, labelled
 from torpor.model.lineage import CLOCK_SLACK, labels_by_ids
 from torpor.model.names import deployment_id
 from torpor.model.state import Deployment, read_state
@@ -70,7 +70,11 @@ class Backfill:
         if record is None or not _lacks_labels(record):
             return
         run = StoredRun.of(record)
-        labels = labels_by_ids(await self._ancestors(run))
+        ancestors = await self._ancestors(run)
+        labels = labels_by_ids(ancestors)
+        topmost = await self._table.load(ancestors[0])
+        if topmost is None or topmost.created_at > record.created_at + CLOCK_SLACK:
+            labels.append(UNTRACED)
         # As a renewal, so that a worker which is in the middle of a step keeps the run.
         commit = Commit(run.state, record.due_at, check_inbox=True, only_renews=True, labels=labels)
         written = await self._table.commit(record, commit)

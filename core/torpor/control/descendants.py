@@ -18,7 +18,7 @@ from typing import TypeVar
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import WrongStatus
-from torpor.model.labels import FAMILY, PARENT, labelled
+from torpor.model.labels import FAMILY, PARENT, UNTRACED, labelled
 from torpor.model.lineage import CLOCK_SLACK, NEAREST, mark_of
 from torpor.model.store import Query, Record
 
@@ -52,6 +52,10 @@ class Descendants:
         self._created_at: dict[str, float] = {}
         """By id, for the same runs: when each was started, or a time before that."""
         self._families: set[str] = set()
+        self._links_lost_since = math.inf
+        """Of the runs from format 1 whose journals are gone, when the first was started."""
+        self.parents: set[str] = set()
+        """The origins of the runs that have, or may have, called or spawned any."""
         if top is None:
             self._created_at[id] = -math.inf
             self._families.add(id)
@@ -79,10 +83,35 @@ class Descendants:
             await in_batches(self._visit_and_take_children, generation)
             generations.append(generation)
 
+    async def check_none_is_untraced(self) -> None:
+        """Call it once all that were found are deleted. Raises `WrongStatus` if more may be left.
+
+        A run from format 1 knows only its parent's id. If that parent is gone, and so is the
+        journal that started it, nothing links the run to this family, or to any other.
+        """
+        if self._links_lost_since == math.inf:
+            return
+        async for record in self._table.records(Query(label=UNTRACED)):
+            if record.created_at + CLOCK_SLACK < self._links_lost_since:
+                return
+            if record.origin not in self._taken:
+                above = [*labelled(record, FAMILY), *labelled(record, PARENT)][0]
+                raise WrongStatus(
+                    f'Run "{self._id}" is deleted, with all that could be traced to it. But run '
+                    f'"{record.id}" may descend from it too: 0.1.0 stored it, and nothing says who '
+                    f'started "{above}", which is above it and is gone. If it does, delete '
+                    f'"{above}" with its descendants. There may be more such runs.'
+                )
+
     async def _visit_and_take_children(self, run: StoredRun) -> None:
         await self._visit(run)
         await self._take_children(run.record.id)
         targets = await self._read_targets(run)
+        has_restarted = run.record.incarnation != run.record.origin
+        if targets or has_restarted:
+            self.parents.add(run.record.origin)
+        if has_restarted and run.state.rules == 1:
+            self._lose_links(run.record.created_at)
         for id in targets - self._created_at.keys():
             record = await self._table.load(id)
             if record is not None:
@@ -91,6 +120,7 @@ class Descendants:
                 # What it started has no marks, and only this journal leads there.
                 self._created_at[id] = run.record.created_at
                 self._families.add(id)
+                self._lose_links(run.record.created_at)
                 await self._take_children(id)
 
     async def _read_targets(self, run: StoredRun) -> set[str]:
@@ -147,6 +177,8 @@ class Descendants:
 
     def _take(self, run: StoredRun) -> None:
         record, state = run
+        if self._top is None and state.rules == 1:
+            self._lose_links(-math.inf)
         self._found.append(run)
         self._taken.add(record.origin)
         self._created_at[record.id] = record.created_at
@@ -160,6 +192,9 @@ class Descendants:
             self._families.add([*labelled(record, FAMILY), state.parent][0])
         else:
             self._families.add(record.id)
+
+    def _lose_links(self, since: float) -> None:
+        self._links_lost_since = min(self._links_lost_since, since)
 
     def _check_are_outside(self, relatives: list[Record]) -> None:
         """Refuse to guess about a run whose nearest ancestors have all gone. Oldest first."""

@@ -5,14 +5,17 @@
    finds the rest.
 3. A worker may have been starting a child just as its parent was ended. So the children of such
    parents are looked for once more. A child that comes even later is deleted by that worker, when
-   it finds the parent gone: see `torpor.engine.late_starts`.
+   it finds the parent gone (`torpor.engine.late_starts`), or else by its own first wake
+   (`torpor.control.erasure_notes`).
 """
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 
 from torpor.control.backfill import Backfill
 from torpor.control.descendants import Descendants, in_batches
+from torpor.control.erasure_notes import leave_note
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model.errors import RunNotFound, WrongStatus
@@ -41,7 +44,8 @@ class Erasure:
 
         Raises:
             RunNotFound: There is neither such a run nor a descendant of one.
-            WrongStatus: One of them has not ended, and there is no `force`.
+            WrongStatus: One of them has not ended, and there is no `force`. Or it cannot be told
+                whether some other run descends from it.
         """
         record = await self._table.load(check_id(id))
         top = None if record is None else StoredRun.of(record)
@@ -52,20 +56,23 @@ class Erasure:
             raise RunNotFound(f'There is no run "{id}", and no run that descends from one.')
         while generations:
             for generation in reversed(generations):
-                await in_batches(self._delete, generation)
+                await in_batches(functools.partial(self._delete, family), generation)
             if self._was_at_work:
                 await asyncio.sleep(_LATE_STARTS)
             cut_off = self._cut_off
             self._cut_off = set()
             self._was_at_work = False
             generations = await family.find(cut_off) if cut_off else []
+        await family.check_none_is_untraced()
 
     async def _visit(self, run: StoredRun) -> None:
         await retry_on_conflict(self._if_still_there, run, self._end)
 
-    async def _delete(self, run: StoredRun) -> None:
+    async def _delete(self, family: Descendants, run: StoredRun) -> None:
         async def delete(current: StoredRun) -> None:
             await self._end(current)  # It may have been retried since it was visited.
+            if current.state.was_cut_off and current.record.origin in family.parents:
+                await leave_note(self._table, current.record)
             await self._lifecycle.delete(current, self._force)
 
         await retry_on_conflict(self._if_still_there, run, delete)
@@ -82,7 +89,7 @@ class Erasure:
         if is_live:
             await self._lifecycle.fence(run)
             self._was_at_work = self._was_at_work or state.holder is not None
-        if is_live or state.forced:
+        if is_live or state.forced or state.was_cut_off:
             self._cut_off.add(record.id)
 
     async def _if_still_there(

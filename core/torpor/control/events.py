@@ -104,7 +104,7 @@ class Events:
             if has_joined or event.is_kept(self._table.now()):
                 return await self._fact(event)
             # It may have joined, and crashed before it recorded that. If so, this tells it.
-            await self._finish_telling(event)
+            await self.finish_telling(event)
             return None
 
         return await retry_on_conflict(read)
@@ -162,7 +162,7 @@ class Events:
             return True
         if event.is_kept(now):
             return False
-        event = await self._finish_telling(event)
+        event = await self.finish_telling(event)
         state = _published(now, keep, [*event.state.publishers, key])
         # A time that has come for a worker too, even if the clock here is ahead of its own.
         due_at = min(now, event.record.created_at)
@@ -182,7 +182,7 @@ class Events:
         if event.is_kept(now):
             return await self._fact(event)
         if not event.is_open:
-            event = await self._finish_telling(event)
+            event = await self.finish_telling(event)
             known = event.state.publishers
             state = EventState(None, publishers=known, stays_until=event.state.stays_until)
             await table.commit(event.record, Commit(state, review_at, "pending", restarts=True))
@@ -190,7 +190,7 @@ class Events:
             raise WriteConflict
         return None
 
-    async def _finish_telling(self, event: StoredEvent) -> StoredEvent:
+    async def finish_telling(self, event: StoredEvent) -> StoredEvent:
         """Runs that waited for a fact get it, even if its name is about to be used again."""
         while event.queued and not event.is_open:
             event = await self.tell_some(event)

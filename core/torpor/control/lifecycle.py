@@ -5,6 +5,7 @@ import contextlib
 from typing import Literal
 
 from torpor.control.directory import Directory
+from torpor.control.events import Events
 from torpor.control.history import describe
 from torpor.control.limits.records import LimitRecords
 from torpor.control.messaging import Messaging
@@ -13,6 +14,7 @@ from torpor.control.removal import remove_run
 from torpor.control.rewind import rewind
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
+from torpor.control.waiters import remove_waiters
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
@@ -131,6 +133,8 @@ class Lifecycle:
                     raise WriteConflict
             raise WrongStatus(f'on_trouble is not done with run "{record.id}". Try again shortly.')
         await self.report(run)
+        events = Events(self._table, self._directory, self._messaging)
+        await remove_waiters(self._table, events, record)
         await remove_run(self._table, self._directory, run)
 
     async def report(self, run: StoredRun) -> None:
@@ -182,6 +186,7 @@ class Lifecycle:
         deployment = await self._directory.deployment(record.app)
         retain = deployment and deployment.retain
         expires_at = None if retain is None else later(now, retain)
+        state = state._replace(was_cut_off=state.was_cut_off or state.holder is not None)
         state = state._replace(holder=None, lease=0, wake_at=None, waits=(), error=None, at=now)
         state = state._replace(reports_pending=True, hook_pending=False, forced=True)
         commit = Commit(state, now, "cancelled", [j.Ended("cancelled")], expires_at=expires_at)

@@ -101,6 +101,7 @@ async def create_run(
         [link] if link else [],
         rules=RULES,
         ancestors=lineage.ancestors,
+        parent_mark=lineage.parent_mark,
         owes_signal=signal_within > 0,
     )
     due_at = later(now, options.delay or signal_within)

@@ -4,6 +4,7 @@ For each ring it loads the record, and passes it to the handler for the record's
 run. It has at most one wake of a record at a time, and keeps nothing that it could not load again.
 """
 
+import contextlib
 import operator
 import os
 import sys
@@ -11,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from torpor.control.control import Control
+from torpor.control.erasure_notes import is_late_child
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.engine.attempt import AttemptMiddleware
 from torpor.engine.budget import Budget
@@ -30,7 +32,7 @@ from torpor.engine.takeover import possibly_leased
 from torpor.engine.wake import Wake
 from torpor.model import formats
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.errors import NewerFormat
+from torpor.model.errors import NewerFormat, RunNotFound
 from torpor.model.logs import log
 from torpor.model.plugins import url_of
 from torpor.model.store import Record, Store
@@ -127,12 +129,14 @@ class Engine:
         self._deployer = Deployer(self._host, timer, schedules)
         self._sweeper = Sweeper(self._host, self.wake, can_ring=timer is not None)
         self._handlers: dict[str, Handler] = {
-            "run": lambda request: Wake(self._host, request).run(),
+            "run": self._wake_run,
             "schedule": schedules.wake,
             "app": self._deployer.wake,
             "event": lambda request: EventWake(self._host, request).run(),
             "blobs": self._collect_orphans,
             "question": self._delete_when_due,
+            "stream": self._delete_when_due,
+            "erased": self._delete_when_due,
             "limit": lambda asked: limits.wake(asked.record, asked.loaded_at, asked.generation),
         }
         """By the kind of record."""
@@ -281,6 +285,13 @@ class Engine:
             self._awake[ring.id] = True  # That took time, so the record is loaded again.
             return
         await self._handlers[record.kind](WakeRequest(record, now, ring.generation, budget))
+
+    async def _wake_run(self, request: WakeRequest) -> None:
+        if await is_late_child(self._table, request.record):
+            with contextlib.suppress(RunNotFound):
+                await self.control.delete(request.record.id, force=True)
+        else:
+            await Wake(self._host, request).run()
 
     async def _collect_orphans(self, request: WakeRequest) -> None:
         from torpor.control.blobs import collect_orphans

@@ -1,7 +1,8 @@
 """Taking back the children that a wake started while their parent was being deleted.
 
 No transaction spans two runs, so a start that is under way can land after the parent has gone, and
-after the delete has looked for descendants. Only the wake that made the start knows of it.
+after the delete has looked for descendants. The wake that made the start takes it back
+at once. If that dies first, `torpor.control.erasure_notes` stops the child.
 """
 
 import asyncio

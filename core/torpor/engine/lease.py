@@ -104,6 +104,8 @@ class Lease:
 
     async def _write(self, commit: RunCommit, holds: bool) -> bool:
         now = self._table.now()
+        if not self.held and self.state.holder is not None:
+            commit = commit._replace(state=commit.state._replace(was_cut_off=True))
         if holds:
             # While the due time stays as it is, a commit costs the store no write to an index.
             is_fresh = self.held and now < self.renew_at

@@ -22,10 +22,13 @@ from torpor.model import journal as j
 from torpor.model.state import read_state
 from torpor.model.store import Record
 from torpor.model.streams import BATCH_ITEMS, BATCH_SIZE, Item, StreamState, stream_id
+from torpor.model.times import later
 from torpor.replay.emitted import BodyItems
 
 _WRITE_EVERY = 0.06
 _RECENT_PAGES = 8
+_EMPTY_FOR = 3600
+"""Seconds after which a stream that never got an item is deleted. Its run may have gone."""
 
 
 class StepItems:
@@ -130,8 +133,9 @@ class StreamWriter:
         """It begins empty. If the run has just been deleted, no item must outlive it."""
         lease = self._lease
         run = lease.record
+        due_at = later(self._table.now(), _EMPTY_FOR)
         record, _ = await lease.persist(
-            self._table.create, stream_id(run), "stream", run.app, StreamState(), None
+            self._table.create, stream_id(run), "stream", run.app, StreamState(), due_at
         )
         try:
             await lease.refresh()

@@ -3,8 +3,10 @@
     tag:TEXT     one of its tags
     parent:ID    the run that started it
     family:ID    an ancestor above its parent, as a rule the topmost one
+    untraced     it was stored in format 1, and nothing says who started its topmost known ancestor
 
-A run with no tags and no parent has no labels. `torpor.model.lineage` chooses the last two kinds.
+A run with no tags and no parent has no labels. `torpor.model.lineage` chooses the second and
+third kinds, and `torpor.control.backfill` the last.
 """
 
 from torpor.model.store import Record
@@ -12,6 +14,7 @@ from torpor.model.store import Record
 TAG = "tag:"
 PARENT = "parent:"
 FAMILY = "family:"
+UNTRACED = "untraced"
 
 
 def labelled(record: Record, prefix: str) -> list[str]:

@@ -32,6 +32,8 @@ class Lineage(NamedTuple):
     labels: Sequence[str] = ()
     ancestors: Sequence[str] = ()
     """Marks, from the top down."""
+    parent_mark: str = ""
+    """Only where there are no `ancestors`."""
 
 
 def mark_of(record: Record) -> str:
@@ -48,7 +50,7 @@ def lineage_below(parent: Record | None) -> Lineage:
         return Lineage(parent.id, [PARENT + parent.id], [mark_of(parent)])
     above = [*labelled(parent, FAMILY), state.parent]
     if not state.ancestors:
-        return Lineage(parent.id, labels_by_ids([*above, parent.id]))
+        return Lineage(parent.id, labels_by_ids([*above, parent.id]), parent_mark=mark_of(parent))
     top, *nearer = *state.ancestors, mark_of(parent)
     return Lineage(parent.id, [PARENT + parent.id, FAMILY + above[0]], [top, *nearer[-NEAREST:]])
 

@@ -110,6 +110,10 @@ class RunState(NamedTuple):
     """For a fork: each `Forebear`. Their seeds are secrets, as its own is."""
     copying: bool = False
     """It is a fork whose journal is not yet whole, so its code must not run."""
+    was_cut_off: bool = False
+    """A wake of it has lost its lease, so a start that this wake began may still arrive."""
+    parent_mark: str = ""
+    """The mark of its parent, if it has no `ancestors`."""
     unknown: Unknown = None
 
     @property

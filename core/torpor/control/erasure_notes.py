@@ -1,0 +1,44 @@
+"""Notes which say that a run was deleted with its descendants, for a child that comes too late.
+
+A worker that was cut off may still store a child after the delete has looked for the last time,
+and then die. So the delete leaves a note for such a parent, and every child looks for one before
+its code first runs. A note holds only the parent's mark, which is random.
+"""
+
+from typing import NamedTuple
+
+from torpor.control.table import StoredRun, Table
+from torpor.model.lineage import mark_of
+from torpor.model.state import Unknown
+from torpor.model.store import Record
+from torpor.model.times import later
+
+_KEEP = 30 * 86_400
+"""In seconds."""
+
+
+class _NoteState(NamedTuple):
+    unknown: Unknown = None
+
+    @property
+    def format(self) -> int:
+        return 2
+
+
+async def leave_note(table: Table, parent: Record) -> None:
+    """Safe to repeat."""
+    id = _note_id(mark_of(parent))
+    await table.create(id, "erased", parent.app, _NoteState(), later(table.now(), _KEEP))
+
+
+async def is_late_child(table: Table, record: Record) -> bool:
+    """Whether the run has yet to begin, and its parent was deleted with its descendants."""
+    if not record.labels or record.pages > 1:
+        return False
+    run = StoredRun.of(record)
+    mark = run.state.ancestors[-1] if run.state.ancestors else run.state.parent_mark
+    return bool(mark) and run.is_untouched and await table.load(_note_id(mark)) is not None
+
+
+def _note_id(mark: str) -> str:
+    return f"erased/{mark}"
