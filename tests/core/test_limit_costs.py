@@ -6,11 +6,12 @@ from collections import Counter
 import pytest
 
 from tests.behaviour.support import echo
-from tests.core.stage import Tap
-from torpor import App, Limit
+from tests.core.stage import Gate, Tap, kill, status, until
+from torpor import App, Client, Limit
+from torpor.engine.limits import lobby
 from torpor.model.memory import MemoryStore
 from torpor.model.store import Query
-from torpor.testing import Simulator
+from torpor.testing import NeverEnds, Simulator
 
 WRITES = ("create", "commit", "append", "delete")
 
@@ -156,3 +157,97 @@ def test_simulator_waits_for_the_last_of_a_long_queue(monkeypatch):
     with simulator(app, MemoryStore()) as sim:
         runs = [sim.start(f"run-{number:02}", flow) for number in range(40)]
         assert runs[-1].result() == "run-39"
+
+
+def test_simulator_says_at_once_that_a_waiter_can_never_end(app):
+    @app.workflow(limit=Limit("one", concurrent=1))
+    async def flow(ctx):
+        await ctx.wait_for_signal("never")
+
+    with Simulator(app) as sim:
+        sim.start("holder", flow)
+        sim.advance(1)
+        with pytest.raises(NeverEnds, match="can never end: it is waiting, with limit one open"):
+            sim.start("waiter", flow).result()
+
+
+async def wake_together(stage, app, flow, priorities):
+    """Start a run for each priority, and wake them all on one engine with a store that yields."""
+
+    async def slowly(method, *args, **kwargs):
+        await asyncio.sleep(0)
+        return await method(*args, **kwargs)
+
+    engine = stage.engine(app)
+    await engine.deploy()
+    client = Client(engine.control)
+    runs = [
+        await client.options(priority=priority).start(f"run-{number}", flow, number)
+        for number, priority in enumerate(priorities)
+    ]
+    engine.store.around |= dict.fromkeys(("load", "create", "commit", "delete"), slowly)
+    engine.store.calls.clear()
+    return engine, runs, [stage.wake(engine, run.id) for run in runs]
+
+
+@pytest.fixture
+def patient_lobby(monkeypatch):
+    """Its waits are in real time, which a busy machine must not use up."""
+    monkeypatch.setattr(lobby, "_QUICK_STEP", 600)
+    monkeypatch.setattr(lobby, "_LONGEST_WAIT", 600)
+
+
+@pytest.mark.parametrize("places", [1, 3])
+async def test_burst_of_quick_steps_on_one_engine_parks_no_run(stage, app, patient_lobby, places):
+    began = []
+    running = set()
+
+    async def work(number):
+        began.append(number)
+        running.add(number)
+        await asyncio.sleep(0)
+        at_once = len(running)
+        running.remove(number)
+        return at_once
+
+    @app.workflow
+    async def flow(ctx, number):
+        return await ctx.options(limit=Limit("few", concurrent=places)).run(work, number)
+
+    engine, runs, wakes = await wake_together(stage, app, flow, [0] * 19 + [5])
+    await asyncio.gather(*wakes)
+    assert "append" not in engine.store.calls
+    assert max([await run.result(0) for run in runs]) <= places
+    assert began == [*range(places), 19, *range(places, 19)]
+    assert await Client(engine.control).limits() == []
+
+
+@pytest.mark.parametrize("bound", ["_QUICK_STEP", "_LONGEST_WAIT"])
+async def test_runs_behind_a_slow_step_are_parked(stage, app, patient_lobby, monkeypatch, bound):
+    monkeypatch.setattr(lobby, bound, 0.01)
+    gate = Gate()
+
+    @app.workflow
+    async def flow(ctx, number):
+        await ctx.options(limit=Limit("one", concurrent=1)).run(gate.work)
+
+    engine, runs, wakes = await wake_together(stage, app, flow, [0] * 4)
+    await until(lambda: sum(wake.done() for wake in wakes) == 3)
+    assert sorted([await status(run) for run in runs]) == ["running", *["waiting"] * 3]
+    [busy] = await Client(engine.control).limits()
+    assert (busy.holding, busy.waiting) == (1, 3)
+
+
+async def test_wake_that_dies_in_the_lobby_holds_up_nobody(stage, app, patient_lobby):
+    gate = Gate()
+
+    @app.workflow
+    async def flow(ctx, number):
+        await ctx.options(limit=Limit("one", concurrent=1)).run(gate.work, number)
+
+    _, _, wakes = await wake_together(stage, app, flow, [0] * 3)
+    await gate.reached(1)
+    await kill(wakes[1])
+    gate.end()
+    await gate.reached(2)
+    assert gate.running == [2]

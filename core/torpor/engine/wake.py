@@ -368,7 +368,8 @@ class Wake:
     def _begin_admission(self) -> "Admission":
         from torpor.engine.admission.admission import Admission
 
-        self._admission = Admission(self._host, self._lease, self._live)
+        has_time_limit = self._request.budget is not None
+        self._admission = Admission(self._host, self._lease, self._live, has_time_limit)
         return self._admission
 
     async def _look_for_messages(self) -> None:

@@ -1,4 +1,8 @@
-"""What a Simulator runs: an engine for each app, one store, and a clock that moves when told."""
+"""What a Simulator runs: an engine for each app, one store, and a clock that moves when told.
+
+It wakes every record that is due, one at a time, until none is. Only then does it move the clock,
+straight to the next due time. An engine that a crash point kills is replaced by a new one.
+"""
 
 import asyncio
 import contextlib
@@ -11,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from torpor.client.client import is_over
 from torpor.control.events import StoredEvent
+from torpor.control.limits.listing import is_at_rest
 from torpor.control.table import StoredRun
 from torpor.engine import Engine
 from torpor.model.errors import TorporError
@@ -57,7 +62,10 @@ def _moves_the_clock(
 
 class World:
     def __init__(self, store: Store, now: float, warm: bool, fuse: CrashPoints) -> None:
-        self.store, self.now, self._warm, self._fuse = store, now, warm, fuse
+        self.store = store
+        self.now = now
+        self._warm = warm
+        self._fuse = fuse
         self.control = crashing_control(store, lambda: self.now, fuse)
         self.mocks = Mocks()
         self.workflow_mocks = WorkflowMocks(self.mocks)
@@ -103,7 +111,8 @@ class World:
     ) -> None:
         """Move the clock until the run is over or `is_enough` says so, or else to `until`."""
         await self._settle()
-        limit, moves = _MAX_MOVES[self._warm], 0
+        limit = _MAX_MOVES[self._warm]
+        moves = 0
         self._wakes.clear()
         self._places = []
         while not is_over(await self.control.outcome(id)):
@@ -139,18 +148,21 @@ class World:
         return answer
 
     async def _is_only_tidying(self) -> bool:
-        """Whether all that is ever due is the clearing away of events, questions and blobs."""
+        """Whether all that is ever due is the upkeep of events, questions, blobs and limits."""
+        limits = set()
         for app in self._engines:
             limit = 1
             while True:
                 found = await self.store.due(app, LATEST, limit)
                 for due in found:
-                    if not await self._is_tidying(due.id):
+                    if due.id.startswith("limit/"):
+                        limits.add(due.id)  # They are read last, since there may be many.
+                    elif not await self._is_tidying(due.id):
                         return False
                 if len(found) < limit:
                     break
                 limit *= 8
-        return True
+        return all([await is_at_rest(self.control.table, id) for id in limits])
 
     async def _is_tidying(self, id: str) -> bool:
         record = await self.control.table.load(id) if id.startswith("event/") else None
@@ -178,7 +190,9 @@ class World:
 
     async def _family(self, id: str) -> list[StoredRun]:
         """The run, and all that it waits for through `ctx.call`."""
-        table, ids, family = self.control.table, [id], []
+        table = self.control.table
+        ids = [id]
+        family = []
         for each in ids:
             if record := await table.load(each):
                 family.append(StoredRun.of(record))

@@ -23,6 +23,17 @@ async def busy_limits(table: Table, app: str | None, run_id: str | None) -> list
     return sorted(filter(None, found), key=lambda info: (info.app, info.name, info.key))
 
 
+async def is_at_rest(table: Table, id: str) -> bool:
+    """Whether the limit's record will call no waiter until some run gives a place back."""
+    record = await table.load(id)
+    if record is None or not formats.is_readable(record):
+        return True
+    state = read_state(record, LimitState)
+    has_plans = state.wake_at is not None or state.ask_at is not None
+    all_are_held = all(holder.stage == "held" for holder in Allowance(state).holders.values())
+    return all_are_held and not has_plans and record.inbox == state.counted
+
+
 async def _describe(table: Table, id: str, run_id: str | None) -> LimitInfo | None:
     record = await table.load(id)
     if record is None or not formats.is_readable(record):

@@ -24,6 +24,7 @@ from torpor.engine.host import Host
 from torpor.engine.lease import Lease
 from torpor.engine.limits.deadlock import find_deadlock
 from torpor.engine.limits.desk import Sight
+from torpor.engine.limits.lobby import Pass
 from torpor.engine.live import LiveRun
 from torpor.model import journal as j
 from torpor.model.errors import NewerFormat, StoreError
@@ -41,8 +42,9 @@ _MAX_DOUBLINGS = 8
 class Admission:
     """One wake's. Any method that is awaited may raise `StoreError` or `WriteConflict`."""
 
-    def __init__(self, host: Host, lease: Lease, live: LiveRun) -> None:
+    def __init__(self, host: Host, lease: Lease, live: LiveRun, has_time_limit: bool) -> None:
         self._host = host
+        self._has_time_limit = has_time_limit
         self._desk = host.limits
         self._lease = lease
         self._live = live
@@ -54,6 +56,7 @@ class Admission:
         self._asking = self._askings.by_position
         self._follow_ups: list[FollowUp] = []
         self._looked_at = 0.0
+        self._pass: Pass | None = None
 
     @property
     def has_errands(self) -> bool:
@@ -68,7 +71,10 @@ class Admission:
     async def prepare(self, now: float, pauses: dict[int, float]) -> None:
         """Step 1. `pauses` has the steps that were told to come back later, and until when."""
         live = self._live
+        if self._pass is not None and not self._ledger.in_flight:
+            self._pass.step_ended()
         await self._give_back_ended(pauses)
+        self._hand_on_unused_pass()
         if live.ending is not None or live.mismatch is not None:
             return
         if self._claims.is_blocked and not self._ledger.began and self._ledger.cancel:
@@ -78,6 +84,7 @@ class Admission:
         self._askings.match_needs()
         if live.ending is None and live.mismatch is None:
             await self._look_for_room(now)
+        self._hand_on_unused_pass()
 
     async def ask(self, attempts: Sequence[j.Attempted]) -> bool:
         """Step 3. True if anything was asked, so that the wake must go round again."""
@@ -103,6 +110,8 @@ class Admission:
             self._askings.forget_room(asking)
             if begin_by is not None and now <= begin_by:
                 self._askings.begin(asking)
+                if self._pass is not None and self._pass.ticket in asking.tickets:
+                    self._pass.step_began()
                 continue
             for index in self._askings.unheld(asking):
                 claim = self._claims[asking.tickets[index]]
@@ -126,16 +135,46 @@ class Admission:
     def close(self) -> None:
         """The wake is over."""
         self._askings.close()
+        if self._pass is not None:
+            self._pass.hand_on()
+
+    # The lobby.
+
+    async def _wait_in_lobby(self, asking: Asking) -> None:
+        """Only a wake with nothing else to do waits there, and only with no result to lose."""
+        ledger = self._ledger
+        has_other_work = len(ledger.open) > 1 or len(self._claims) > 1 or ledger.answers
+        if has_other_work or self._lease.held or self._has_time_limit or not asking.need.step:
+            return
+        terms = asking.need.terms[0]
+        places = terms.numbers.concurrent
+        claim = self._claims[asking.tickets[0]]
+        if places is None or terms.numbers.admissions or claim.has_turn:
+            return
+        self._hand_on_unused_pass()
+        id = self._askings.id_of(terms)
+        priority = self._lease.record.priority
+        self._pass = await self._desk.lobby.enter(id, places, claim.ticket, priority)
+
+    def _hand_on_unused_pass(self) -> None:
+        if self._pass is None:
+            return
+        using = (each for each in self._asking.values() if each.has_room or each.is_running)
+        if not any(self._pass.ticket in each.tickets for each in using):
+            self._pass.hand_on()
+            self._pass = None
 
     # Reading the limits.
 
     async def _look_for_room(self, now: float) -> None:
-        self._looked_at = self._host.table.now()
         released = [each for each in self._asking.values() if each.has_room and each.need.step]
         room = self._host.app.max_parallel_steps - len(self._ledger.in_flight) - len(released)
         ready = self._ready_to_look(now)
         steps = [each for each in ready if each.need.step]
         ready = [each for each in ready if not each.need.step] + steps[: max(room, 0)]
+        if ready:
+            await self._wait_in_lobby(ready[0])
+        self._looked_at = self._host.table.now()
         id_of = self._askings.id_of
         wanted = {id_of(terms): terms for each in ready for terms in each.need.terms}
         looks = [self._persist(self._desk.look, *item) for item in wanted.items()]
@@ -177,7 +216,7 @@ class Admission:
     async def _decide(self, asking: Asking, sights: Sequence[Sight]) -> None:
         for index in self._askings.unheld(asking):
             claim = self._claims[asking.tickets[index]]
-            if self._desk.has_room(sights[index], self._run_id, claim):
+            if self._desk.has_room(sights[index], self._run_id, claim, self._pass):
                 continue
             if not await self._ends_in_deadlock(asking, asking.need.terms[index]):
                 if claim.stage == "called":
@@ -311,6 +350,8 @@ class Admission:
     async def _all(self, operations: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
         """Run them together. A busy limit may take long, so the lease is renewed meanwhile."""
         lease = self._lease
+        if len(operations) == 1 and not lease.held:
+            return [await operations[0]]
         tasks = [asyncio.create_task(operation) for operation in operations]
         try:
             while not all(task.done() for task in tasks):

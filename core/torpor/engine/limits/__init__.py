@@ -7,6 +7,7 @@ is why a changed `limit=` stalls nothing, and why a retried or forked run queues
     needs.py       the steps, holds and workflow that need a place
     claims.py      the run's claims, in memory
     deadlock.py    finding a wait that could never end
+    lobby.py       a moment's wait in memory, for a place that a quick step has
     desk.py        an engine's requests to limits, in batches; and the handler for their records
 
 `torpor.engine.admission` is the part of a wake that makes the needs and the claims agree.

@@ -15,6 +15,7 @@ from torpor.control.control import Control
 from torpor.control.limits.allowance import Allowance
 from torpor.control.limits.records import FollowUp, LimitRecords, Request
 from torpor.control.table import Commit, WriteConflict, retry_on_conflict
+from torpor.engine.limits.lobby import Lobby, Pass
 from torpor.model import formats
 from torpor.model.limits import Claim, Holder, LimitState, Terms
 from torpor.model.state import read_state
@@ -57,6 +58,7 @@ class Desk:
         self._app = app
         self._linger = linger
         self._records = LimitRecords(control.table, control.directory, control.messaging, build)
+        self.lobby = Lobby()
         self._lines: dict[str, _Line] = {}
         self._expected: dict[str, set[str]] = {}
         """By record: the tickets that found room, and will enter after their runs' commits."""
@@ -72,11 +74,18 @@ class Desk:
         has_queue = bool(state.lanes) or record.inbox > state.counted
         return Sight(id, Allowance(state), has_queue)
 
-    def has_room(self, sight: Sight, run_id: str, claim: Claim) -> bool:
+    def has_room(self, sight: Sight, run_id: str, claim: Claim, own_pass: Pass | None) -> bool:
         """Whether the claim could enter now, without passing anyone who is ahead of it."""
         allowance = sight.allowance
         now = self._table.now()
-        expected = len(self._expected.get(sight.id, ()))
+        others = self._expected.get(sight.id, set())
+        expected = len(others)
+        if own_pass is not None and own_pass.ticket == claim.ticket:
+            holders = {ticket for _, ticket in allowance.holders}
+            if holders | others <= own_pass.peers():
+                # There are no more passes than places. To count those that are expected could
+                # count a place twice, since its last holder may have left after the read.
+                expected = 0
         if (run_id, claim.ticket) in allowance.holders:
             return allowance.may_enter(run_id, claim.ticket, now)
         if claim.has_turn:
