@@ -136,7 +136,8 @@ class Services:
 
 
 def _explain(reply: dict[str, Any], service: str, operation: str, on: str) -> Exception:
-    code, said = reply["Error"].get("Code", ""), reply["Error"].get("Message", "")
+    code = reply["Error"].get("Code", "")
+    said = reply["Error"].get("Message", "")
     reasons = [reason.get("Code") for reason in reply.get("CancellationReasons", [])]
     if code in ("ConditionalCheckFailedException", "ConflictException"):
         return Refused([True])

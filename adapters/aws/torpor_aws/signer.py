@@ -31,7 +31,8 @@ class SigV4(httpx.Auth):
                 "A Lambda Function URL needs a token, or else boto3 to sign for it. "
                 f"{how_to_install('aws')}"
             ) from None
-        self._region, self._session = region, botocore.session.Session()
+        self._region = region
+        self._session = botocore.session.Session()
         self._finding = threading.Lock()
 
     def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, Any, None]:

@@ -65,7 +65,8 @@ async def open_timer(address: str) -> "SqsTimer":
 def read_ring(message: object) -> Ring:
     """Raises `ValueError` for anything that a timer would not have sent."""
     if isinstance(message, dict):
-        id, generation = message.get("id"), message.get("generation")
+        id = message.get("id")
+        generation = message.get("generation")
         if (
             isinstance(id, str)
             and isinstance(generation, str | None)
@@ -77,14 +78,17 @@ def read_ring(message: object) -> Ring:
 
 class SqsTimer:
     def __init__(self, services: Services, where: Address, clock: Clock = time.time) -> None:
-        self._services, self._where, self._clock = services, where, clock
+        self._services = services
+        self._where = where
+        self._clock = clock
 
     @property
     def address(self) -> str:
         return str(self._where)
 
     async def ring(self, ring: Ring, at: float) -> None:
-        body, seconds = json.dumps(ring._asdict()), at - self._clock()
+        body = json.dumps(ring._asdict())
+        seconds = at - self._clock()
         if seconds <= MAX_DELAY:
             # Rounded up: an early ring would have the function wait out the rest, and be billed.
             delay = max(math.ceil(round(seconds, 6)), 0)
@@ -109,7 +113,8 @@ class SqsTimer:
         await self._services.call("sqs", operation, on, QueueUrl=url, **request)
 
     async def _schedule(self, body: str, at: float) -> None:
-        where, expression = self._where, f"at({to_datetime(int(at)):%Y-%m-%dT%H:%M:%S})"
+        where = self._where
+        expression = f"at({to_datetime(int(at)):%Y-%m-%dT%H:%M:%S})"
         with contextlib.suppress(Refused):
             await self._services.call(
                 "scheduler",

@@ -4,9 +4,19 @@ from torpor import current_step
 
 
 async def notify(title: str, body: str = "") -> bool:
-    """Show a system notification. False if the user has not allowed them, or there are none.
+    """Show a system notification.
 
     An attempt that is repeated after a crash replaces its notification, and adds none.
+
+    Args:
+        title: Its first line.
+        body: The text under that.
+
+    Returns:
+        False if the user has not allowed notifications, or the browser has none.
+
+    Raises:
+        TorporError: It was called outside a step.
     """
     import js
     from pyodide.ffi import JsException

@@ -12,7 +12,17 @@ from torpor_browser.store import IndexedDBStore
 
 
 class Tab:
-    """Make one at the top level of the entry file. The page's `boot()` opens it."""
+    """An app in a page. Make one at the top level of the entry file, and `boot()` opens it.
+
+    Args:
+        app: The code.
+        steps: The browser's own version of a step, by function or by name.
+        database: The name of the IndexedDB database.
+        observers: They are told of wakes and commits.
+
+    Raises:
+        TypeError: `app` is not an `App`.
+    """
 
     client: Client
     """For Python code in the page, once the tab is open."""
@@ -25,15 +35,24 @@ class Tab:
         database: str = "torpor",
         observers: Sequence[Observer] = (),
     ) -> None:
-        """`steps` gives the browser's own version of a step, by function or by name."""
         if not isinstance(app, App):
             raise TypeError(f"Tab takes an App, and got {app!r}.")
-        self._app, self._steps = app, dict(steps or {})
-        self._database, self._observers = database, observers
+        self._app = app
+        self._steps = dict(steps or {})
+        self._database = database
+        self._observers = observers
         self.working = False
         """Whether this is the tab that runs the steps."""
 
     async def open(self, on_change: Callable[[], None]) -> None:
+        """Open the store, and begin to work the runs once no other tab does.
+
+        Args:
+            on_change: It is called when a run may have changed, and when this tab takes over.
+
+        Raises:
+            StoreError: IndexedDB cannot be used.
+        """
         import js
         from pyodide.ffi import create_once_callable
 
@@ -60,7 +79,7 @@ class Tab:
         return calls.NAMES
 
     async def answer(self, name: str, args: str) -> str:
-        """Serve a call from js/torpor.js."""
+        """Serve the call `name` from js/torpor.js. `args` and the reply are JSON."""
         return await calls.answer(self.client, self._app.name, name, args)
 
     async def _work_runs(self, engine: Engine) -> None:

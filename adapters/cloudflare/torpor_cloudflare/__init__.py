@@ -12,7 +12,14 @@ def entrypoints(app: App, *others: App) -> tuple[type, type, type]:
 
         Default, TorporRecord, TorporIndex = torpor_cloudflare.entrypoints(app)
 
-    Apps that call each other with `app=` share a store, so give them all to one Worker.
+    Args:
+        app: The code.
+        *others: More apps. Those that call each other with `app=` must share one Worker.
+
+    Raises:
+        TypeError: One of them is not an `App`.
+        ValueError: Two of them have the same name.
+        RuntimeError: This is not running inside a Worker.
     """
     apps = (app, *others)
     for given in apps:

@@ -24,7 +24,9 @@ _LONGEST_PAUSE = 600
 
 class Alarm:
     def __init__(self, isolate: Isolate, env: Any, storage: RecordStorage) -> None:
-        self._isolate, self._env, self._storage = isolate, env, storage
+        self._isolate = isolate
+        self._env = env
+        self._storage = storage
         self._working: tuple[Engine, str] | None = None
 
     def nudge(self) -> None:
@@ -35,7 +37,8 @@ class Alarm:
 
     async def go_off(self) -> None:
         """Errors are logged and tried again, since Cloudflare drops an alarm that keeps failing."""
-        storage, began = self._storage, time.time()
+        storage = self._storage
+        began = time.time()
         await storage.stand_by()
         try:
             found = storage.record()
@@ -44,7 +47,8 @@ class Alarm:
             self._isolate.tidy(storage)
 
             times = []
-            record, news = storage.record(), storage.news()
+            record = storage.record()
+            news = storage.news()
             if record and record.due_at is not None:
                 stuck = not worked or (record == found and record.due_at <= began)
                 times.append(max(record.due_at, _try_again(record.due_at) if stuck else 0))

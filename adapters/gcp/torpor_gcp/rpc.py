@@ -41,7 +41,10 @@ class Service:
         self, client: Any, name: str, emulator: str | None, advise: Callable[[Exception], str]
     ) -> None:
         """`advise` gives the remedy for a refusal."""
-        self._class, self._name, self._emulator, self._advise = client, name, emulator, advise
+        self._class = client
+        self._name = name
+        self._emulator = emulator
+        self._advise = advise
         self._threads = ThreadPoolExecutor(32, "torpor-gcp")
         self._opening = asyncio.Lock()
         self._client: Any = None

@@ -34,7 +34,9 @@ async def open_timer(address: str) -> "CloudTasksTimer":
     queue, _, query = address.removeprefix("cloudtasks://").partition("?")
     options = dict(parse_qsl(query))
     try:
-        url, caller, timeout = options["url"], options["caller"], float(options["timeout"])
+        url = options["url"]
+        caller = options["caller"]
+        timeout = float(options["timeout"])
     except (KeyError, ValueError):
         raise BadInput(f"{address!r} is not the address of a Cloud Tasks timer.") from None
     return CloudTasksTimer(queue, url, caller, timeout, options.get("emulator"))
@@ -55,7 +57,10 @@ class CloudTasksTimer:
         if match is None:
             raise BadInput(f"{queue!r} is not projects/PROJECT/locations/REGION/queues/NAME.")
         self._project, self._region, self._name = match.groups()
-        self._queue, self._url, self._caller, self._clock = queue, url, caller, clock
+        self._queue = queue
+        self._url = url
+        self._caller = caller
+        self._clock = clock
         self._deadline = int(min(timeout + DEADLINES[0], DEADLINES[1]))
         self._service = Service(CloudTasksClient, "Cloud Tasks", emulator, self._advise)
         options = {"url": url, "caller": caller, "timeout": f"{timeout:g}", "emulator": emulator}

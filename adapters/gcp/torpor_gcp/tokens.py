@@ -34,8 +34,10 @@ class IdTokens:
     def __init__(
         self, audience: str, emails: Collection[str], certs_url: str, clock: Clock = time.time
     ) -> None:
-        self._audiences, self._emails = [audience, audience + "/"], emails
-        self._certs_url, self._clock = certs_url, clock
+        self._audiences = [audience, audience + "/"]
+        self._emails = emails
+        self._certs_url = certs_url
+        self._clock = clock
         self._certs: dict[str, str] = {}
         self._fetched = self._tried = -math.inf
         self._fetching = asyncio.Lock()

@@ -88,7 +88,8 @@ class _Exchange(httpx.AsyncByteStream, httpx.SyncByteStream):
         if hasattr(js, "XMLHttpRequest"):
             # A browser hides a redirect that it does not follow, and asks the server's leave
             # before it sends another User-Agent.
-            options["cache"], left_out = "no-store", left_out | {"user-agent"}
+            options["cache"] = "no-store"
+            left_out = left_out | {"user-agent"}
         else:
             options["redirect"] = "manual"
         options["headers"] = [[*h] for h in request.headers.multi_items() if h[0] not in left_out]

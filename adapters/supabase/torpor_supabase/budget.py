@@ -14,7 +14,8 @@ class CpuBudget(Budget):
 
     def __init__(self, now: float, seconds: float, busy: Callable[[], float]) -> None:
         super().__init__(now, seconds)
-        self._busy, self._most = busy, busy() + _ALLOWANCE
+        self._busy = busy
+        self._most = busy() + _ALLOWANCE
 
     def fits(self, now: float, timeout: float | None = None) -> bool:
         # However long its replay took, a wake gets one step, or the run would never advance.

@@ -46,7 +46,8 @@ def _use_pydantic() -> None:
 
 def compile_files(paths: str) -> str:
     """Gives the paths of the bytecode, and the workflow's syntax errors, as JSON."""
-    made, errors = [], []
+    made = []
+    errors = []
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
     for path in json.loads(paths):
         if path.endswith(".py") and not path.startswith("/site/pydantic_core/"):

@@ -69,7 +69,8 @@ def _precompiled(site: contents.Files, downloads: Downloads) -> Path:
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             contents.write_tree(Path(scratch), given)
-            script, pyodide = Path(scratch, "precompile.mjs"), downloads.pyodide()
+            script = Path(scratch, "precompile.mjs")
+            pyodide = downloads.pyodide()
             run("node", script, pyodide, Path(scratch, "site"), folder, doing="compile Torpor")
 
     return downloads.once(f"bytecode-{PYODIDE}-{contents.digest(given)}", make)

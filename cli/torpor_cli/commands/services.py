@@ -107,8 +107,10 @@ def worker(
         torpor worker orders.py
         torpor worker orders.py --store postgresql://db.internal/orders
     """
-    target, seconds = Target(store), seconds_of("--grace", grace)
-    url, held = target.store_for("worker"), seconds_of("--lease", lease, least=1)
+    target = Target(store)
+    seconds = seconds_of("--grace", grace)
+    url = target.store_for("worker")
+    held = seconds_of("--lease", lease, least=1)
     code = load_app(file, app)
 
     @contextlib.asynccontextmanager
@@ -151,8 +153,10 @@ def serve(
         from torpor_http.dashboard import link, with_dashboard
         from torpor_http.server import hosting, listen
 
-    target, seconds = Target(store), seconds_of("--grace", grace)
-    url, code = target.store_for("serve"), load_app(file, app)
+    target = Target(store)
+    seconds = seconds_of("--grace", grace)
+    url = target.store_for("serve")
+    code = load_app(file, app)
     given = (token or "").strip()
     secret = given or secrets.token_hex(24)
     made = None if given else secret

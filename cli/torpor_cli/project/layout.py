@@ -46,7 +46,8 @@ class Project:
                 "This is a checkout of Torpor, whose infra/ deploys its own example. Give a folder "
                 f"for your project:\n    torpor init {platform} ../my-project"
             )
-        self._folder, self._platform = folder, PLATFORMS[platform]
+        self._folder = folder
+        self._platform = PLATFORMS[platform]
         wheel = Wheel()
         self.wheel = f"vendor/{self._vendored() or wheel.name}"
         self.files = _from_templates(wheel, platform) | {self.wheel: wheel.packed()}

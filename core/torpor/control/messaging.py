@@ -105,9 +105,11 @@ class Messaging:
         next turn, which is the number of misfits so far, and the promise is closed once that key
         is taken and nothing is left to judge.
         """
-        promise_id, table = promise_id.strip(), self._table
+        promise_id = promise_id.strip()
+        table = self._table
         address = promise_address(promise_id)
-        position, token = address.position, table.token(6)
+        position = address.position
+        token = table.token(6)
         taken: int | None = None
         first_page = 0
         while True:
@@ -119,7 +121,8 @@ class Messaging:
                 key = message_key("promise", record.incarnation, position, turn)
                 if await self.send(run, message, key) == "appended":
                     return
-                taken, first_page = turn, record.pages
+                taken = turn
+                first_page = record.pages
                 continue
             has_rival = False
             try:

@@ -1,4 +1,9 @@
-"""Where a run stands, folded from its journal: what is open, and what may happen next."""
+"""Where a run stands, folded from its journal: what is open, and what may happen next.
+
+`Ledger.apply` takes each entry in turn, whether it was read back or has just been made. It runs no
+workflow code and reads no clock, so a wake and a client get the same picture from one journal.
+`Ledger.next` gives the earliest timer or message that can begin a turn.
+"""
 
 import heapq
 from collections import OrderedDict
@@ -139,7 +144,8 @@ class Ledger:
 
     def _offer_promise(self, promise: int, positions: Iterable[int]) -> None:
         if settlement := self.settlements.get(promise):
-            at, number = settlement.message.at, settlement.number
+            at = settlement.message.at
+            number = settlement.number
             for position in positions:
                 heapq.heappush(self._agenda, Next(at, False, number, "promise", position))
 
@@ -164,7 +170,8 @@ class Ledger:
             self.input = entry.input
 
     def _called(self, entry: j.Called) -> None:
-        position, kind = entry.position, entry.kind
+        position = entry.position
+        kind = entry.kind
         call = self.open[position] = OpenCall(entry)
         if kind == "step":
             self.ready_steps[position] = call
@@ -184,7 +191,9 @@ class Ledger:
 
     def _attempted(self, entry: j.Attempted) -> None:
         call = self.in_flight[entry.position] = self.open[entry.position]
-        call.attempts, call.alone, call.retry_at = entry.attempt, entry.alone, None
+        call.attempts = entry.attempt
+        call.alone = entry.alone
+        call.retry_at = None
         self.ready_steps.pop(entry.position, None)
 
     def _attempt_failed(self, entry: j.AttemptFailed) -> None:
@@ -261,7 +270,8 @@ class Ledger:
             # What a suspended run has let pile up must not get in ahead of the cancellation.
             at = -1 if self.suspended else message.at
             heapq.heappush(self._agenda, Next(at, False, entry.number, "cancel", None))
-            self.cancel, self.suspended = entry, False
+            self.cancel = entry
+            self.suspended = False
         else:
             self.suspended = message.kind == "suspend"
 

@@ -13,7 +13,8 @@ def without_promise_ids(text: str) -> str:
 
 def _hide(record: logging.LogRecord) -> bool:
     if _PROMISE_SECRET.search(message := record.getMessage()):
-        record.msg, record.args = without_promise_ids(message), ()
+        record.msg = without_promise_ids(message)
+        record.args = ()
     if record.exc_info:
         record.exc_text = without_promise_ids(logging.Formatter().formatException(record.exc_info))
     return True

@@ -12,12 +12,25 @@ from torpor.workflow.app import App
 def crash_everywhere(
     app: App, scenario: Callable[[Simulator], object], *others: App, warm: bool = False
 ) -> int:
-    """Run the scenario with no crash, then with one at each point. Gives the number of points.
+    """Run the scenario with no crash, and then once for each point at which it could crash.
 
     A client's call also dies between any two of its writes, and is then made again.
 
     A step that has run but is not recorded yet runs again, as it would in production. So reset
     what the steps collect at the top of the scenario, and assert on what is idempotent.
+
+    Args:
+        app: The code.
+        scenario: A `def` or an `async def`. It gets a new `Simulator`, and asserts what must hold.
+        *others: More apps on the same store.
+        warm: Keep parked runs in memory between crashes.
+
+    Returns:
+        The number of crash points.
+
+    Raises:
+        AssertionError: The scenario failed after a crash. The message says where that was.
+            What the scenario raises with no crash is passed on as it is.
     """
 
     def attempt(fuse: CrashPoints) -> None:

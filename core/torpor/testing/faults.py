@@ -36,7 +36,8 @@ class Process:
     can_search = False
 
     def __init__(self, store: Store, fuse: CrashPoints) -> None:
-        self._store, self._fuse = store, fuse
+        self._store = store
+        self._fuse = fuse
         self.dead = False
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:

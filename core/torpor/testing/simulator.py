@@ -26,7 +26,24 @@ T = TypeVar("T")
 
 
 class Simulator(SyncClient):
-    """Nothing runs until `advance`, `result` or `ask`. Steps run for real, in no virtual time."""
+    """A blocking client for tests, with the real engine behind it and a virtual clock.
+
+    Nothing runs until `advance`, `result`, `ask` or `stream`. Steps run for real, and take no
+    virtual time. Use it in a `with`, or `close` it.
+
+    Args:
+        app: The code.
+        *others: More apps on the same store, for workflows that call them.
+        warm: Keep parked runs in memory. By default each wake replays from the start.
+        start: When the clock begins. The default is now.
+        store: A URL, or an async function that opens a store. The default is in memory.
+        fuse: Where the simulated process dies. `crash_everywhere` sets it.
+
+    Raises:
+        TypeError: An app is not an `App`.
+        ValueError: `start` has no time zone.
+        StoreError: The store cannot be opened.
+    """
 
     def __init__(
         self,
@@ -37,10 +54,6 @@ class Simulator(SyncClient):
         store: str | Callable[[], Awaitable[Store]] | None = None,
         fuse: CrashPoints | None = None,
     ) -> None:
-        """Each wake replays from the start, unless `warm`. The clock begins at `start`, or now.
-
-        `store` is a URL, or an async function that opens a store. The default is in memory.
-        """
         if start is not None and start.utcoffset() is None:
             raise ValueError(f"start={start} is naive. Give it a time zone.")
         portal = SharedPortal()
@@ -66,30 +79,62 @@ class Simulator(SyncClient):
         return SimulatedClient(self)
 
     def now(self) -> datetime:
+        """The time on the virtual clock, in UTC."""
         return to_datetime(self._world.now)
 
     def advance(self, duration: Duration) -> None:
-        """Move the clock, and run all that falls due on the way. With 0, all that is due now."""
+        """Move the clock, and run all that falls due on the way.
+
+        Args:
+            duration: How far. With 0, all that is due now is run.
+
+        Raises:
+            BadInput: `duration` is not a length of time.
+            NeverEnds: Runs keep waking each other, so that the clock cannot move.
+        """
         self._portal.wait(self._world.advance(later(self._world.now, to_seconds(duration))))
 
     def publish(
         self, name: str, payload: Any = None, *, keep: Duration = "30d", app: str | None = None
     ) -> bool:
-        """As `Client.publish`. By default the name belongs to the Simulator's first app."""
+        """State a fact once, as `Client.publish` does.
+
+        Args:
+            name: The event's name.
+            payload: Any value that can be stored.
+            keep: How long until the name is new again.
+            app: The app that the name belongs to. The default is the Simulator's first.
+
+        Returns:
+            True if the event is new.
+
+        Raises:
+            BadInput: The name or `keep` is not valid.
+            Unserializable: `payload` cannot be stored.
+        """
         first_app = next(iter(self._world.control.apps))
         return super().publish(name, payload, keep=keep, app=app or first_app)
 
     def deploy(self, app: App) -> None:
-        """Put new code under the runs of the app of that name, or add another app."""
+        """Put new code under an app's runs, or add another app.
+
+        Args:
+            app: It replaces the app of the same name, if there is one.
+
+        Raises:
+            TypeError: `app` is not an `App`.
+        """
         if not isinstance(app, App):
             raise TypeError(f"The Simulator takes an App, and got {app!r}.")
         self._portal.wait(self._world.deploy(app))
 
     def mock(self, step: Callable[..., Any] | str, fake: Callable[..., Any]) -> None:
-        """Run `fake` in place of a step, or of a workflow, given as its function or its name.
+        """Run `fake` in place of a step or a workflow. A run that has begun keeps its real code.
 
-        A workflow's fake gets the arguments without `ctx`, and is not retried. By name, it stands
-        in only for children. A run that has begun keeps its real code.
+        Args:
+            step: A step or a workflow, as its function or its name. A workflow that is given by
+                name is replaced only where it is a child.
+            fake: It gets the same arguments. A workflow's gets no `ctx`, and is not retried.
 
         Raises:
             TypeError: `fake` is not a function.

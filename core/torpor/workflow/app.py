@@ -1,4 +1,8 @@
-"""`App`: the workflows and schedules of one deployment."""
+"""`App`: the workflows and schedules of one deployment.
+
+`@app.workflow` keeps a `Definition` under the workflow's name and version. A run stores only those
+two, and each wake looks its code up here. An app does no I/O: an engine gives it a store.
+"""
 
 import functools
 import inspect

@@ -32,7 +32,8 @@ def bind(
             raise BadInput(f"Workflow {workflow} got the argument {name} twice.")
         named[name] = Text(value)
     bound: dict[str, tuple[Parameter, Any]] = {}
-    used, missing = 0, []
+    used = 0
+    missing = []
     for p in parameters:
         if p.kind == "args":
             bound |= {f"*{i}": (p, args[i]) for i in range(used, len(args))}

@@ -134,14 +134,17 @@ class CallBuilder:
             )
         own = self._app
         if isinstance(workflow, str):
-            app, name = own.name, check_id(workflow, "A workflow's name")
+            app = own.name
+            name = check_id(workflow, "A workflow's name")
             code = own.latest(name).fn if name in own.workflows else None
             # `app=` says where, unless it is plainly meant for a parameter of that name.
             if "app" in kw and "app" not in options and not (code and _takes_app(code)):
                 options = options | checked({"app": kw.pop("app")}, Options.__annotations__)
         else:
             definition = own.definition_of(workflow)
-            app, name, code = definition.app.name, definition.name, workflow
+            app = definition.app.name
+            name = definition.name
+            code = workflow
         app = options.get("app", app)
         is_known = app == own.name or code is workflow
         hint = return_hint(code, self._workflow) if code and is_known else None
@@ -180,10 +183,12 @@ def _takes_app(workflow: Callable[..., Any]) -> bool:
 
 
 def _not_a_function(method: str, given: Any) -> TypeError:
-    name, got = "fn", f"{given!r:.80}, which is perhaps what one returned"
+    name = "fn"
+    got = f"{given!r:.80}, which is perhaps what one returned"
     names = ["x"]
     if inspect.iscoroutine(given):
-        name, got = given.__name__, f"the coroutine of {given.__name__}()"
+        name = given.__name__
+        got = f"the coroutine of {given.__name__}()"
         names = [*given.cr_code.co_varnames[: given.cr_code.co_argcount]]
         given.close()
     right = [name, *(names if method == "run" else names[1:])]

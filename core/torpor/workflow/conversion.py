@@ -51,7 +51,8 @@ def simple_name(annotation: Any) -> str:
     if typing.get_origin(annotation) in _UNIONS:
         options = [option for option in typing.get_args(annotation) if option is not NoneType]
         if len(options) == 1:
-            annotation, suffix = options[0], "?"
+            annotation = options[0]
+            suffix = "?"
     return next((name + suffix for name, kind in SIMPLE.items() if annotation == kind), "any")
 
 

@@ -134,7 +134,8 @@ class Inputs:
         stored = self.settle(stored)
         bound = bind(self._name, self._parameters, *self._unbind(stored["values"]), _NO_TEXT)
         raw = stored.get("raw", ())
-        args, kwargs = [], {}
+        args = []
+        kwargs = {}
         for key, (parameter, data) in bound.items():
             p = self._declared[parameter.name]
             try:
@@ -183,7 +184,8 @@ class Inputs:
                 data, raw, digests = default
             else:
                 continue
-            stored["values"][key], stored["digests"][key] = data, digests
+            stored["values"][key] = data
+            stored["digests"][key] = digests
             if raw:
                 stored.setdefault("raw", []).append(key)
             if annotation is Any:
@@ -210,13 +212,16 @@ def accept_unseen(
         if annotation is not Any:
             data, _, digests = _take(workflow, key, given, annotation, encoded=True)
         elif type(given) is Text:
-            data, digests = str(given), [_text_digest(given)]
+            data = str(given)
+            digests = [_text_digest(given)]
             stored.setdefault("text", []).append(key)
         else:
-            data, digests = given, [digest_encoded(given)]
+            data = given
+            digests = [digest_encoded(given)]
         if annotation is Any:
             stored.setdefault("untyped", []).append(key)
-        stored["values"][key], stored["digests"][key] = data, digests
+        stored["values"][key] = data
+        stored["digests"][key] = digests
     return _within_limit(workflow, stored)
 
 
@@ -226,14 +231,17 @@ def input_digest(stored: Json) -> str:
 
 def same_input(a: Json, b: Json) -> bool:
     """Whether a start with one input should reconnect to a run that has the other."""
-    ours, theirs = _keys(a, b), _keys(b, a)
+    ours = _keys(a, b)
+    theirs = _keys(b, a)
     for name in ours.keys() | theirs.keys():
-        x, y = ours.get(name), theirs.get(name)
+        x = ours.get(name)
+        y = theirs.get(name)
         if (x is None or x in a.get("defaults", ())) and (y is None or y in b.get("defaults", ())):
             continue
         if x is None or y is None:
             return False
-        (final, *given), (other, *other_given) = a["digests"][x], b["digests"][y]
+        (final, *given) = a["digests"][x]
+        (other, *other_given) = b["digests"][y]
         if not (
             final == other
             or set(given or [final]).intersection(other_given or [other])
@@ -332,7 +340,8 @@ def _would_become(stored: Json, key: str, other: Json, other_key: str) -> bool:
         return False
     if other_key in other.get("text", ()):
         return False
-    data, target = stored["values"][key], decode_or_plain(other["values"][other_key])
+    data = stored["values"][key]
+    target = decode_or_plain(other["values"][other_key])
     annotation: Any = Duration if type(target) is timedelta else type(target)
     if other_key in other.get("untyped", ()):
         annotation = Any

@@ -1,4 +1,8 @@
-"""A step's options, and what a step can learn about itself while it runs."""
+"""A step's options, and what a step can learn about itself while it runs.
+
+Any function can be a step. `@step` only notes default options on a wrapper, where `ctx.run` finds
+them. The engine runs each attempt, sets `running_step` for it, and asks `Retry` about a failure.
+"""
 
 import functools
 import inspect

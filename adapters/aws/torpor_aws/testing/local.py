@@ -61,7 +61,8 @@ class LocalAws(SyncClient):
             linger=1 if real_time else 0,
         )
         self._control = control = _control(self.emulator, app)
-        pump, emulator = self.pump, self.emulator
+        pump = self.pump
+        emulator = self.emulator
 
         async def close() -> None:
             await asyncio.to_thread(pump.close)
@@ -118,7 +119,8 @@ class LocalAws(SyncClient):
     async def _move(self, until: float) -> bool:
         """Make the next delivery. False, with the clock at `until`, if there is none by then."""
         assert self._virtual is not None
-        clock, pump = self._virtual, self.pump
+        clock = self._virtual
+        pump = self.pump
         ring_at = max(await asyncio.to_thread(pump.next_time), clock.now)
         sweep_at = await self._next_sweep(min(ring_at, until))
         at = min(ring_at, sweep_at)

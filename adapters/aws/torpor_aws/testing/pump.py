@@ -86,12 +86,16 @@ class Pump:
         observers: Sequence[Observer] = (),
         **engine_options: Any,
     ) -> None:
-        self.emulator, self.app, self.observers = emulator, app, observers
+        self.emulator = emulator
+        self.app = app
+        self.observers = observers
         self.engine_options = engine_options
         self.services = emulator.connect()
         """The function's own clients."""
         self.copies = 1
-        self._on_invocation, self._warm, self._timeout = on_invocation, warm, timeout
+        self._on_invocation = on_invocation
+        self._warm = warm
+        self._timeout = timeout
         self._idle: list[_Function] = []
         self._pending: list[_Pending] = []
         self._order = itertools.count()
@@ -141,11 +145,13 @@ class Pump:
 
     def invoke(self, event: Any) -> Any:
         function = self._take_function()
-        at, began = to_datetime(self.emulator.clock()), time.monotonic()
+        at = to_datetime(self.emulator.clock())
+        began = time.monotonic()
         try:
             reply = function.handler(event, LambdaContext(self._timeout))
         finally:
-            seconds, runs = time.monotonic() - began, [*function.runs.values()]
+            seconds = time.monotonic() - began
+            runs = [*function.runs.values()]
             function.runs.clear()
             if self._warm:
                 self._idle.append(function)
@@ -174,7 +180,8 @@ class Pump:
 
     def close(self) -> None:
         """An invocation that is in a long step is abandoned, as by a Lambda that is shut down."""
-        self._stopped, until = True, time.monotonic() + 3
+        self._stopped = True
+        until = time.monotonic() + 3
         self.emulator.rung.set()
         for thread in self._threads:
             thread.join(max(until - time.monotonic(), 0))
@@ -219,7 +226,8 @@ class Pump:
         if not emulator.rung.is_set():
             return
         emulator.rung.clear()
-        receive, scheduler = emulator.client("sqs").receive_message, emulator.client("scheduler")
+        receive = emulator.client("sqs").receive_message
+        scheduler = emulator.client("scheduler")
         while True:
             reply = receive(QueueUrl=emulator.queue_url, MaxNumberOfMessages=_BATCH)
             for message in reply.get("Messages", []):
@@ -237,7 +245,8 @@ class Pump:
             heapq.heappush(self._pending, _Pending(at, next(self._order), None, schedule))
 
     def _fire(self, schedule: dict[str, Any]) -> None:
-        emulator, name = self.emulator, schedule["Name"]
+        emulator = self.emulator
+        name = schedule["Name"]
         emulator.client("scheduler").delete_schedule(Name=name, GroupName=schedule["GroupName"])
         self._schedules.discard(name)
         body = schedule["Target"]["Input"]

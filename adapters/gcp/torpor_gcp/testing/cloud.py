@@ -48,7 +48,9 @@ class Cloud:
 
     def __init__(self, real_time: bool = False) -> None:
         self._now = None if real_time else float(int(time.time()))
-        self.firestore, self.tasks, self.issuer = Firestore(), CloudTasks(self.time), Issuer()
+        self.firestore = Firestore()
+        self.tasks = CloudTasks(self.time)
+        self.issuer = Issuer()
         self.firestore.indexes |= {documents.DUE, documents.LISTS}
         self.firestore.exempt |= {documents.RECORDS, documents.PARTS}
         self.tasks.queues[QUEUE] = MAX_ATTEMPTS
@@ -142,7 +144,8 @@ class Cloud:
 
     def dispatch(self, task: Task) -> None:
         """Make a task's request, as Cloud Tasks does, and have the task retried if that fails."""
-        wanted, succeeded = task.message.http_request, False
+        wanted = task.message.http_request
+        succeeded = False
         headers = dict(wanted.headers) | {
             "X-CloudTasks-TaskName": task.message.name.rpartition("/")[2],
             "X-CloudTasks-TaskRetryCount": str(task.attempts),

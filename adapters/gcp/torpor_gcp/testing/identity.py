@@ -42,9 +42,11 @@ class Issuer:
 
     def rotate(self) -> None:
         """Sign with a new key, and stop publishing the old one."""
-        key, id = rsa.generate_private_key(65537, 2048), secrets.token_hex(20)
+        key = rsa.generate_private_key(65537, 2048)
+        id = secrets.token_hex(20)
         public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
-        self.key_id, self._certs = id, {id: public.decode()}
+        self.key_id = id
+        self._certs = {id: public.decode()}
         self._signer = crypt.RSASigner(key, id)  # type: ignore[no-untyped-call]
 
     def token(self, email: str, audience: str, /, **changes: Any) -> str:

@@ -59,7 +59,9 @@ class CloudTasks(Service):
                 self.pending.append(task)
 
     def _create(self, request: Any) -> Any:
-        task, now, queue = request.task, self._clock(), request.parent
+        task = request.task
+        now = self._clock()
+        queue = request.parent
         require(queue in self.queues, "Queue does not exist.", "NOT_FOUND")
         require(task.ByteSize() <= 1024 * 1024, "Task size too large.")
         task.name = task.name or f"{queue}/tasks/{secrets.randbits(63)}"

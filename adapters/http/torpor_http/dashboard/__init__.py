@@ -55,7 +55,8 @@ def link(url: str, token: str | None = None) -> str:
 
 class _File:
     def __init__(self, content: bytes, media_type: str) -> None:
-        self._content, self._media_type = content, media_type
+        self._content = content
+        self._media_type = media_type
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await Response(self._content, 200, _HEADERS, self._media_type)(scope, receive, send)

@@ -127,7 +127,8 @@ class Finder:
 
     def _hinted_classes(self) -> list[type]:
         if self._hinted is None:
-            self._hinted, given = [], self._hint and self._hint()
+            self._hinted = []
+            given = self._hint and self._hint()
             for annotation in given if isinstance(given, list) else [given]:
                 taken = {cls.__name__ for cls in self._hinted}
                 self._hinted += (

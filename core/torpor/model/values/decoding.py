@@ -1,4 +1,9 @@
-"""Turns an encoded tree back into a value, or into plain JSON. The tree may be malformed."""
+"""Turns an encoded tree back into a value, or into plain JSON. The tree may be malformed.
+
+`Decoder` walks the tree, and rebuilds each `{"$": tag, "v": body}` by its tag. The other walks here
+differ in what they do with a class: `decode_or_plain` does without one that is unknown, and
+`to_plain` and `check` need none.
+"""
 
 import contextlib
 import functools
@@ -118,7 +123,8 @@ class Decoder:
         raise TypeError(f"a {cls.__name__} is not JSON")
 
     def _tagged(self, data: dict[str, Json], depth: int) -> Any:
-        tag, body = data["$"], data["v"]
+        tag = data["$"]
+        body = data["v"]
         if len(data) > 2 and tag not in _WITH_CLASS:
             if type(data.get("o")) in (datetime, time):  # Only a live tree can hold one.
                 return data["o"]
@@ -357,7 +363,8 @@ class _Checker(_Plain):
 
     def run(self, data: Json) -> Any:
         # Counting first refuses a huge tree without building a copy of it.
-        count, queue = 0, [data]
+        count = 0
+        queue = [data]
         while queue:
             item = queue.pop()
             if type(item) in (dict, list):
@@ -403,7 +410,8 @@ def _too_deep() -> BadInput:
 
 def _missing(name: str) -> UnknownClass:
     if "<locals>" in name:
-        where, remedy = "is defined inside a function", "Define it at the top of a module"
+        where = "is defined inside a function"
+        remedy = "Define it at the top of a module"
     else:
         where = f"was not found in the module {name.partition(':')[0]}"
         remedy = "Import that module at the top of the workflow's file, put the class back"

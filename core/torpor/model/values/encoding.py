@@ -1,4 +1,8 @@
-"""Turns a value into a tree of JSON, with tags for what JSON lacks. docs/values.md has the form."""
+"""Turns a value into a tree of JSON, with tags for what JSON lacks. docs/values.md has the form.
+
+JSON's own types stay as they are. Any other value becomes `{"$": tag, "v": body}`. A value that
+cannot be stored, or is too deep or too large, is refused with `Unserializable`.
+"""
 
 import hashlib
 import json
@@ -210,7 +214,8 @@ class Encoder:
     def _dict(self, value: dict[Any, Any], depth: int) -> Json:
         depth = self._enter(len(value), depth)
         walk = self.walk
-        plain, characters = True, 0
+        plain = True
+        characters = 0
         for key in value:
             # JavaScript moves keys that are all digits to the front.
             if (

@@ -93,7 +93,8 @@ def take_apart(value: Any, tag: str) -> State:
     if tag == "dataclass":
         fields = {n: v for n in names if (v := getattr(value, n, NO_DEFAULT)) is not NO_DEFAULT}
         return State(fields, _others(value, names), {}, [n for n in names if n not in fields])
-    held, given = value.__dict__, value.__pydantic_fields_set__
+    held = value.__dict__
+    given = value.__pydantic_fields_set__
     return State(
         {name: held[name] for name in names if name in held},
         _others(value, names) | (getattr(value, "__pydantic_private__", None) or {}),
@@ -178,7 +179,8 @@ def rebuild(cls: Any, state: State) -> Any:
     tag = record_tag(cls)
     private = dict(state.private)
     if tag == "namedtuple":
-        value, fields = tuple.__new__(cls, fields.values()), {}
+        value = tuple.__new__(cls, fields.values())
+        fields = {}
     else:
         value = object.__new__(cls)
     if tag in ("model", "rootmodel"):

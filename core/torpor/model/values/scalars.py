@@ -133,7 +133,8 @@ def _read_clock(cls: type[datetime] | type[time], text: str) -> datetime | time:
     value = cls.fromisoformat(iso)
     rest = text[len(iso) :]
     if rest.endswith("*"):
-        value, rest = value.replace(fold=1), rest[:-1]
+        value = value.replace(fold=1)
+        rest = rest[:-1]
     if not rest:
         return value
     if rest[0] + rest[-1] == "()" and (offset := value.utcoffset()) is not None:

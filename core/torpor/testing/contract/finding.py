@@ -118,7 +118,8 @@ async def a_search_finds_any_part_of_an_id(store: Store) -> None:
 
 @check
 async def list_and_count_apply_every_mix_of_filters(store: Store) -> None:
-    app, flow = token(), token()
+    app = token()
+    flow = token()
     changes: list[dict[str, Any]] = [{}, {"app": token()}, {"workflow": token()}, {}, {}]
     changes += [{"kind": "schedule"}, {"kind": "app"}, {"status": "failed"}]
     records = [

@@ -25,7 +25,8 @@ from torpor.testing.contract.kit import (
 
 @check
 async def a_large_message_is_kept_whole(store: Store) -> None:
-    record, messages = await create(store), ["before", long_text(3 * MIB), ASCII]
+    record = await create(store)
+    messages = ["before", long_text(3 * MIB), ASCII]
     for number, message in enumerate(messages):
         same(await append(store, record, f"k{number}", message), "appended")
     same(await append(store, record, "k1", long_text(450_000)), "duplicate")
@@ -96,7 +97,8 @@ async def a_refused_append_gives_the_first_reason_and_writes_nothing(store: Stor
 
 @check
 async def racing_appends_are_each_kept_once(store: Store) -> None:
-    record, keys = await create(store), [f"k{number}" for number in range(RACERS)]
+    record = await create(store)
+    keys = [f"k{number}" for number in range(RACERS)]
     results = await asyncio.gather(*(append(store, record, key, key) for key in keys * 2))
     same(sorted(results), ["appended"] * RACERS + ["duplicate"] * RACERS)
     record = record._replace(inbox=RACERS, due_at=NOW)

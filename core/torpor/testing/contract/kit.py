@@ -61,7 +61,9 @@ def check(check: Check) -> Check:
 def same(got: object, expected: object) -> None:
     if got != expected:
         short = reprlib.Repr()
-        short.maxstring, short.maxother, short.maxlist = 80, 600, 12
+        short.maxstring = 80
+        short.maxother = 600
+        short.maxlist = 12
         raise AssertionError(f"expected {short.repr(expected)}\n but got {short.repr(got)}")
 
 

@@ -84,7 +84,8 @@ async def a_commit_does_not_make_a_record(store: Store) -> None:
 
 @check
 async def one_of_many_racing_commits_wins_with_its_own_page(store: Store) -> None:
-    record, journal = await create(store), []
+    record = await create(store)
+    journal = []
     for size in (20, 20, 450_000):
         rivals = [(successor(record, "page"), long_text(size)) for _ in range(RACERS)]
         won = await asyncio.gather(*(store.commit(record, *r, check_inbox=False) for r in rivals))
@@ -97,7 +98,9 @@ async def one_of_many_racing_commits_wins_with_its_own_page(store: Store) -> Non
 @check
 async def a_write_that_is_sent_again_damages_nothing(store: Store) -> None:
     for size in (20, 450_000):
-        a, b, c = long_text(size), long_text(size), long_text(size)
+        a = long_text(size)
+        b = long_text(size)
+        c = long_text(size)
         first = await create(store, a)
         await store.create(first, a)
         second = await commit(store, first, b)
@@ -129,7 +132,8 @@ async def a_restart_starts_the_journal_again_and_keeps_the_inbox(store: Store) -
 
 @check
 async def a_long_journal_is_read_whole_and_in_order(store: Store) -> None:
-    record, journal = await create(store), [long_text(6000) for _ in range(210)]
+    record = await create(store)
+    journal = [long_text(6000) for _ in range(210)]
     for page in journal:
         record = await commit(store, record, page)
     await holds(store, record, journal)
@@ -161,7 +165,8 @@ async def odd_ids_and_names_stay_apart(store: Store) -> None:
     odd = ["a", "A", "a ", "\xe9", "e\u0301", "a b", "'\"\\;--", "a/b", "a%2Fb", "%", "_", "a#1"]
     ids = [tag + text for text in odd] + [f"__{tag}__", f"/{tag}/../", f"{tag}\n\uffff"]
     ids += [tag + "\U0001f4a4" * 496, tag + "\U0001f4a4" * 495 + "!"]
-    app, workflow = f"{tag} \xe9/'#%", 'Fl\xf6w "/#%_'
+    app = f"{tag} \xe9/'#%"
+    workflow = 'Fl\xf6w "/#%_'
     records = [
         await create(store, f"page {n}", id=id, app=app, workflow=workflow, created_at=NOW - n)
         for n, id in enumerate(ids)
