@@ -68,6 +68,28 @@ def test_cancelled_run_starts_afresh_without_its_old_requests(sim, force):
     assert sim.signal_with_start("run", "go", 1, sleeper, "new").result() == ("new", 1)
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_signal_that_follows_a_cancel_is_not_cancelled_with_the_run(sim, has_begun):
+    run = sim.start("run", sleeper, "child")
+    sim.advance(0)
+    if not has_begun:
+        run.result()
+        sim.signal_with_start("run", "go", 0, sleeper, "child")
+    run.cancel()
+    sim.signal_with_start("run", "go", 1, sleeper, "new")
+    assert run.result() == ("new", 1)
+
+
+def test_cancel_that_follows_the_signal_stands(sim):
+    run = sim.start("run", sleeper, "child")
+    sim.advance(0)
+    run.cancel()
+    sim.signal_with_start("run", "go", 1, sleeper, "new")
+    run.cancel()
+    sim.advance("1d")
+    assert run.info().status == "cancelled"
+
+
 def test_fresh_run_gets_the_unread_signals_but_not_a_question_that_was_refused(begin):
     async def flow(ctx, count):
         await ctx.sleep("1h")

@@ -5,8 +5,10 @@
 - Answers are copied to their questions' records once they are committed, before the run parks.
 - A run that completes with a `signal_with_start` unread starts afresh. Its last turn is committed,
   its parents are told its result, and then it restarts. Its status is never "completed" meanwhile.
+  So does a run that ends as cancelled, if that signal was sent after the cancel.
 """
 
+import math
 from typing import NamedTuple
 
 from torpor.control.events import in_parallel
@@ -68,22 +70,35 @@ class UnreadStart(NamedTuple):
 
     signal: j.Message
     was_at_hand: bool
-    """Whether the run had such a signal from its first turn on."""
+    """Whether the run could have taken such a signal from its first turn on."""
 
 
-async def find_unread_start(host: Host, lease: Lease, live: LiveRun) -> UnreadStart | None:
-    """The oldest of them."""
+async def find_unread_start(
+    host: Host, lease: Lease, live: LiveRun, ending: j.Ended
+) -> UnreadStart | None:
+    """The oldest of them that starts the run afresh, now that it ends in this way."""
     ledger = live.ledger
-    unread = [item for queue in ledger.signals.values() for item in queue.items() if item[1].start]
+    if ending.status == "failed" or not (ledger.unread or live.deferred):
+        return None
+    # A cancel is meant for the signals before it too. It is also why a run has taken none.
+    cancel = ledger.cancel if ending.status == "cancelled" else None
+    after = cancel.number if cancel else -math.inf
+    unread = [
+        (number, message)
+        for queue in ledger.signals.values()
+        for number, message in queue.items()
+        if message.start and number > after
+    ]
     if unread:
         _, oldest = min(unread, key=lambda item: item[0])
-        return UnreadStart(oldest, ledger.began_with_start)
+        return UnreadStart(oldest, ledger.began_with_start and cancel is None)
     if live.deferred:
         deferred = host.table.messages(lease.record, live.inbox_read, live.inbox_scanned)
         async for number, message in deferred:
             signals = live.deferred.get(message.name)
-            if message.start and signals is not None and number >= signals.next:
-                return UnreadStart(message, was_at_hand=True)
+            is_unread = signals is not None and number >= signals.next
+            if message.start and is_unread and number > after:
+                return UnreadStart(message, was_at_hand=cancel is None)
     return None
 
 

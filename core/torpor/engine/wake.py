@@ -312,7 +312,9 @@ class Wake:
             async with dropping_journal(self._table, lease.record):
                 if await lease.release(commits.restart(host, lease.run, live, ending)):
                     return Round.RESTARTED
-        elif ending is not None and (unread := await self._unread_start(ending)):
+        elif ending is not None and (
+            unread := await talking.find_unread_start(host, lease, live, ending)
+        ):
             outcome = await self._start_afresh(ending, unread, now)
             if outcome is not Round.AGAIN:
                 return outcome
@@ -331,15 +333,10 @@ class Wake:
             await self._commit_progress(Plan([], [], live.wake_at(now)), now)
         return Round.AGAIN
 
-    async def _unread_start(self, ending: j.Ended) -> talking.UnreadStart | None:
-        if ending.status != "completed" or not (self._live.ledger.unread or self._live.deferred):
-            return None
-        return await talking.find_unread_start(self._host, self._lease, self._live)
-
     async def _start_afresh(
         self, ending: j.Ended, unread: talking.UnreadStart, now: float
     ) -> Round:
-        """The run has completed with a signal of `signal_with_start` unread."""
+        """The run has ended with a signal of `signal_with_start` unread."""
         host = self._host
         lease = self._lease
         live = self._live
