@@ -111,6 +111,36 @@ async def test_a_missing_or_wrong_key_is_named_and_changes_nothing(place, keys):
     assert place.store._rows == before
 
 
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda run: run.send_signal("add", 1),
+        lambda run: run.ask("add", 1, timeout=0.01),
+        lambda run: run.cancel(),
+        lambda run: run.cancel(force=True),
+        lambda run: run.suspend(),
+        lambda run: run.fork(1),
+        lambda run: run.delete(force=True),
+    ],
+    ids=["signal", "ask", "cancel", "force", "suspend", "fork", "delete"],
+)
+async def test_a_wrong_key_does_not_lock_a_plain_run_away_from_its_workers(place, act):
+    await place.waiting_run("")
+    await place.engine(OLD)
+    before = copy.deepcopy(place.store._rows)
+    with pytest.raises(MissingKey, match=read_keys(OLD)[0].id):
+        await act(place.client(NEW).handle("run"))
+    assert place.store._rows == before
+
+
+@pytest.mark.parametrize("keys", ["", NEW], ids=["missing", "wrong"])
+async def test_schedules_that_cannot_be_read_are_not_listed_as_none(place, keys):
+    await place.engine(OLD)
+    await place.client(OLD).schedule("daily", "0 0 * * *", "collect", "secret")
+    with pytest.raises(MissingKey):
+        await place.client(keys).schedules()
+
+
 async def test_a_listing_needs_no_key(place):
     await place.engine(OLD)
     await place.client(OLD).options(tags=["vip"]).start("run", "collect", "first")

@@ -55,10 +55,12 @@ class Scheduling:
         return bool(apps) and await retry_on_conflict(self._remove, apps[0], name)
 
     async def schedules(self, app: str | None, cursor: str | None, limit: int) -> SchedulePage:
-        """One that the deployed code no longer declares is left out."""
+        """One that the deployed code no longer declares is left out. Raises `MissingKey`."""
         table = self._table
         query = Query("schedule", None if app is None else check_id(app, "An app's name"))
         listing = await table.retry_unavailable(table.store.list, query, cursor, limit)
+        if locked := next(filter(formats.is_locked, listing.records), None):
+            raise formats.unreadable(locked)
         records = [*filter(formats.is_readable, listing.records)]
         deployments = {
             each: await self._directory.deployment(each)

@@ -32,6 +32,7 @@ from torpor.model import formats
 from torpor.model.errors import StoreError
 from torpor.model.journal import to_text
 from torpor.model.keys import KEY_BYTES, MasterKey
+from torpor.model.names import deployment_id
 from torpor.model.store import (
     MAX_READ,
     MAX_STATE,
@@ -102,23 +103,30 @@ class Encryption(StoreWrapper):
         self._entropy = os.urandom(KEY_BYTES)
         self._known: OrderedDict[tuple[str, str], _DataKey] = OrderedDict()
         """By a record's id and origin. Any other key costs a read."""
+        self._open_apps: set[str] = set()
+        """The ids of the deployments that were found to need no key that is not here."""
 
     async def create(self, record: Record, page: str | None) -> bool:
         if record.kind not in READABLE:
             raise ValueError(f"The kind {record.kind!r} has no row in {__name__}.READABLE.")
+        await self._check_app(record.app)
         key = self._mint(record, None)
         self._remember(record, key)
         return await self.inner.create(_seal_state(record, key), _seal_page(record, key, page))
 
     async def load(self, id: str) -> Record | None:
         stored = await self.inner.load(id)
-        return stored and self.decrypt_state(stored)
+        record = stored and self.decrypt_state(stored)
+        if id.startswith(deployment_id("")) and not (record and formats.is_locked(record)):
+            self._open_apps.add(id)
+        return record
 
     async def commit(
         self, before: Record, after: Record, page: str | None, *, check_inbox: bool
     ) -> bool:
         key = await self._key_of(before)
         if key is None:
+            await self._check_app(before.app)
             key = self._mint(before, _PlainPast(before.incarnation, before.pages))
         is_applied = await self.inner.commit(
             before, _seal_state(after, key), _seal_page(after, key, page), check_inbox=check_inbox
@@ -190,6 +198,13 @@ class Encryption(StoreWrapper):
             raise formats.unreadable(record)
         after = record._replace(revision=record.revision + 1, writer=os.urandom(6).hex())
         return after if await self.commit(record, after, None, check_inbox=True) else None
+
+    async def _check_app(self, app: str) -> None:
+        """Raises `MissingKey`, so that a wrong key locks no record away from the app's workers."""
+        if deployment_id(app) not in self._open_apps:
+            deployment = await self.load(deployment_id(app))
+            if deployment and formats.is_locked(deployment):
+                raise formats.unreadable(deployment)
 
     async def _key_of(self, record: Record) -> _DataKey | None:
         """None if the record is plain, or is gone. Raises `MissingKey`."""
