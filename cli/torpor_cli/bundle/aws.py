@@ -16,7 +16,8 @@ def build(project: Path, workflows: Path, template: Path, out: Path) -> None:
     Raises `BuildError`.
     """
     runtime = _runtime_of(template)
-    torpor = f"{libraries.torpor_in(project)}[aws]"
+    # Keys are given to the stack after the build, so every build must be able to use them.
+    torpor = f"{libraries.torpor_in(project)}[aws,encryption]"
     own = libraries.Requirements(workflows).arguments(pins={})
     libraries.install(runtime, out, torpor, *own, cwd=workflows)
     # Hidden files stay behind: .env and .torpor hold secrets and local runs.

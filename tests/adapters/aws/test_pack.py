@@ -37,6 +37,8 @@ def test_project_is_packed_for_lambda_with_its_wheel_and_requirements(project):
     assert list(built.glob("xmltodict*"))
     assert (built / "torpor_aws" / "handler.py").exists()
     assert list(built.glob("pydantic_core/*.cpython-313-aarch64-linux-gnu.so"))
+    assert list(built.glob("cryptography/hazmat/bindings/_rust*.so"))
+    assert (built / "botocore" / "data" / "s3").is_dir()
     assert len((built / "torpor-build").read_text()) == 64
 
 
