@@ -13,7 +13,7 @@ from torpor.engine import Dispatcher
 from torpor.engine.family import Family
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
-from torpor.model.state import ScheduleState
+from torpor.model.state import RunState, ScheduleState
 
 
 @pytest.fixture
@@ -157,3 +157,26 @@ async def test_family_includes_a_record_that_only_serves_runs_and_no_schedule(st
         await table.create(f"{kind}/shop/x", kind, "shop", state, 1.0)
         family.changed(f"{kind}/shop/x")
     assert [due.id for due in await family.backlog(table.now(), 10)] == ["helper/shop/x"]
+
+
+async def test_dispatcher_does_not_list_its_busy_records_again_for_each_that_ends(monkeypatch):
+    monkeypatch.setattr("torpor.engine.dispatcher._PAUSE_WHEN_BUSY", 0.3)
+    store = Tap(MemoryStore())
+    table = Table(store)
+    for number in range(200):
+        await table.create(f"run-{number}", "run", "shop", RunState(seed="", at=0, inputs=()), 1)
+    one_at_a_time = asyncio.Lock()
+    left = set(range(200))
+
+    async def handle(id):
+        async with one_at_a_time:
+            for _ in range(10):
+                await asyncio.sleep(0)
+            await table.delete(await table.load(id))
+            left.pop()
+
+    dispatcher = Dispatcher(table, "shop", handle)
+    running = asyncio.create_task(dispatcher.run())
+    await until(lambda: not left)
+    running.cancel()
+    assert store.calls.count("due") < 120

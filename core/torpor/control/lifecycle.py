@@ -1,4 +1,9 @@
-"""Changing a run's course from outside: suspend, resume, cancel, retry and delete."""
+"""Changing a run's course from outside: suspend, resume, cancel, retry and delete.
+
+A request that the workflow's code must see, such as a cancel, is a message in the run's inbox. One
+that runs no code, such as a forced cancel or a retry, is a commit. A worker that holds the run then
+finds that it has changed, and records nothing more.
+"""
 
 import asyncio
 import contextlib
@@ -35,7 +40,9 @@ class Lifecycle:
     """Each method takes a run as it was read, and raises `WriteConflict` if that is out of date."""
 
     def __init__(self, table: Table, directory: Directory, messaging: Messaging) -> None:
-        self._table, self._directory, self._messaging = table, directory, messaging
+        self._table = table
+        self._directory = directory
+        self._messaging = messaging
 
     async def pause(self, run: StoredRun, kind: Literal["suspend", "resume"]) -> None:
         record, state = run

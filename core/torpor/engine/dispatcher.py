@@ -21,6 +21,9 @@ from torpor.model.store import Due, StoreLost, Watchable
 _IDLE = 5.0
 """The longest that a store which announces work goes unasked."""
 _BETWEEN_CORRECTIONS = 1.0
+_MANY_FOUND_AGAIN = 64
+_PAUSE_WHEN_BUSY = 0.02
+"""After a pass that listed many records which are being handled, since the next would again."""
 
 
 class _Held(NamedTuple):
@@ -97,6 +100,7 @@ class Dispatcher:
         self._active: dict[str, _Active] = {}
         self._backoff = Backoff(first=0.05, longest=30)
         self._is_behind = False
+        self._is_busy = False
         self._changed = asyncio.Event()
         self._passed = asyncio.Event()
 
@@ -121,6 +125,9 @@ class Dispatcher:
                     await asyncio.sleep(1)
                     continue
                 self._passed.set()
+                if self._is_busy:
+                    await asyncio.sleep(_PAUSE_WHEN_BUSY)
+                    seconds -= _PAUSE_WHEN_BUSY
                 if watchable is None or self._is_behind or not self._room:
                     # Only `due` uses up a store's notice, so a watch would return again and again.
                     seconds = min(seconds, self._poll)
@@ -175,6 +182,7 @@ class Dispatcher:
 
     async def _dispatch(self) -> float:
         """Start what is due, and give the seconds until more will be."""
+        self._is_busy = False
         if not self._room:
             return _IDLE
         # What is found may be from before these ended, so they wait for the next pass.
@@ -182,6 +190,7 @@ class Dispatcher:
         found = await self._find()
         now = self._table.now()
         next_at = now + _IDLE
+        self._is_busy = sum(due.id in busy and due.at <= now for due in found) >= _MANY_FOUND_AGAIN
         for due in found:
             ready_at = self._backoff.ready_at(due)
             active = self._active.get(due.id)

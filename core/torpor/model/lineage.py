@@ -51,7 +51,7 @@ def lineage_below(parent: Record | None) -> Lineage:
     above = [*labelled(parent, FAMILY), state.parent]
     if not state.ancestors:
         return Lineage(parent.id, labels_by_ids([*above, parent.id]), parent_mark=mark_of(parent))
-    top, *nearer = *state.ancestors, mark_of(parent)
+    top, *nearer = [*state.ancestors, mark_of(parent)]
     return Lineage(parent.id, [PARENT + parent.id, FAMILY + above[0]], [top, *nearer[-NEAREST:]])
 
 

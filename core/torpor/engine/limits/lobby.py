@@ -14,9 +14,9 @@ import heapq
 import itertools
 from dataclasses import dataclass, field
 
-_QUICK_STEP = 0.1
+_QUICK_STEP = 0.05
 """In seconds. Nobody waits in memory for a step that has run for longer."""
-_LONGEST_WAIT = 2
+_LONGEST_WAIT = 5
 """In seconds. A run that has had no pass by then goes on without one."""
 
 
