@@ -134,11 +134,13 @@ async def test_a_wrong_key_does_not_lock_a_plain_run_away_from_its_workers(place
 
 
 @pytest.mark.parametrize("keys", ["", NEW], ids=["missing", "wrong"])
-async def test_schedules_that_cannot_be_read_are_not_listed_as_none(place, keys):
+async def test_schedules_and_limits_that_cannot_be_read_are_not_listed_as_none(place, keys):
     await place.engine(OLD)
     await place.client(OLD).schedule("daily", "0 0 * * *", "collect", "secret")
-    with pytest.raises(MissingKey):
-        await place.client(keys).schedules()
+    for client in place.client(keys), place.client(keys, "shop"):
+        for listing in client.schedules, client.limits:
+            with pytest.raises(MissingKey):
+                await listing()
 
 
 async def test_a_listing_needs_no_key(place):

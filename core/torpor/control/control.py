@@ -215,7 +215,9 @@ class Control:
         from torpor.control.limits.listing import busy_limits
 
         if app is not None:
-            check_id(app, "An app's name")
+            await self.directory.check_key(check_id(app, "An app's name"))
+        elif run is None:
+            await self.directory.deployments()  # It names a missing key.
         return await busy_limits(self.table, app, run)
 
     async def workflows(self) -> list[WorkflowInfo]:
