@@ -109,8 +109,8 @@ def stack(sam, services, ministack, tmp_path_factory):
 
     services.client("secretsmanager").create_secret(Name="token", SecretString=TOKEN)
     sam(folder, "build")
-    # The stack, the region, three parameters; then defaults, and yes to a URL without IAM.
-    answers = ["countdown", "", "NONE", "token", "", "n", "y", "n", "y", "", "", ""]
+    # The stack, the region, five parameters; then defaults, and yes to a URL without IAM.
+    answers = ["countdown", "", "NONE", "token", "", "", "", "n", "y", "n", "y", "", "", ""]
     sam(folder, "deploy", "--guided", answers="\n".join(answers) + "\n")
     (described,) = services.client("cloudformation").describe_stacks(StackName="countdown")[
         "Stacks"
