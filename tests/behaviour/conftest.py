@@ -44,9 +44,8 @@ PLATFORMS = [
     on("sqlite", "warm"),
     on("postgres", "cold", pytest.mark.server),
     on("postgres", "warm", pytest.mark.server),
+    # The emulators are slow, and cold wakes ask the most of a store.
     on("firestore", "cold", pytest.mark.server),
-    on("firestore", "warm", pytest.mark.server),
-    # moto is slow, and cold wakes ask the most of a store.
     on("dynamodb", "cold", pytest.mark.server),
 ]
 

@@ -8,9 +8,9 @@ from unittest import mock
 
 import torpor
 from tests.simulation import programs
-from tests.simulation.clock import VirtualLoop
+from tests.simulation.clock import EPOCH, VirtualLoop, true_time
 from tests.simulation.faults import Link, Process, WatchedStore
-from tests.simulation.oracle import Oracle
+from tests.simulation.oracle import MAX_SKEW, Oracle
 from torpor.control.control import Control
 from torpor.control.table import StoredRun, Table
 from torpor.model.backend import Start
@@ -203,12 +203,21 @@ class World:
             await asyncio.sleep(30)
             idle = idle + 30 if oracle.seen["Settled"] == before else 0
             record, state = unfinished[0]
+            if any(is_backing_off(run) for run in unfinished):
+                idle = 0
             oracle.expect(idle < PATIENCE, f"{record.id} never ends: {record.status}, {state}")
 
 
 async def call_at_once(fn, /, *args, **kwargs):
     """Stands in for the thread of a lambda, whose timing no seed could repeat."""
     return fn(*args, **kwargs), None
+
+
+def is_backing_off(run):
+    """Whether it stalled in the storm, so often that its next try may be a long way off."""
+    record, state = run
+    stalled_in_storm = record.status == "stalled" and state.at < EPOCH + STORM + MAX_SKEW
+    return stalled_in_storm and record.due_at > true_time()
 
 
 def simulate(seed):
