@@ -100,10 +100,10 @@ const row = (run) =>
     h("td.age", {}, ago(run.created_at)),
   );
 
-/** A stall says what is particular to it in its last indented line. */
+/** Code that does not fit says in one line what it does now. Other causes come first. */
 function cause({ id, status, error }) {
   const [first, ...rest] = error.replace(`Run "${id}" is stalled: `, "").split("\n");
-  return rest.findLast((line) => status === "stalled" && line.startsWith(" "))?.trim() ?? first;
+  return rest.find((line) => status === "stalled" && line.trim().startsWith("the code now"))?.trim() ?? first;
 }
 
 function detail(run) {
