@@ -13,14 +13,16 @@ This module imports no web stack, so a wake that comes from a queue does not pay
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torpor.engine import Budget, Engine
 from torpor.engine.dispatcher import report_failure
-from torpor.model.backend import Backend
 from torpor.model.store import Store
 from torpor.model.timer import Ring, Timer
 from torpor.workflow.app import App
+
+if TYPE_CHECKING:
+    from torpor.model.backend import Backend
 
 PROBE = "app/"
 """The id of no record. The scheduler wakes it each minute, to see that the function is up."""
@@ -110,7 +112,7 @@ class Function:
         records = [await engine.deploy() for engine in await self._engines()]
         return Identity(records[0].app, records[0].origin)
 
-    async def backend(self, *, deploy: bool = True) -> Backend:
+    async def backend(self, *, deploy: bool = True) -> "Backend":
         """The store, for a client. A stranger's request must not `deploy`: that can run steps."""
         if deploy:
             await self.deploy()

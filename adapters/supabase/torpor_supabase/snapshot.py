@@ -14,7 +14,17 @@ import traceback
 
 from torpor_http import fetch, models, wire
 
-_MODULES = ("torpor_supabase.boot", "httpx", "cronsim", "zoneinfo", "encodings.idna", "uuid")
+_MODULES = (
+    "torpor_supabase.boot",
+    "torpor.control.history",
+    "torpor.control.signal_start",
+    "torpor.engine.limits.desk",
+    "httpx",
+    "cronsim",
+    "zoneinfo",
+    "encodings.idna",
+    "uuid",
+)
 _NOT_HELD = {"antigravity", "this", "multiprocessing"}
 
 

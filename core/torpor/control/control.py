@@ -6,13 +6,14 @@ arguments, reads the run, and hands over to the module that has the job: `starti
 No workflow's code runs here. A verb writes to the store and rings the timer, and a wake follows.
 
 A module that only a client's verb needs is imported by that verb, so a cold wake does without it.
+So are the views, whose classes are slow to make.
 """
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from torpor.control import history, starting, streams
+from torpor.control import starting, streams
 from torpor.control.backfill import Backfill
 from torpor.control.directory import Directory
 from torpor.control.events import Events
@@ -20,31 +21,32 @@ from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.questions import Questions, check_wait
 from torpor.control.scheduling import Scheduling
-from torpor.control.signal_start import SignalStarter
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.control.unread import read_unread
-from torpor.model.backend import Start
 from torpor.model.duration import to_seconds
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
 from torpor.model.names import check_id, check_name, message_key
+from torpor.model.start import Start
 from torpor.model.state import Link
 from torpor.model.store import FINAL, Record
 from torpor.model.timer import Timer
-from torpor.model.views import (
-    Answer,
-    HistoryPage,
-    JournalPart,
-    LimitInfo,
-    Outcome,
-    RunCount,
-    RunInfo,
-    RunPage,
-    SchedulePage,
-    StreamPage,
-    WorkflowInfo,
-)
 from torpor.workflow.app import App
+
+if TYPE_CHECKING:
+    from torpor.model.views import (
+        Answer,
+        HistoryPage,
+        JournalPart,
+        LimitInfo,
+        Outcome,
+        RunCount,
+        RunInfo,
+        RunPage,
+        SchedulePage,
+        StreamPage,
+        WorkflowInfo,
+    )
 
 T = TypeVar("T")
 
@@ -67,7 +69,6 @@ class Control:
         self.lifecycle = Lifecycle(table, self.directory, self.messaging)
         self.events = Events(table, self.directory, self.messaging)
         self.questions = Questions(table, self.messaging)
-        self._signal_starter = SignalStarter(table, self.messaging, self.lifecycle)
         self.backfill = Backfill(table, self.directory)
         self._scheduling = Scheduling(table, self.directory, self.apps)
 
@@ -103,15 +104,19 @@ class Control:
         code = self._code_for(request, code)
         return await starting.start(self.table, self.directory, request, code, parent, link)
 
-    async def info(self, id: str) -> RunInfo:
-        async def read(run: StoredRun) -> RunInfo:
+    async def info(self, id: str) -> "RunInfo":
+        from torpor.control import history
+
+        async def read(run: StoredRun) -> "RunInfo":
             progress = await history.read_progress(self.table, run)
             return history.describe(run, progress, await read_unread(self.table, run))
 
         return await self._with_run(id, read)
 
-    async def outcome(self, id: str) -> Outcome:
-        async def read(run: StoredRun) -> Outcome:
+    async def outcome(self, id: str) -> "Outcome":
+        from torpor.model.views import Outcome
+
+        async def read(run: StoredRun) -> "Outcome":
             record, state = run
             data = (await self.lifecycle.ended(record)).value if record.status in FINAL else None
             return Outcome(record.status, data, state.error)
@@ -129,7 +134,7 @@ class Control:
         search: str | None = None,
         cursor: str | None = None,
         limit: int = 100,
-    ) -> RunPage:
+    ) -> "RunPage":
         from torpor.control import finding, paging
 
         filters = finding.read_filters(
@@ -155,7 +160,7 @@ class Control:
         parent: str | None = None,
         search: str | None = None,
         cursor: str | None = None,
-    ) -> RunCount:
+    ) -> "RunCount":
         from torpor.control import finding
 
         filters = finding.read_filters(
@@ -171,16 +176,18 @@ class Control:
             await self.backfill.finish()
         return await finding.count(self.table, filters, cursor)
 
-    async def history(self, id: str, *, cursor: str | None = None, limit: int = 100) -> HistoryPage:
+    async def history(
+        self, id: str, *, cursor: str | None = None, limit: int = 100
+    ) -> "HistoryPage":
         from torpor.control import paging
 
-        async def read(run: StoredRun) -> HistoryPage:
+        async def read(run: StoredRun) -> "HistoryPage":
             return await paging.read_history(self.table, run.record, cursor, limit)
 
         _check_limit(limit)
         return await self._with_run(id, read)
 
-    async def items(self, id: str, *, after: int | None = None, wait: float = 0) -> StreamPage:
+    async def items(self, id: str, *, after: int | None = None, wait: float = 0) -> "StreamPage":
         return await streams.read_stream(self.table, id, after, wait)
 
     async def record(self, id: str) -> dict[str, Any]:
@@ -189,10 +196,11 @@ class Control:
 
     async def journal(
         self, id: str, *, incarnation: str, start: int, stop: int, offset: int = 0
-    ) -> JournalPart:
+    ) -> "JournalPart":
         from torpor.control import paging
+        from torpor.model.views import JournalPart
 
-        async def read(run: StoredRun) -> JournalPart:
+        async def read(run: StoredRun) -> "JournalPart":
             if run.record.incarnation != incarnation:
                 return JournalPart([])
             return await paging.read_journal(self.table, run.record, start, stop, offset)
@@ -201,17 +209,18 @@ class Control:
 
     async def inbox(
         self, id: str, *, origin: str, start: int, stop: int, offset: int = 0
-    ) -> JournalPart:
+    ) -> "JournalPart":
         from torpor.control import paging
+        from torpor.model.views import JournalPart
 
-        async def read(run: StoredRun) -> JournalPart:
+        async def read(run: StoredRun) -> "JournalPart":
             if run.record.origin != origin:
                 return JournalPart([])
             return await paging.read_inbox(self.table, run.record, start, stop, offset)
 
         return await self._with_run(id, read)
 
-    async def limits(self, *, app: str | None = None, run: str | None = None) -> list[LimitInfo]:
+    async def limits(self, *, app: str | None = None, run: str | None = None) -> "list[LimitInfo]":
         from torpor.control.limits.listing import busy_limits
 
         if app is not None:
@@ -220,7 +229,7 @@ class Control:
             await self.directory.deployments()  # It names a missing key.
         return await busy_limits(self.table, app, run)
 
-    async def workflows(self) -> list[WorkflowInfo]:
+    async def workflows(self) -> "list[WorkflowInfo]":
         return await self.directory.workflows()
 
     async def signal(self, id: str, name: str, payload: Any = None, key: str | None = None) -> None:
@@ -235,20 +244,23 @@ class Control:
         key: str | None = None,
         code: App | None = None,
     ) -> bool:
+        from torpor.control.signal_start import SignalStarter
+
         check_name(name, "A signal's name")
         key = _signal_key(name, key)
         request = start._replace(id=check_id(id))
         accepted = await starting.accept(self.directory, request, self._code_for(request, code))
-        return await self._signal_starter.signal(request, accepted, name, payload, key)
+        starter = SignalStarter(self.table, self.messaging, self.lifecycle)
+        return await starter.signal(request, accepted, name, payload, key)
 
     async def ask(
         self, id: str, name: str, payload: Any = None, key: str | None = None, wait: float = 10
-    ) -> Answer:
+    ) -> "Answer":
         check_wait(wait)
         question = await self.questions.ask(id, name, payload, key)
         return await self.questions.read(id, question, wait)
 
-    async def answer(self, id: str, question: str, *, wait: float = 10) -> Answer:
+    async def answer(self, id: str, question: str, *, wait: float = 10) -> "Answer":
         return await self.questions.read(id, check_id(question, "A question", 64), check_wait(wait))
 
     async def publish(
@@ -302,7 +314,7 @@ class Control:
 
     async def schedules(
         self, *, app: str | None = None, cursor: str | None = None, limit: int = 100
-    ) -> SchedulePage:
+    ) -> "SchedulePage":
         return await self._scheduling.schedules(app, cursor, _check_limit(limit))
 
     async def fork(self, id: str, at: int, new_id: str | None = None) -> str:

@@ -1,9 +1,11 @@
 """The apps that are deployed on a store: what workflows each has, and how to ring it."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from torpor.control.table import Table
 from torpor.model import formats
+from torpor.model.calls import Parameter
 from torpor.model.errors import WorkflowNotFound
 from torpor.model.logs import log
 from torpor.model.names import deployment_id
@@ -11,8 +13,10 @@ from torpor.model.plugins import open_timer
 from torpor.model.state import Deployment, read_state
 from torpor.model.store import Query
 from torpor.model.timer import Announcer, Ring, Timer
-from torpor.model.views import Parameter, WorkflowInfo
 from torpor.workflow.app import no_such_workflow
+
+if TYPE_CHECKING:
+    from torpor.model.views import WorkflowInfo
 
 _BY_NAME = "with connect(..., app=NAME) or --app NAME."
 _FRESH = 60
@@ -58,11 +62,11 @@ class Directory:
         if app not in self._own:
             await self._recent(app)
 
-    async def workflows(self) -> list[WorkflowInfo]:
+    async def workflows(self) -> "list[WorkflowInfo]":
         deployments = await self.deployments()
         return [info for app in sorted(deployments) for info in _workflows(app, deployments[app])]
 
-    async def find(self, name: str, app: str | None) -> WorkflowInfo | None:
+    async def find(self, name: str, app: str | None) -> "WorkflowInfo | None":
         """The deployed workflow. None if `app` is named, but has not been deployed yet."""
         if app is None:
             known = await self.workflows()
@@ -144,7 +148,9 @@ class Directory:
         return self._opened[address]
 
 
-def _workflows(app: str, deployment: Deployment) -> list[WorkflowInfo]:
+def _workflows(app: str, deployment: Deployment) -> "list[WorkflowInfo]":
+    from torpor.model.views import WorkflowInfo
+
     return [
         WorkflowInfo(app, name, versions, [Parameter(*fields) for fields in parameters])
         for name, versions, parameters in deployment.workflows

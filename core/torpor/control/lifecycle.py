@@ -11,8 +11,6 @@ from typing import Literal
 
 from torpor.control.directory import Directory
 from torpor.control.events import Events
-from torpor.control.history import describe
-from torpor.control.limits.records import LimitRecords
 from torpor.control.messaging import Messaging
 from torpor.control.reading import read_ledger, read_outline
 from torpor.control.removal import remove_run
@@ -30,7 +28,6 @@ from torpor.model.state import Link, RunState
 from torpor.model.store import FINAL, Record, Status
 from torpor.model.timer import Ring
 from torpor.model.times import later
-from torpor.model.views import Outcome
 
 _KEEP_OUTCOME_KEY = 7 * 86_400
 """In seconds. A later repeat is dropped all the same, since its call is no longer open."""
@@ -159,6 +156,9 @@ class Lifecycle:
         ended = await self.ended(record)
         await self.tell_parents(record.id, ended, links)
         if announcer := await self._directory.announcer(record.app):
+            from torpor.control.history import describe
+            from torpor.model.views import Outcome
+
             await announcer.announce(
                 describe(run), Outcome(record.status, ended.value, state.error)
             )
@@ -177,6 +177,8 @@ class Lifecycle:
     async def give_back_places(self, run: StoredRun) -> None:
         """Free the places under limits that its record says it is done with. Safe to repeat."""
         if run.state.claims:
+            from torpor.control.limits.records import LimitRecords
+
             limits = LimitRecords(self._table, self._directory, self._messaging)
             await limits.give_back(run.record, claims_of(run.record, run.state.claims))
 

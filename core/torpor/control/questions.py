@@ -10,7 +10,7 @@ The record is deleted a day after the question, or after its answer if it gets o
 
 import asyncio
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torpor.control.messaging import Messaging
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
@@ -22,7 +22,9 @@ from torpor.model.state import read_state
 from torpor.model.store import FINAL, Query, Record
 from torpor.model.talk import QuestionState, question_id, questions_label
 from torpor.model.times import later
-from torpor.model.views import Answer
+
+if TYPE_CHECKING:
+    from torpor.model.views import Answer
 
 KEEP = 86_400
 """For how many seconds a question, and then its answer, is kept."""
@@ -55,7 +57,7 @@ class Questions:
             await self._messaging.send(run, signal, f"ask.{record.origin}", keep_key=KEEP)
         return question
 
-    async def read(self, id: str, question: str, wait: float) -> Answer:
+    async def read(self, id: str, question: str, wait: float) -> "Answer":
         """The answer, or else that it is pending, after waiting up to so many seconds for it."""
         began = time.monotonic()
         while True:
@@ -96,7 +98,9 @@ class Questions:
             raise WriteConflict
         return record
 
-    async def _read(self, id: str, question: str) -> Answer:
+    async def _read(self, id: str, question: str) -> "Answer":
+        from torpor.model.views import Answer
+
         # The run is read first: it ends only after its answers have been copied.
         run = (await self._table.run(id)).record
         record = await self._table.load(question_id(run.origin, question))

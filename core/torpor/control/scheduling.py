@@ -4,24 +4,28 @@ Such a schedule is the same kind of record as one that the code declares, and sh
 no code says what it starts, so its journal does, in one page. `torpor.engine.schedules` fires both.
 """
 
+from typing import TYPE_CHECKING
+
 from torpor.control.directory import Directory
 from torpor.control.starting import accept
 from torpor.control.table import Commit, Table, WriteConflict, retry_on_conflict
 from torpor.model import formats
 from torpor.model import journal as j
-from torpor.model.backend import Start
 from torpor.model.digest import digest_encoded
 from torpor.model.errors import BadInput
 from torpor.model.names import check_id, check_schedule_name, schedule_id
+from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.model.state import Deployment, ScheduleState, read_state
 from torpor.model.store import Query, Record
 from torpor.model.timer import Ring
 from torpor.model.times import to_datetime
-from torpor.model.views import ScheduleInfo, SchedulePage
 from torpor.workflow.app import App
 from torpor.workflow.cron import check_cron
 from torpor.workflow.schedule import Schedule, check_zone
+
+if TYPE_CHECKING:
+    from torpor.model.views import ScheduleInfo, SchedulePage
 
 
 class Scheduling:
@@ -54,8 +58,10 @@ class Scheduling:
             )
         return bool(apps) and await retry_on_conflict(self._remove, apps[0], name)
 
-    async def schedules(self, app: str | None, cursor: str | None, limit: int) -> SchedulePage:
+    async def schedules(self, app: str | None, cursor: str | None, limit: int) -> "SchedulePage":
         """One that the deployed code no longer declares is left out. Raises `MissingKey`."""
+        from torpor.model.views import SchedulePage
+
         table = self._table
         query = Query("schedule", None if app is None else check_id(app, "An app's name"))
         listing = await table.retry_unavailable(table.store.list, query, cursor, limit)
@@ -148,7 +154,9 @@ def _declares(deployment: Deployment | None, name: str, if_unknown: bool) -> boo
     return name in deployment.schedules
 
 
-def _describe(record: Record) -> ScheduleInfo:
+def _describe(record: Record) -> "ScheduleInfo":
+    from torpor.model.views import ScheduleInfo
+
     state = read_state(record, ScheduleState)
     return ScheduleInfo(
         name=record.id.rpartition("/")[2],

@@ -19,9 +19,9 @@ from torpor.control.starting import Accepted, check_same_workflow, create_run
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
 from torpor.model import journal as j
-from torpor.model.backend import Start
 from torpor.model.errors import RunFinished, RunNotFound
 from torpor.model.ledger import Ledger
+from torpor.model.start import Start
 from torpor.model.store import FINAL
 from torpor.model.times import later
 

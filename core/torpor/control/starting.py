@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model import journal as j
-from torpor.model.backend import Start
 from torpor.model.errors import RunConflict
 from torpor.model.labels import TAG
 from torpor.model.lineage import lineage_below
 from torpor.model.names import check_id
+from torpor.model.start import Start
 from torpor.model.state import RULES, Link, RunState
 from torpor.model.store import Record
 from torpor.model.timer import Ring

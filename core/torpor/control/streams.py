@@ -10,6 +10,7 @@ import bisect
 import contextlib
 import math
 from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
 
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model import journal as j
@@ -17,7 +18,9 @@ from torpor.model.errors import BadInput
 from torpor.model.state import read_state
 from torpor.model.store import FINAL, Record
 from torpor.model.streams import BATCH_ITEMS, BATCH_SIZE, StreamState, first_offset, stream_id
-from torpor.model.views import StreamItem, StreamPage
+
+if TYPE_CHECKING:
+    from torpor.model.views import StreamItem, StreamPage
 
 LONGEST_WAIT = 20
 """In seconds. It is less than proxies and Torpor's HTTP client wait for a reply."""
@@ -28,7 +31,7 @@ _PAUSES_IF_BILLED = (0.1, 0.5)
 _PAGES_AT_ONCE = 1000
 
 
-async def read_stream(table: Table, id: str, after: int | None, wait: float) -> StreamPage:
+async def read_stream(table: Table, id: str, after: int | None, wait: float) -> "StreamPage":
     """The first items after that offset. With none yet, it waits up to so many seconds."""
     if after is not None and (type(after) is not int or after < 0):
         raise BadInput(f"after={after!r:.80}: it must be the offset of an item, a whole number.")
@@ -53,7 +56,9 @@ async def remove_stream(table: Table, run: StoredRun) -> None:
             return
 
 
-async def _read(table: Table, id: str, after: int | None) -> StreamPage:
+async def _read(table: Table, id: str, after: int | None) -> "StreamPage":
+    from torpor.model.views import StreamPage
+
     run = await table.run(id)
     record = await table.load(stream_id(run.record)) if run.state.has_stream else None
     state = read_state(record, StreamState) if record else StreamState()
@@ -74,8 +79,10 @@ async def _read(table: Table, id: str, after: int | None) -> StreamPage:
 
 async def _items_from(
     table: Table, record: Record, state: StreamState, start: int, base: int
-) -> list[StreamItem]:
+) -> "list[StreamItem]":
     """Item number `start`, and as many after it as one reply takes."""
+    from torpor.model.views import StreamItem
+
     items: list[StreamItem] = []
     size = 0
     page = await _page_of(table, record, state, start)

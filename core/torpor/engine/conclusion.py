@@ -8,7 +8,6 @@ the note and let go. After a crash in between, the next wake finds the note and 
 import asyncio
 import inspect
 
-from torpor.control import history
 from torpor.control.removal import remove_run
 from torpor.control.table import Commit, StoredRun
 from torpor.control.unread import read_unread
@@ -117,6 +116,8 @@ async def _call_hooks_under_lease(host: Host, lease: Lease) -> None:
 
 
 async def _call_hooks(host: Host, run: StoredRun) -> None:
+    from torpor.control import history
+
     progress = decode_or_plain(await history.read_progress(host.table, run))
     info = history.describe(run, progress, await read_unread(host.table, run))
     for hook in host.app.trouble_hooks:

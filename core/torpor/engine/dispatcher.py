@@ -9,14 +9,16 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from torpor.control.table import Table
 from torpor.engine.clock_skew import correct_early_dates
-from torpor.engine.family import Family
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
 from torpor.model.store import Due, StoreLost, Watchable
+
+if TYPE_CHECKING:
+    from torpor.engine.family import Family
 
 _IDLE = 5.0
 """The longest that a store which announces work goes unasked."""
@@ -88,7 +90,7 @@ class Dispatcher:
         concurrency: int = 256,
         poll: float = 0.25,
         nudge: Callable[[str], None] | None = None,
-        only: Family | None = None,
+        only: "Family | None" = None,
     ) -> None:
         self._table = table
         self._app = app

@@ -6,12 +6,12 @@ from torpor.control.lifecycle import outcome_for_parent, started_by
 from torpor.control.table import WriteConflict, retry_on_conflict
 from torpor.engine.live import CallOutcome
 from torpor.model import journal as j
-from torpor.model.backend import Start
 from torpor.model.errors import Unserializable, WrongCall, WrongStatus
 from torpor.model.failures import encode_error
 from torpor.model.labels import tags_of
 from torpor.model.logs import log
 from torpor.model.names import message_key
+from torpor.model.start import Start
 from torpor.model.start_options import StartOptions
 from torpor.model.state import Link
 from torpor.model.store import FINAL, Record

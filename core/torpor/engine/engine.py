@@ -24,7 +24,6 @@ from torpor.engine.host import Host
 from torpor.engine.kinds import Handler, WakeRequest
 from torpor.engine.lease_keeper import LeaseKeeper
 from torpor.engine.lifespan import Lifespan
-from torpor.engine.limits.desk import Desk
 from torpor.engine.observer import Observer
 from torpor.engine.schedules import Schedules
 from torpor.engine.sweep import Sweeper
@@ -110,18 +109,15 @@ class Engine:
 
             observers = [*observers, Telemetry()]
             middleware = [trace_attempt, *middleware]
-        build = build_of(app)
-        limits = Desk(self.control, app.name, build, to_seconds(linger))
         self._host = Host(
             app=app,
             control=self.control,
             table=self._table,
             holder=holder or self._table.token(6),
-            build=build,
+            build=build_of(app),
             lease=to_seconds(lease),
             linger=to_seconds(linger),
             cache=Cache(cache),
-            limits=limits,
             observers=observers,
             middleware=middleware,
         )
@@ -137,7 +133,7 @@ class Engine:
             "question": self._delete_when_due,
             "stream": self._delete_when_due,
             "erased": self._delete_when_due,
-            "limit": lambda asked: limits.wake(asked.record, asked.loaded_at, asked.generation),
+            "limit": self._wake_limit,
         }
         """By the kind of record."""
         self._delegate = delegate
@@ -292,6 +288,9 @@ class Engine:
                 await self.control.delete(request.record.id, force=True)
         else:
             await Wake(self._host, request).run()
+
+    async def _wake_limit(self, request: WakeRequest) -> None:
+        await self._host.limits.wake(request.record, request.loaded_at, request.generation)
 
     async def _collect_orphans(self, request: WakeRequest) -> None:
         from torpor.control.blobs import collect_orphans

@@ -1,18 +1,22 @@
 """`Host`: what all the wakes of one engine share."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.engine.attempt import AttemptMiddleware
 from torpor.engine.cache import Cache
-from torpor.engine.limits.desk import Desk
 from torpor.engine.observer import Observer
 from torpor.model.logs import log
 from torpor.model.store import Record
 from torpor.model.timer import Ring
 from torpor.workflow.app import App
+
+if TYPE_CHECKING:
+    from torpor.engine.limits.desk import Desk
 
 
 @dataclass
@@ -30,7 +34,6 @@ class Host:
     linger: float
     """A run stays awake for a timer that is at most this many seconds off."""
     cache: Cache
-    limits: Desk
     observers: Sequence[Observer]
     middleware: Sequence[AttemptMiddleware]
     """The first is outermost."""
@@ -50,6 +53,13 @@ class Host:
     def renewal_time(self, lease_end: float) -> float:
         """When a third of a lease has passed."""
         return lease_end - self.lease * 2 / 3
+
+    @functools.cached_property
+    def limits(self) -> "Desk":
+        """Made at first use, so that a cold wake of a run with no limits does not import it."""
+        from torpor.engine.limits.desk import Desk
+
+        return Desk(self.control, self.app.name, self.build, self.linger)
 
     def tell(self, method: Callable[[Observer], None]) -> None:
         """Call a method of each observer. One that raises disturbs nothing."""

@@ -14,7 +14,6 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from torpor.control import history
 from torpor.control.table import Commit, StoredRun, WriteConflict, is_same_commit
 from torpor.engine.host import Host
 from torpor.model.errors import NewerFormat, StoreError
@@ -132,6 +131,8 @@ class Lease:
         return applied
 
     def _tell_observers(self, before: Record, commit: RunCommit) -> None:
+        from torpor.control import history
+
         if commit.entries or self.record.status != before.status:
             info = history.describe(self.run)
             events = [*history.events(commit.state.at, commit.entries)]

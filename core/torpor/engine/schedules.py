@@ -22,11 +22,11 @@ from torpor.engine.host import Host
 from torpor.engine.kinds import WakeRequest, handle_early_ring
 from torpor.engine.rollout import ROLLOUT, is_superseded
 from torpor.model import formats
-from torpor.model.backend import Start
 from torpor.model.digest import digest_encoded
 from torpor.model.errors import RunConflict, WrongCall
 from torpor.model.logs import log
 from torpor.model.names import deployment_id, schedule_id
+from torpor.model.start import Start
 from torpor.model.state import Deployment, ScheduleState, read_state
 from torpor.model.store import Record
 from torpor.model.times import to_datetime

@@ -7,7 +7,7 @@ A verb is declared here once. Its route, its part of the OpenAPI document, its m
 `HttpBackend` and its JavaScript function all follow, by the rules in `torpor.model.verbs`.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from torpor.model.errors import (
     InboxFull,
@@ -19,7 +19,7 @@ from torpor.model.errors import (
     WorkflowNotFound,
     WrongStatus,
 )
-from torpor.model.start_options import NO_OPTIONS, StartOptions
+from torpor.model.start import Start as Start
 from torpor.model.verbs import verb, verbs_of
 from torpor.model.views import (
     Answer,
@@ -39,21 +39,6 @@ from torpor.model.views import (
 _NO_RUN = (RunNotFound,)
 _NO_LIVE_RUN = (RunNotFound, RunFinished)
 _NO_OPEN_PROMISE = (PromiseNotFound, PromiseSettled, RunFinished, InboxFull)
-
-
-class Start(NamedTuple):
-    """A request to start the run `id` of `workflow`."""
-
-    id: str
-    workflow: str
-    args: list[Any]
-    """Each encoded, as are the values of `kwargs`."""
-    kwargs: dict[str, Any]
-    text: dict[str, str]
-    """Arguments as typed at a command line, to be read by each parameter's annotation."""
-    app: str | None = None
-    """Needed only if several apps have the workflow, or none has been deployed yet."""
-    options: StartOptions = NO_OPTIONS
 
 
 class Backend(Protocol):

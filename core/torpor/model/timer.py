@@ -1,9 +1,11 @@
 """The `Timer` protocol: a doorbell. The store says when a record is due; a ring says "look"."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from torpor.model.store import Record
-from torpor.model.views import Outcome, RunInfo
+
+if TYPE_CHECKING:
+    from torpor.model.views import Outcome, RunInfo
 
 FRESH = "*"
 """The generation of a ring from something that has just read the due times. It is never stale."""
@@ -42,5 +44,5 @@ class Timer(Protocol):
 class Announcer(Protocol):
     """A timer whose platform also publishes how runs end."""
 
-    async def announce(self, run: RunInfo, outcome: Outcome) -> None:
+    async def announce(self, run: "RunInfo", outcome: "Outcome") -> None:
         """Called at least once for each run that ends. Return once that is durable, or raise."""

@@ -11,7 +11,6 @@ from typing import (
 
 from torpor.interpreter.hooks import unwatched
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.failures import encode_error
 from torpor.model.names import check_name
 from torpor.model.times import to_datetime
 from torpor.model.values import encode
@@ -140,7 +139,9 @@ class MessageMethods(ContextBase):
             )
         if not isinstance(signal, Question):
             return
-        from torpor.model.journal import Answered  # A file of workflows does without the journal.
+        # A file of workflows does without these.
+        from torpor.model.failures import encode_error
+        from torpor.model.journal import Answered
 
         if isinstance(value, BaseException):
             answer = Answered(signal.address, signal.name, "error", unwatched(encode_error, value))

@@ -17,7 +17,6 @@ from typing import Annotated, Any
 
 from torpor.model.duration import Duration, to_timedelta
 from torpor.model.errors import BadInput, UnknownClass, Unserializable
-from torpor.model.failures import describe_error, encode_error
 from torpor.model.values import Json, decode, encode
 from torpor.model.values.classes import is_instance
 from torpor.model.values.decoding import decode_foreign
@@ -283,5 +282,7 @@ def _cause(error: Exception, value: Any, annotation: Any) -> str:
         ]
         detail = "; ".join(lines) + (f"; and {len(problems) - 3} more" * (len(problems) > 3))
     else:
+        from torpor.model.failures import describe_error, encode_error
+
         detail = "checking it raised " + describe_error(encode_error(error)).partition("\n")[0]
     return f"expected {_type_name(annotation)}, and got {show(value)} ({detail[:500]})."
