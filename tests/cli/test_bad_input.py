@@ -74,13 +74,14 @@ def test_file_that_is_not_a_torpor_database_is_left_as_it_is(spawn, countdown):
 def test_database_of_a_newer_format_is_left_as_it_is(spawn, torpor, countdown):
     torpor("run", countdown, "count=0", "delay=0")
     with contextlib.closing(sqlite3.connect(STORE)) as connection, connection:
-        connection.execute("UPDATE torpor_format SET format = 99")
+        connection.execute("UPDATE torpor_format SET format = 99, oldest = 99")
     before = contents()
     assert "format 99" in one_line(spawn("run", countdown, "count=1", "delay=0").wait())
     assert contents() == before
 
 
-def test_full_disk_ends_the_command_with_one_message_and_loses_nothing(spawn, torpor, flow):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_full_disk_is_named_once_and_the_result_is_kept_until_there_is_room(spawn, flow):
     file = flow("""
         def small():
             print("small")
@@ -96,12 +97,13 @@ def test_full_disk_ends_the_command_with_one_message_and_loses_nothing(spawn, to
     """)
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, resource.RLIM_INFINITY))
 
-    full = spawn("run", file, "--id", "a", preexec_fn=limit).wait()
-    assert (full.status, full.out) == (2, "small\nlarge\n")
-    assert full.err.count("disk is not full") == 1 and "Traceback" not in full.err
-    assert torpor("run", file, "--id", "a").out == "large\n900000\n"
+    full = spawn("run", file, "--id", "a", preexec_fn=limit).until("disk is not full")
+    resource.prlimit(full.popen.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    done = full.wait()
+    assert (done.status, done.out) == (0, "small\nlarge\n900000\n")
+    assert done.err.count("disk is not full") == 1 and "Traceback" not in done.err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -120,8 +120,8 @@ def waits(run: RunInfo) -> str:
 def _detail(run: RunInfo) -> str:
     if run.error:
         first, *rest = run.error.removeprefix(f'Run "{run.id}" is stalled: ').split("\n")
-        # A stall says what is particular to it in its indented lines.
-        particulars = [line for line in rest if line.startswith(" ") and run.status == "stalled"]
+        # Code that does not fit says in two lines how it differs. Other causes come first.
+        particulars = [line for line in rest if line.lstrip().startswith(("call ", "the code now"))]
         return safe(" ".join((";".join(particulars) or first).split()))
     if run.wake_at is None:
         return waits(run)
