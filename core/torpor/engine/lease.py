@@ -91,7 +91,7 @@ class Lease:
                 if not has_failed:
                     has_failed = True
                     log.error(
-                        "Run %r waits for the store, and keeps what its steps have done: %s",
+                        "The store failed, so run %r keeps its steps' results and tries again: %s",
                         *(self.record.id, error),
                         extra={"run_id": self.record.id},
                     )
