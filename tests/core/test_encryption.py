@@ -1,7 +1,9 @@
 """Keys that are missing, wrong or mistyped, plain runs beside encrypted ones, and tampering."""
 
 import asyncio
+import base64
 import copy
+import hashlib
 import json
 import random
 import subprocess
@@ -16,12 +18,13 @@ from torpor.control.rekey import rekey
 from torpor.control.table import Table
 from torpor.engine import Engine
 from torpor.model import formats
-from torpor.model.keys import generate_key, read_keys
+from torpor.model.keys import read_keys
 from torpor.model.memory import MemoryStore
 from torpor.model.timer import Ring
 
-OLD = generate_key()
-NEW = generate_key()
+# Fixed, since they are in the ids of tests, which every process must collect alike.
+OLD = base64.urlsafe_b64encode(hashlib.sha256(b"old").digest()).decode()
+NEW = base64.urlsafe_b64encode(hashlib.sha256(b"new").digest()).decode()
 
 app = App("shop")
 gates = {}
