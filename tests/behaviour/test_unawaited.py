@@ -1,14 +1,27 @@
 """A call that is never awaited is never lost in silence."""
 
 import asyncio
+import gc
 import inspect
+import warnings
 
 import pytest
 
 from tests.behaviour.support import Notes, decline, echo, failure
 from tests.behaviour.test_changing_code import change, stall
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Python warns of a coroutine that was never awaited as it frees it, where nothing can be raised.
+pytestmark = pytest.mark.filterwarnings(
+    "error:coroutine .* was never awaited", "error::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_garbage_from_other_files():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        gc.collect()
+
 
 CALLS = {
     "ctx.run": lambda ctx: ctx.run(echo, 1),
