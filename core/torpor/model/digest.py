@@ -4,7 +4,6 @@ Digests are stored in journals, so the text that is hashed must never change.
 """
 
 import functools
-import json
 import math
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
@@ -14,10 +13,11 @@ from typing import Any
 from torpor.model.values.classes import short_name
 from torpor.model.values.decoding import decode
 from torpor.model.values.encoding import SAFE_INT, Encoder, Json
+from torpor.model.values.json_text import json_writer
 from torpor.model.values.records import NO_DEFAULT, REQUIRED, Field, fields_of
 from torpor.model.values.registry import REGISTERED
 
-_dump = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+_dump = json_writer(ascii_only=True, sort_keys=True, allow_nan=True)
 _BLANK = blake2b(digest_size=8)
 _NESTED = frozenset({list, dict})
 _UNORDERED = ("dict", "set", "frozenset")
@@ -38,7 +38,7 @@ class Frozen:
 
     __slots__ = ("_args", "_kwargs", "digest")
 
-    def __init__(self, args: list[Any], kwargs: dict[str, Any], digest: str = "") -> None:
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], digest: str = "") -> None:
         self.digest = digest
         """Only under format 1."""
         self._args = args
@@ -46,7 +46,9 @@ class Frozen:
 
     def thaw(self) -> tuple[list[Any], dict[str, Any]]:
         """A fresh copy of each storable argument, and the very object for any other."""
-        args = [decode(v.tree) if type(v) is Copy else v for v in self._args]
+        args = []
+        for kept in self._args:
+            args.append(decode(kept.tree) if type(kept) is Copy else kept)
         if not self._kwargs:
             return args, {}
         return args, {k: decode(v.tree) if type(v) is Copy else v for k, v in self._kwargs.items()}
@@ -91,7 +93,7 @@ def text_of_atom(value: Any) -> str | None:
     cls = type(value)
     if cls is str and value.isascii():
         return _quote(value)
-    if cls is int and -SAFE_INT <= value <= SAFE_INT:
+    if cls is int and abs(value) <= SAFE_INT:
         return repr(value)
     if value is None:
         return "null"

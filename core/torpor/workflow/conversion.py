@@ -32,6 +32,7 @@ SIMPLE: dict[str, Any] = {
     "bool": bool,
     "duration": Duration,
 }
+_SIMPLE_CLASSES = {kind: name for name, kind in SIMPLE.items() if type(kind) is type}
 _UNIONS = (typing.Union, UnionType)
 _show = reprlib.Repr()
 _show.maxstring = _show.maxother = 80
@@ -46,6 +47,8 @@ def show(value: Any) -> str:
 
 def simple_name(annotation: Any) -> str:
     """A name such as "int" or "duration?", or "any" where the annotation is not simple."""
+    if type(annotation) is type:
+        return _SIMPLE_CLASSES.get(annotation, "any")
     suffix = ""
     if typing.get_origin(annotation) in _UNIONS:
         options = [option for option in typing.get_args(annotation) if option is not NoneType]
@@ -82,7 +85,9 @@ def convert(value: Any, annotation: Any) -> Any:
 
 def _needs_no_check(cls: type) -> bool:
     """Whether pydantic would hand any instance back as it is."""
-    if cls in (bool, list, dict) or cls in by_class or scalar_tag(cls) not in (None, "decimal"):
+    if cls in _SIMPLE_CLASSES or cls in (list, dict) or cls in by_class:
+        return True
+    if scalar_tag(cls) not in (None, "decimal"):
         return True
     return record_tag(cls) == "dataclass" and not hasattr(cls, "__pydantic_fields__")
 
@@ -143,6 +148,8 @@ def restore(data: Json, raw: bool, annotation: Any) -> Any:
 
 def refit(value: Any, annotation: Any) -> Any:
     """Converts a stored value again only if its annotation has since become another class."""
+    if type(value) is annotation or annotation is Any:
+        return value
     if simple_name(annotation) != "any":
         return convert(value, annotation)
     options = _options(annotation)

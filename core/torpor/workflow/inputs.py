@@ -17,7 +17,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from torpor.model.calls import Parameter
 from torpor.model.digest import digest, digest_encoded
@@ -61,6 +61,15 @@ _KINDS: dict[Any, Literal["positional", "either", "keyword", "args", "kwargs"]] 
 _ANYTHING = [Parameter("args", "args", "any", False), Parameter("kwargs", "kwargs", "any", False)]
 
 
+class _Taken(NamedTuple):
+    """One argument, converted."""
+
+    data: Json
+    raw: bool
+    """Whether the data must be converted again on every replay."""
+    digests: list[str]
+
+
 class Inputs:
     """The parameters of one workflow function. Messages call it `name`, or by its own name."""
 
@@ -78,23 +87,27 @@ class Inputs:
         }
 
     @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return {name: _annotation(p) for name, p in self._declared.items()}
+
+    @functools.cached_property
     def _parameters(self) -> list[Parameter]:
         return [
             Parameter(
                 p.name,
                 _KINDS[p.kind],
-                simple_name(_annotation(p)),
+                simple_name(self._annotations[p.name]),
                 p.default is LEFT_OUT and _KINDS[p.kind] not in ("args", "kwargs"),
             )
             for p in self._declared.values()
         ]
 
     @functools.cached_property
-    def _defaults(self) -> dict[str, tuple[Json, bool, list[str]]]:
-        """Each storable default, as `_take` gives it. One that does not fit stays as it is."""
+    def _defaults(self) -> dict[str, _Taken]:
+        """Each storable default. One that does not fit stays as it is."""
         defaults = {}
         for name, p in self._declared.items():
-            for annotation in (_annotation(p), Any):
+            for annotation in (self._annotations[name], Any):
                 if p.default is not LEFT_OUT and name not in defaults:
                     with contextlib.suppress(BadInput, Unserializable):
                         defaults[name] = _take(self._name, name, p.default, annotation, False)
@@ -109,7 +122,7 @@ class Inputs:
 
         schemas = {}
         for name, p in self._declared.items():
-            schemas[name] = schema_of(_annotation(p))
+            schemas[name] = schema_of(self._annotations[name])
             if name in self._defaults and not is_secret(schemas[name]):
                 # As it was written, where it can be: "7d" says more than its seconds.
                 is_text = type(p.default) is str
@@ -151,16 +164,16 @@ class Inputs:
         args = []
         kwargs = {}
         for key, (parameter, data) in bound.items():
-            p = self._declared[parameter.name]
+            annotation = self._annotations[parameter.name]
             try:
                 if data is not LEFT_OUT:
-                    value = restore(data, key in raw, _annotation(p))
+                    value = restore(data, key in raw, annotation)
                     if key not in stored.get("defaults", ()) or data != self._default_data(key):
-                        value = refit(value, _annotation(p))
+                        value = refit(value, annotation)
                 elif key in self._defaults:
-                    value = restore(*self._defaults[key][:2], _annotation(p))
+                    value = restore(self._defaults[key].data, self._defaults[key].raw, annotation)
                 else:
-                    value = p.default
+                    value = self._declared[parameter.name].default
             except BadInput as error:
                 raise _bad_argument(self._name, key, error) from None
             if parameter.kind in ("keyword", "kwargs"):
@@ -170,11 +183,16 @@ class Inputs:
         return args, kwargs
 
     def _default_data(self, key: str) -> Json:
-        return self._defaults[key][0] if key in self._defaults else None
+        return self._defaults[key].data if key in self._defaults else None
 
     def _unbind(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        named = {key: value for key, value in values.items() if not key.startswith("*")}
-        rest = [value for key, value in values.items() if key.startswith("*")]
+        named = {}
+        rest = []
+        for key, value in values.items():
+            if key.startswith("*"):
+                rest.append(value)
+            else:
+                named[key] = value
         if not rest or "*0" in values:
             return rest, named
         leading = [p.name for p in self._parameters if p.kind in ("positional", "either")]
@@ -191,7 +209,7 @@ class Inputs:
         bound = bind(self._name, self._parameters, args, kwargs, text)
         for key, (parameter, given) in bound.items():
             default = self._defaults.get(key) if key == parameter.name else None
-            annotation = _annotation(self._declared[parameter.name])
+            annotation = self._annotations[parameter.name]
             if given is not LEFT_OUT:
                 data, raw, digests = _take(self._name, key, given, annotation, encoded)
             elif default is not None:
@@ -204,7 +222,7 @@ class Inputs:
                 stored.setdefault("raw", []).append(key)
             if annotation is Any:
                 stored.setdefault("untyped", []).append(key)
-            if default is not None and digests[0] == default[2][0]:
+            if default is not None and digests[0] == default.digests[0]:
                 stored.setdefault("defaults", []).append(key)
         return _within_limit(self._name, stored)
 
@@ -240,6 +258,7 @@ def accept_unseen(
 
 
 def input_digest(stored: Json) -> str:
+    """One digest of all the arguments, as they were converted."""
     return digest({key: digests[0] for key, digests in stored["digests"].items()})
 
 
@@ -308,10 +327,7 @@ def _text_digest(text: str) -> str:
     return digest(("text", str(text)))
 
 
-def _take(
-    workflow: str, key: str, given: Any, annotation: Any, encoded: bool
-) -> tuple[Json, bool, list[str]]:
-    """One argument, converted: its data, whether that is raw, and its digests."""
+def _take(workflow: str, key: str, given: Any, annotation: Any, encoded: bool) -> _Taken:
     try:
         if type(given) is Text:
             first = _text_digest(given)
@@ -328,7 +344,7 @@ def _take(
         raise _bad_argument(workflow, key, error) from None
     data, raw = keep(given, value, annotation, f"The argument {key} of workflow {workflow}")
     final = digest_encoded(data) if raw else digest(value)
-    return data, raw, [final] if first in (final, "") else [final, first]
+    return _Taken(data, raw, [final] if first in (final, "") else [final, first])
 
 
 def _bad_argument(workflow: str, key: str, error: BadInput) -> BadInput:

@@ -5,7 +5,6 @@ cannot be stored, or is too deep or too large, is refused with `Unserializable`.
 """
 
 import hashlib
-import json
 import reprlib
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from torpor.model.errors import Unserializable
 from torpor.model.values.classes import name_of, type_arguments
+from torpor.model.values.json_text import compact
 from torpor.model.values.records import (
     dump_field,
     record_tag,
@@ -47,7 +47,6 @@ _KEEP_ELSEWHERE = (
     "be larger."
 )
 _COLLECTIONS: dict[Any, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
 class TooDeep(Exception):
@@ -107,7 +106,7 @@ def walk_or_explain(encoder: "Encoder", value: Any, what: str, too_large: str = 
 
 def size_of(data: Json) -> int:
     """The length of the compact JSON, in bytes of UTF-8."""
-    return len(_compact(data).encode("utf-8", "backslashreplace"))
+    return len(compact(data).encode("utf-8", "backslashreplace"))
 
 
 def oversize(data: Json, what: str) -> str | None:

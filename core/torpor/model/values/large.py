@@ -19,6 +19,7 @@ from torpor.model.errors import Unserializable
 from torpor.model.values.decoding import Decoder
 from torpor.model.values.encoding import Encoder, Json, TooLarge, slices, walk_or_explain
 from torpor.model.values.hints import Hint
+from torpor.model.values.json_text import compact
 
 MAX_LARGE_BYTES = 256 * 1024 * 1024
 
@@ -26,7 +27,6 @@ _ATTACH_FROM = 4096
 _HEAD = struct.Struct(">cQ")
 _TEXT = b"t"
 _BYTES = b"b"
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
 class LargeValue(NamedTuple):
@@ -63,7 +63,7 @@ def encode_large(value: Any, what: str) -> LargeValue:
         "Keep it elsewhere, and pass its address."
     )
     encoder = _LargeEncoder()
-    tree = _compact(walk_or_explain(encoder, value, what, too_large))
+    tree = compact(walk_or_explain(encoder, value, what, too_large))
     large = LargeValue(tree, encoder.attachments)
     if large.size() > MAX_LARGE_BYTES:
         raise Unserializable(too_large)

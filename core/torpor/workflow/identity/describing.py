@@ -1,5 +1,6 @@
 """Putting a call's description together, from its function and its arguments."""
 
+import functools
 import inspect
 import weakref
 from collections import OrderedDict
@@ -20,6 +21,10 @@ from torpor.workflow.identity.text import Hint, Identity, mark
 _REMEMBERED = 256
 _MAX_HINTS = 16
 
+_Form = tuple[Any, int, int, tuple[str, ...]]
+"""How a call is written: its function, its revision, how many arguments go by position, and the
+names of the others."""
+
 
 class _Seen(NamedTuple):
     get: Callable[[], Any]
@@ -32,10 +37,14 @@ class Describer:
 
     def __init__(self, workflow: Callable[..., Any], edits: Edits) -> None:
         self._edits = edits
-        self._body: CodeType | None = getattr(inspect.unwrap(workflow), "__code__", None)
+        self._workflow = workflow
         self._snapshots = Snapshots()
         self._seen: OrderedDict[int, _Seen] = OrderedDict()
-        self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._layouts: dict[_Form, Layout] = {}
+
+    @functools.cached_property
+    def _body(self) -> CodeType | None:
+        return getattr(inspect.unwrap(self._workflow), "__code__", None)
 
     def step(
         self,
@@ -46,12 +55,22 @@ class Describer:
         revision: int,
     ) -> tuple[Identity, Frozen]:
         """The step's identity, and its arguments as they are now."""
-        form = (fn, revision, len(args), *kwargs)
         if type(fn) is FunctionType:
+            form = (fn, revision, len(args), tuple(kwargs) if kwargs else ())
             layout = self._layouts.get(form) or self._find_layout(form)
-            if layout and (described := layout.describe(args, kwargs, self._snapshots)):
+            described = layout and layout.describe(args, kwargs, self._snapshots)
+            if described:
                 return described
-        fn = functions.without_options(fn)
+        return self._any_step(functions.without_options(fn), args, kwargs, caller, revision)
+
+    def _any_step(
+        self,
+        fn: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        caller: CodeType,
+        revision: int,
+    ) -> tuple[Identity, Frozen]:
         held: dict[str, str] = {}
         hints = self._function_hints(fn, caller, held)
         take = self._snapshots.take
@@ -75,13 +94,13 @@ class Describer:
         named = {name: self._snapshots.take(value) for name, value in kwargs.items()}
         return self._identity(positional, named, lambda: parameters, False, {}, [], revision)
 
-    def _find_layout(self, form: tuple[Any, ...]) -> Layout | None:
+    def _find_layout(self, form: _Form) -> Layout | None:
         """That of the calls that are written in this way. None if they can have none."""
-        fn, revision, count, *names = form
+        fn, revision, count, names = form
         fn = functions.without_options(fn)
         if len(self._layouts) >= _REMEMBERED or not functions.is_global(fn):
             return None
-        layout = self._layouts[form] = layout_of(fn, count, tuple(names), revision)
+        layout = self._layouts[form] = layout_of(fn, count, names, revision)
         return layout
 
     def _identity(

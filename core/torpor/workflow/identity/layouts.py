@@ -32,15 +32,18 @@ class Layout:
         self._spelled = _template(positional, named)
         self._bound = _template(bound, bound_named)
         self._order = [*bound, *bound_named.values()]
-        self._names = [*parameters.names(len(bound)), *bound_named]
+        self._names = [*parameters.names(len(bound)), *bound_named].copy
 
     def describe(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], snapshots: Snapshots
     ) -> tuple[text.Identity, Frozen] | None:
         """None if an argument cannot be stored, or is at its default."""
-        kept = [*args, *kwargs.values()] if kwargs else [*args]
-        texts: list[Any] = list(map(text_of_atom, kept))
-        if None in texts:
+        kept = (*args, *kwargs.values()) if kwargs else args
+        texts: list[Any] = []
+        for value in kept:
+            texts.append(text_of_atom(value))
+        if not all(texts):
+            kept = list(kept)
             for number, value in enumerate(kept):
                 texts[number], kept[number], opaque = snapshots.take(value)
                 if opaque:
@@ -49,15 +52,13 @@ class Layout:
             if texts[number] == (text_of_atom(default) or snapshots.take(default).text):
                 return None
         if kwargs:
-            spelled = self._spelled.format(*texts)
-            bound = self._bound.format(*texts)
-            texts = [texts[number] for number in self._order]
+            key = text.write_arguments(self._spelled.format(*texts), self._bound.format(*texts))
+            texts = list(map(texts.__getitem__, self._order))
             frozen = Frozen(kept[: len(args)], dict(zip(kwargs, kept[len(args) :], strict=True)))
         else:
-            spelled = bound = ",".join(texts)
+            key = text.mark(",".join(texts), text.ARGUMENTS_WIDTH)
             frozen = Frozen(kept, {})
-        key = text.write_arguments(spelled, bound) + self._ending
-        return text.Identity(key, texts, self._names.copy, {}, self._hints), frozen
+        return text.Identity(key + self._ending, texts, self._names, {}, self._hints), frozen
 
     def _note_default(self, number: int, default: Any) -> bool:
         self._defaults.append((number, default))

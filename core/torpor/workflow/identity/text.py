@@ -33,6 +33,8 @@ AGAIN = "&"
 MEMBERS = "members"
 """The trait of a list that is the same for its items in any order."""
 ORDER = "order"
+ARGUMENTS_WIDTH = 11
+"""Of SPELLED, and of BOUND."""
 
 _BLANK = blake2b(digest_size=9)
 _MARKED_ARGUMENTS = 12
@@ -76,8 +78,11 @@ class Identity:
         self.hints = hints
 
     def marks(self, wide: bool) -> list[str]:
-        width = _WIDE if wide else _NARROW
-        return [mark(text, width) for text in self.arguments[:_MARKED_ARGUMENTS]]
+        """A short hash of each of the first arguments."""
+        marks = []
+        for text in self.arguments[:_MARKED_ARGUMENTS]:
+            marks.append(mark(text, _WIDE if wide else _NARROW))
+        return marks
 
     def write(self, wide: bool, known: Container[str]) -> str:
         """The text for the journal.
@@ -95,7 +100,8 @@ class Identity:
 
 def write_arguments(spelled: str, bound: str) -> str:
     """The beginning of a key."""
-    return mark(spelled, 11) if bound == spelled else f"{mark(spelled, 11)}={mark(bound, 11)}"
+    key = mark(spelled, ARGUMENTS_WIDTH)
+    return key if bound == spelled else f"{key}={mark(bound, ARGUMENTS_WIDTH)}"
 
 
 def write_ending(held: dict[str, str], hints: list[Hint], revision: int) -> str:
