@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.behaviour.support import echo, events, failure
-from torpor import Fatal, WorkflowNotFound
+from torpor import BadInput, Fatal, Limit, WorkflowNotFound, connect
 
 
 def test_calling_the_step_instead_of_passing_it_shows_the_right_call(begin):
@@ -96,3 +96,57 @@ def test_step_that_draws_from_the_runs_generator_is_refused(begin):
         await ctx.run(ctx.random().choice, "ab")
 
     assert "only in the workflow's own body" in begin(flow)[1].info().error
+
+
+def test_sleeping_for_a_datetime_points_to_sleep_until(begin):
+    async def flow(ctx):
+        await ctx.sleep(ctx.now())
+
+    assert "right: await ctx.sleep_until(when)" in str(failure(begin(flow)[1]))
+
+
+def test_timeout_in_place_of_a_payloads_type_shows_the_keyword(begin):
+    async def flow(ctx):
+        with pytest.raises(TypeError, match=r"right: await ctx.wait_for_event.*timeout="):
+            await ctx.wait_for_event("paid", 60)
+        await ctx.wait_for_signal("paid", "7d")
+
+    assert "right: await ctx.wait_for_signal(name, bool, timeout=" in str(failure(begin(flow)[1]))
+
+
+def test_option_among_a_workflows_arguments_points_to_options(app, begin):
+    @app.workflow
+    async def child(ctx):
+        pass
+
+    async def flow(ctx):
+        await ctx.call(child, tags=["customer:42"])
+
+    assert ".options(tags=...)" in str(failure(begin(flow)[1]))
+
+
+def test_key_of_a_limit_takes_the_arguments_that_it_names_or_says_which_there_are(begin):
+    keys = []
+
+    def mail(address, text, tenant="acme"):
+        pass
+
+    def by_tenant(tenant):
+        keys.append(tenant)
+        return tenant
+
+    async def flow(ctx):
+        for key in by_tenant, lambda order: order:
+            await ctx.options(limit=Limit("mail", concurrent=1, key=key)).run(mail, "ada", "Hi")
+
+    error = failure(begin(flow)[1])
+    assert set(keys) == {"acme"}
+    assert isinstance(error, BadInput)
+    assert "of (order), and the call's arguments are (address, text, tenant)" in str(error)
+
+
+async def test_connect_without_async_with_shows_the_right_call():
+    with pytest.raises(AttributeError, match="right: async with"):
+        await connect().start("order-1", "checkout")
+    with pytest.raises(TypeError, match="right: async with"):
+        await connect()

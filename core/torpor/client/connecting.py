@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from torpor.client.client import Client
 from torpor.control.control import Control
@@ -25,10 +24,9 @@ async def open_backend(target: str | None = None, **options: Any) -> Backend:
     return Control(Table(await plugins.open_store(target)))
 
 
-@contextlib.asynccontextmanager
-async def connect(
+def connect(
     target: str | None = None, app: str | None = None, **options: Any
-) -> AsyncIterator[Client]:
+) -> contextlib.AbstractAsyncContextManager[Client]:
     """Open a client, for use in `async with`, which closes it.
 
     Args:
@@ -44,8 +42,32 @@ async def connect(
         BadInput: The target cannot be read, or an option was given for a store.
         StoreError: The store cannot be opened.
     """
-    backend = await open_backend(target, **options)
-    try:
-        yield Client(backend, app)
-    finally:
-        await backend.close()
+    return _Connection(target, app, options)
+
+
+class _Connection:
+    """What `connect` gives. If it is taken for the client itself, it shows the right call."""
+
+    _MISUSE = (
+        "torpor.connect() gives its client only to `async with`.\n"
+        "    right: async with torpor.connect(...) as client:\n"
+        "    right, in `def` code: client = torpor.connect_sync(...)"
+    )
+
+    def __init__(self, target: str | None, app: str | None, options: dict[str, Any]) -> None:
+        self._target = target
+        self._app = app
+        self._options = options
+
+    async def __aenter__(self) -> Client:
+        self._backend = await open_backend(self._target, **self._options)
+        return Client(self._backend, self._app)
+
+    async def __aexit__(self, *raised: object) -> None:
+        await self._backend.close()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(self._MISUSE)
+
+    def __await__(self) -> NoReturn:
+        raise TypeError(self._MISUSE)

@@ -9,6 +9,7 @@ from torpor.model.errors import BadInput
 from torpor.workflow.conversion import show
 
 LEFT_OUT: Any = inspect.Parameter.empty
+_START_OPTIONS = ("tags", "priority", "delay")
 
 
 class Text(str):
@@ -55,9 +56,11 @@ def bind(
 
         name = next(iter(named))
         close = difflib.get_close_matches(name.strip().lower(), [p.name for p in parameters], 1)
-        problem = f"has no parameter {show(name)}." + (
-            f" Did you mean {close[0]}?" if close else ""
-        )
+        problem = f"has no parameter {show(name)}."
+        if name in _START_OPTIONS and name not in text:
+            problem += f" Give that option before the call, with .options({name}=...)."
+        elif close:
+            problem += f" Did you mean {close[0]}?"
     elif used < len(args):
         problem = f"takes {used} argument{'s' * (used != 1)} by position, and got {len(args)}."
     elif missing:

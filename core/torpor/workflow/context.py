@@ -28,6 +28,7 @@ from torpor.interpreter import bytecode, hooks
 from torpor.interpreter.bytecode import Site
 from torpor.interpreter.hooks import unwatched
 from torpor.model.duration import Duration, to_seconds
+from torpor.model.errors import BadInput
 from torpor.model.times import from_datetime
 from torpor.workflow.calls import Call
 from torpor.workflow.context_base import Pending
@@ -164,6 +165,11 @@ class Context(MessageMethods, ValueMethods):
             BadInput: It is not a length of time.
         """
         site = self._enter("ctx.sleep")
+        if isinstance(duration, datetime):
+            raise BadInput(
+                f"ctx.sleep() takes a length of time, and got the moment {duration}.\n"
+                "    right: await ctx.sleep_until(when)"
+            )
         waiting = self._wait(Call("sleep", "", site), unwatched(to_seconds, duration))
         return self._pending(waiting, "ctx.sleep", site)
 

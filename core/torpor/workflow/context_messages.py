@@ -1,7 +1,7 @@
 """The methods by which a `Context` talks: signals, answers, events, progress and the stream."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import (
     Any,
     Generic,
@@ -88,7 +88,7 @@ class MessageMethods(ContextBase):
             BadInput: The name is not a valid one.
         """
         site = self._enter("ctx.wait_for_signal")
-        checkable(as_type)
+        _check_type("ctx.wait_for_signal", as_type)
 
         def read(value: Any) -> Signal[Any]:
             _, sent_at, payload, *question = value
@@ -202,7 +202,7 @@ class MessageMethods(ContextBase):
             BadInput: The name is not a valid one, or the payload does not fit.
         """
         site = self._enter("ctx.wait_for_event")
-        checkable(as_type)
+        _check_type("ctx.wait_for_event", as_type)
         check_name(name, "An event's name")
 
         def read(value: Any) -> Signal[Any]:
@@ -237,3 +237,13 @@ class MessageMethods(ContextBase):
         """
         self._enter("ctx.emit", must_await=False)
         unwatched(self._runtime.emit, value)
+
+
+def _check_type(method: str, as_type: Any) -> None:
+    """Raises `TypeError` for what is no payload's type, such as a timeout given by position."""
+    if isinstance(as_type, str | int | float | timedelta):
+        raise TypeError(
+            f"{method}() takes the payload's type after the name, and got {as_type!r}.\n"
+            f"    right: await {method}(name, bool, timeout=...)"
+        )
+    checkable(as_type)

@@ -28,8 +28,8 @@ class Limit:
         name: Limits of one name share their allowance, and must have the same numbers.
         concurrent: How many may hold a place at once.
         rate: How many are admitted in any window, such as "5/s", "100/min" or "10/30s".
-        key: A parameter's name, or a function of the call's arguments (without `ctx`). Each value
-            has an allowance of its own.
+        key: A parameter's name, or a function that takes some of the call's arguments by their
+            names, or all of them in order (without `ctx`). Each value has an allowance of its own.
 
     Raises:
         BadInput: One of these is not valid, or there is neither `concurrent` nor `rate`.
@@ -129,8 +129,7 @@ def terms_of(
         return Terms(limit.name, "", limit.numbers)
     bound = _signature(fn, skip).bind(*args, **kwargs)
     if callable(limit.key):
-        # By position where it can, so that the function's own names for them do not matter.
-        value = _call_key(limit.key, bound, args, kwargs)
+        value = _call_key(limit.name, limit.key, bound, args, kwargs)
     else:
         bound.apply_defaults()
         named = {**bound.kwargs, **bound.arguments}
@@ -147,6 +146,7 @@ def key_text(limit: Limit, value: Any) -> str:
 
 
 def _call_key(
+    limit_name: str,
     key: Callable[..., Any],
     bound: inspect.BoundArguments,
     args: Sequence[Any],
@@ -155,14 +155,31 @@ def _call_key(
     """Call it with the first of these spellings of the arguments that it can take."""
     without_defaults = bound.args, bound.kwargs
     bound.apply_defaults()
-    spellings = [(bound.args, bound.kwargs), without_defaults, ((), bound.arguments)]
+    signature = _signature(key, 0)
+    spellings = [
+        (bound.args, bound.kwargs),
+        without_defaults,
+        ((), bound.arguments),
+        (args, kwargs),
+    ]
+    if signature.parameters.keys() <= bound.arguments.keys() and not _has_stars(signature):
+        spellings.insert(0, ((), {name: bound.arguments[name] for name in signature.parameters}))
     for positional, named in spellings:
         try:
-            _signature(key, 0).bind(*positional, **named)
+            signature.bind(*positional, **named)
         except TypeError:
             continue
         return key(*positional, **named)
-    return key(*args, **kwargs)
+    raise BadInput(
+        f"The key of limit {limit_name} is a function of ({', '.join(signature.parameters)}), and "
+        f"the call's arguments are ({', '.join(bound.arguments)}). Have it take some of those by "
+        "their names, or all of them in order."
+    )
+
+
+def _has_stars(signature: inspect.Signature) -> bool:
+    stars = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    return any(parameter.kind in stars for parameter in signature.parameters.values())
 
 
 def _signature(fn: Callable[..., Any], skip: int) -> inspect.Signature:
