@@ -177,10 +177,14 @@ def details(row: Row, full: bool, run_traceback: str) -> Iterator[tuple[str, str
         repeated = event.type == "raised" and run_traceback.startswith(event.traceback or "")
         if event.traceback and (full or (event is errors[-1] and not repeated)):
             trace = event.traceback if full else frames(event.traceback, event.error)
-            yield textwrap.indent(trace, "  "), "dim"
+            if trace:
+                yield textwrap.indent(trace, "  "), "dim"
 
 
 def frames(traceback: str, error: str | None) -> str:
     """A traceback that is shown beside its error: without that again, and without carets."""
-    lines = traceback.removesuffix((error or "").rstrip()).split("\n")
+    lines = traceback.split("\n")
+    if error and traceback.endswith(error.rstrip()):
+        # What is left of the error's first line is the module of its class.
+        lines = traceback.removesuffix(error.rstrip()).split("\n")[:-1]
     return "\n".join(line for line in lines if line.strip(" ^~"))
