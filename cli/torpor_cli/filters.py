@@ -36,11 +36,11 @@ class Filter(NamedTuple):
         """From what was typed. Raises `BadInput` where it would match more than was meant."""
         if tags and len(set(tags)) > 1:
             raise BadInput(f"A filter takes one --tag, and {len(tags)} were given.")
-        if search == "":
-            raise BadInput("--search is empty, so it would match every run.")
-        tag = tags[0] if tags else None
-        times = _time("--since", since), _time("--until", until)
-        return cls(status, workflow, app, tag, parent, search, *times)
+        typed = cls(status, workflow, app, tags[0] if tags else None, parent, search, since, until)
+        for name, value in typed._asdict().items():
+            if value == "":  # As from a shell's variable that is not set.
+                raise BadInput(f"--{name} is empty. Leave it out to match every run.")
+        return typed._replace(since=_time(since), until=_time(until))
 
     @property
     def besides_status(self) -> dict[str, str | None]:
@@ -48,10 +48,8 @@ class Filter(NamedTuple):
         return {name: value for name, value in self._asdict().items() if name != "status"}
 
 
-def _time(option: str, given: str | None) -> str | None:
+def _time(given: str | None) -> str | None:
     """A duration becomes the time so long ago, which all pages share. The backend checks others."""
-    if given is not None and not given.strip():
-        raise BadInput(f"{option} is empty, so it would match every run.")
     if given is None or not re.fullmatch(r"[\d. a-z]*[a-z] *", given.lower()):
         return given
     return to_datetime(max(now().timestamp() - to_seconds(given), 0)).isoformat()

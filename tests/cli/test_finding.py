@@ -69,3 +69,8 @@ def test_schedules_lists_both_kinds_and_removes_a_clients(torpor, orders, folder
     assert "declared in the code" in torpor("schedules", "--remove", "nightly").refusal
     torpor("schedules", "--remove", "mine")
     assert [each["name"] for each in json.loads(torpor("schedules", "--json").out)] == ["nightly"]
+
+
+@pytest.mark.parametrize("option", ["--tag", "--parent", "--workflow", "--app", "--status"])
+def test_empty_filter_is_refused_before_any_store_is_asked(torpor, option):
+    assert f"{option} is empty" in torpor("delete", option, "", "--force", "--yes").refusal

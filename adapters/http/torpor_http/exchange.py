@@ -108,8 +108,16 @@ class Exchange:
         return await read_json(self.request)
 
     def query(self) -> dict[str, str]:
-        """A parameter that is left blank is not given."""
-        return {name: value for name, value in self.request.query_params.items() if value}
+        """The query's parameters. Raises `BadInput` if one has two values.
+
+        A form sends the fields that were left blank, so a blank parameter counts as not given.
+        Torpor's own client sends only what was given, and there `tag=""` must not match every run.
+        """
+        given: dict[str, str] = {}
+        for name, value in self.request.query_params.multi_items():
+            if (value or self.sends_encoded) and given.setdefault(name, value) != value:
+                raise BadInput(f"The query has two values for {name!r:.80}, and it takes one.")
+        return given
 
     def idempotency_key(self) -> str | None:
         header = self.request.headers.get(wire.KEY)

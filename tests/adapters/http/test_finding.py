@@ -19,6 +19,7 @@ async def test_plain_json(http):
         assert [run["id"] for run in runs] == ["100%_a"]
         assert (await http.get("/count", params=query)).json() == {"number": 1, "cursor": None}
     assert (await http.get("/count?search=1000")).json()["number"] == 1
+    assert "two values for 'tag'" in (await http.get("/runs?tag=a&tag=b")).json()["detail"]
     assert (await http.delete("/runs/1000a?descendants=true")).status_code == 409
     assert (await http.delete("/runs/1000a?descendants=true&force=true")).status_code == 204
 
@@ -45,3 +46,13 @@ async def test_client_of_a_function(store_url):
         with pytest.raises(torpor.BadInput, match="zip"):
             await client.schedule("other", "@daily", "postcode")
         assert await client.unschedule("é ?")
+
+
+async def test_empty_filter_of_a_client_is_refused_as_by_a_store(store_url):
+    api = asgi_app(office.app, store_url, token=TOKEN, worker=False)
+    async with hosted(api) as url, torpor.connect(url, token=TOKEN) as client:
+        await client.start("a", office.collect)
+        for name in "tag", "parent", "workflow", "status":
+            with pytest.raises(torpor.BadInput):
+                await client.list(**{name: ""})
+        assert await client.count(search="") == 1
