@@ -195,3 +195,21 @@ def test_step_that_failed_a_wide_fan_out_is_not_folded_away(page, visit, client)
     expect(state(page)).to_contain_text("At call 251, step complain")
     expect(page.get_by_text("rows between")).to_be_visible()
     expect(button(page, "complain")).to_be_visible()
+
+
+def test_attempt_that_a_limit_put_off_is_not_shown_as_one_that_succeeded(claim, page):
+    def with_postponed_step(route):
+        history = route.fetch().json()
+        step = {"at": history["events"][-1]["at"], "call": 99, "kind": "step", "name": "late"}
+        if "cursor=last" in route.request.url:
+            types = ["called", "attempted", "postponed"]
+            history["events"] += [step | {"type": each} for each in types]
+        route.fulfill(json=history, headers={"torpor-api": "1"})
+
+    page.route("**/history?*", with_postponed_step)
+    page.reload()
+    row = page.locator(".calls > li", has_text="late").last
+    row.get_by_role("button", name="late").click()
+    expect(row).to_contain_text("Began")
+    expect(row).not_to_contain_text("Attempt")
+    page.unroute_all(behavior="ignoreErrors")

@@ -37,7 +37,9 @@ export class History {
 
   async #load() {
     const page = await api.history(this.id, this.cursor === "first" ? null : this.cursor, COMMITS);
-    [this.rows, this.earlier, this.#journal] = [[], page.earlier, page.journal];
+    this.rows = [];
+    this.earlier = page.earlier;
+    this.#journal = page.journal;
     this.#open.clear();
     this.#turn = null;
     this.#add(page);
@@ -45,7 +47,8 @@ export class History {
   }
 
   #add(page) {
-    [this.later, this.#end] = [page.later, page.end];
+    this.later = page.later;
+    this.#end = page.end;
     for (const event of page.events) {
       this.#fold({ ...event, at: Date.parse(event.at), until: event.until && Date.parse(event.until) });
     }
@@ -75,6 +78,10 @@ export class History {
 function foldAttempt(attempts, event) {
   if (event.type === "called") return;
   let attempt = attempts.at(-1);
+  if (event.type === "postponed") {
+    attempts.pop(); // It did not begin after all.
+    return;
+  }
   if (event.type === "attempted" || !attempt) {
     attempt = { number: event.attempt, from: event.at, isWhole: event.type === "attempted" };
     if (attempts.push(attempt) > KEPT_ATTEMPTS) attempts.shift();

@@ -33,7 +33,8 @@ export class Live {
     clearTimeout(this.#timer);
     if (this.#stopped) return;
     this.#busy = true;
-    let [changed, problem] = [false, null];
+    let changed = false;
+    let problem = null;
     try {
       changed = await this.page.refresh();
     } catch (error) {

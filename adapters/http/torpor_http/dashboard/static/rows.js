@@ -41,7 +41,8 @@ const STATES = {
 
 export function look({ first, last, isCall, isOpen }, isLive) {
   const [mark, tone, words] = isCall ? CALLS[first.kind] : EVENTS[first.type];
-  const unfinished = isLive ? [last.type === "called" ? "clock" : "spin", "running"] : ["clock", "pending"];
+  const isQueued = last.type === "called" || last.type === "postponed";
+  const unfinished = isLive ? [isQueued ? "clock" : "spin", "running"] : ["clock", "pending"];
   const state = (last.unused ? ["alert", "stalled"] : STATES[last.type]) ?? (isOpen && first.kind === "step" ? unfinished : [mark, tone]);
   return { mark: state[0], tone: state[1], words };
 }

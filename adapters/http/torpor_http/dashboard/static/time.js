@@ -14,7 +14,8 @@ export function span(length) {
   for (const [large, size, small, step] of UNITS) {
     if (ms < size - 500) continue;
     const steps = Math.round(ms / step);
-    const [whole, rest] = [Math.floor(steps / (size / step)), steps % (size / step)];
+    const whole = Math.floor(steps / (size / step));
+    const rest = steps % (size / step);
     return rest ? `${whole}${large} ${rest}${small}` : `${whole}${large}`;
   }
   return `${Math.round(ms / 1000)}s`;

@@ -69,7 +69,8 @@ export class Timeline {
 
   #row(row, { axis, now, ifOpen, pieces, misfit }) {
     const { mark, tone, words } = { ...look(row, now), ...(misfit && { mark: "alert", tone: "stalled" }) };
-    const [other, took] = [otherRun(row), duration(row, now)];
+    const other = otherRun(row);
+    const took = duration(row, now);
     const isExpanded = this.#expanded.get(row.key) ?? row.last.type === "failed";
     const toggle = () => {
       this.#expanded.set(row.key, !isExpanded);
