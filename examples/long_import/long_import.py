@@ -27,7 +27,10 @@ def copy_users(source: Path, into: Path) -> int:
         if not {"email", "name"} <= set(header):
             raise Fatal(f"{source} needs the columns email and name, and has {header}.")
         db.execute("CREATE TABLE IF NOT EXISTS users (email TEXT PRIMARY KEY NOT NULL, name TEXT)")
-        rows = islice(csv.DictReader(file, header, strict=True), done, None)
+        reader = csv.DictReader(file, header, restval="", strict=True)
+        # A spreadsheet saves an empty row as a line of commas.
+        filled = (row for row in reader if (row["email"] + row["name"]).strip())
+        rows = islice(filled, done, None)
         while not attempt.cancelled and (batch := list(islice(rows, BATCH))):
             # The batches since the last saved heartbeat come again after a crash, hence REPLACE.
             with db:

@@ -173,7 +173,9 @@ def test_import_goes_on_from_its_last_heartbeat(tmp_path, monkeypatch):
 
 def test_import_reads_a_file_as_a_spreadsheet_saves_it(tmp_path):
     source, database = tmp_path / "users.csv", tmp_path / "users.db"
-    source.write_bytes('\ufeffName, Email \r\n"Zoë, ""Z""", z@example.com\r\n\r\n'.encode())
+    source.write_bytes(
+        '\ufeffName, Email \r\n"Zoë, ""Z""", z@example.com\r\n\r\n,\r\n \r\n'.encode()
+    )
     assert Simulator(long_import.app).start("run", "long_import", source, database).result() == 1
     assert users_in(database) == [("z@example.com", 'Zoë, "Z"')]
 
