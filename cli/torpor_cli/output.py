@@ -29,12 +29,14 @@ STATUS_STYLES = {
 
 # Control characters, line separators, what reverses the direction of text, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD = re.compile(r"(://[^/:]*:).*(?=@)|(password=)[^&]*", re.IGNORECASE)
+_PASSWORD_IN_QUERY = re.compile(r"(password=)[^&]*", re.IGNORECASE)
+_PASSWORD_BEFORE_HOST = re.compile(r"(://[^/:]*:).*(?=@)")
 
 
 def without_passwords(text: str) -> str:
     """For a URL, or for what may be one in the wrong place."""
-    return _PASSWORD.sub(r"\1\2***", text)
+    # The query comes first, or an "@" in its password would be taken for the one before a host.
+    return _PASSWORD_BEFORE_HOST.sub(r"\1***", _PASSWORD_IN_QUERY.sub(r"\1***", text))
 
 
 def safe(text: str) -> str:

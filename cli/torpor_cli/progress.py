@@ -150,7 +150,7 @@ class Progress(Observer):
             command = self._target.command("signal", run.id, row.first.name or "", "JSON")
             self.note(f"to answer: {command}")
         elif row.first.kind == "event" and self._target:
-            command = self._target.command("publish", row.first.name or "", "JSON")
+            command = self._target.command("publish", row.first.name or "", "JSON", app=run.app)
             self.note(f"to publish it: {command}")
 
     def _child_label(self, id: str) -> Text:

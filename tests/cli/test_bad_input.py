@@ -180,3 +180,8 @@ main()
     assert 'pip install ".[http]"' in one_line(torpor("serve", countdown))
     emulated = torpor("run", countdown, "count=1", "delay=0", "--on", "aws")
     assert 'pip install ".[all]"' in one_line(emulated)
+
+
+def test_password_with_an_at_sign_in_a_query_is_hidden_whole(torpor):
+    message = torpor("list", "postgresql://127.0.0.1:9/x?password=hun@ter2").refusal
+    assert "127.0.0.1:9/x?password=***" in message and "ter2" not in message

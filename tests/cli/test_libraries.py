@@ -122,3 +122,12 @@ def test_package_in_a_folder_is_built_afresh_each_time(index, tmp_path):
         wanted = libraries.Requirements(tmp_path / "app").arguments({})
         libraries.install(LAMBDA, tmp_path / text, *wanted, cwd=tmp_path / "app")
         assert (tmp_path / text / "own" / "__init__.py").read_text() == text
+
+
+def test_requirements_from_powershell_are_read_as_uv_reads_them(tmp_path):
+    file = tmp_path / "requirements.txt"
+    file.write_text("httpx==0.28.1\r\n", "utf-16")
+    assert libraries.Requirements(tmp_path).arguments({"httpx": "1"}) == [f"--requirement={file}"]
+    file.write_text("httpx\r\ntorpor\r\n", "utf-16")
+    with pytest.raises(BuildError, match="another project"):
+        libraries.Requirements(tmp_path)

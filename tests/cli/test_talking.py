@@ -59,3 +59,31 @@ def test_signal_starts_its_run_with_arguments_and_options(torpor):
 def test_arguments_without_start_are_refused(torpor):
     refused = torpor("signal", "d", "edit", "1", "quiet=0")
     assert (refused.status, "--start WORKFLOW" in refused.err) == (2, True)
+
+
+def test_advice_to_publish_works_on_a_store_with_several_apps(torpor, flow, park, countdown):
+    file = flow("""
+        @app.workflow
+        async def wait(ctx):
+            return (await ctx.wait_for_event("go")).payload
+    """)
+    torpor("run", countdown, "count=0", "delay=0")
+    torpor("start", file, "--id", "a")
+    park()
+    _, *advice = torpor("show", "a").out.splitlines()[-1].replace("JSON", "7").split()
+    assert torpor(*advice).status == 0
+    park()
+    assert torpor("result", "a", "--timeout", "0").json == 7
+
+
+def test_show_leaves_no_part_of_an_errors_name_under_it(torpor, flow, park):
+    file = flow("""
+        @app.workflow
+        async def wait(ctx):
+            await ctx.wait_for_signal("number", int)
+    """)
+    torpor("start", file, "--id", "a")
+    torpor("ask", "a", "number", '"text"', "--timeout", "0")
+    park()
+    shown = torpor("show", "a").out
+    assert "BadInput" in shown and "torpor.model" not in shown

@@ -38,3 +38,7 @@ def test_a_copy_keeps_permissions_and_takes_neither_itself_nor_a_loop(folder):
     copied = {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
     assert copied == {*PUBLIC, "earlier.py"}
     assert os.access(out / "app.py", os.X_OK)
+
+
+def test_azures_local_secrets_stay_behind_on_every_platform(tmp_path):
+    assert uploads.files_in(fill(tmp_path, {"local.settings.json": "hunter2"})) == []

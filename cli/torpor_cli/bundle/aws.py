@@ -19,19 +19,21 @@ class _Template:
     def __init__(self, path: Path) -> None:
         self._name = path.name
         self._text = path.read_text("utf-8-sig")
-        version = self._setting(r"Runtime:\s*['\"]?python(3\.\d+)")
-        architecture = self._setting(r"Architectures:[\s\[\-'\"]*(arm64|x86_64)")
+        version = self._setting(r"Runtime:\s*['\"]?python(3\.\d+)", "Runtime: python3.13")
+        architecture = self._setting(
+            r"Architectures:[\s\[\-'\"]*(arm64|x86_64)", "Architectures: [arm64]"
+        )
         self.machine = {"arm64": "aarch64", "x86_64": "x86_64"}[architecture]
         glibc = 17 if version == "3.11" else 34  # What suits Amazon Linux 2, and 2023.
         platform = f"{self.machine}-manylinux_2_{glibc}"
         self.runtime = libraries.Runtime(f"Python {version} {architecture}", version, platform)
-        self.handler = self._setting(r"Handler:\s*['\"]?([\w./-]+)")
+        self.handler = self._setting(r"Handler:\s*['\"]?([\w./-]+)", "Handler: on_aws.handler")
         self.has_layers = re.search(r"(?m)^\s*Layers:", self._text) is not None
 
-    def _setting(self, pattern: str) -> str:
+    def _setting(self, pattern: str, example: str) -> str:
         match = re.search(rf"(?m)^\s*{pattern}", self._text)
         if match is None:
-            raise BuildError(f"{self._name} has no line that matches {pattern}")
+            raise BuildError(f"{self._name} has no line such as: {example}")
         return match[1]
 
 

@@ -40,8 +40,7 @@ def build(project: Path, workflows: Path, infra: Path, scratch: Path) -> Path:
 
     out = scratch / "package"
     out.mkdir()
-    # local.settings.json is where Azure's own tools keep secrets.
-    uploads.copy(workflows, out, workflows / "local.settings.json")
+    uploads.copy(workflows, out)
     torpor = f"{libraries.torpor_in(project)}[azure,encryption]"
     own = libraries.Requirements(workflows, project).arguments(pins={})
     libraries.install(runtime, out / LIBRARIES, torpor, *own, cwd=workflows)

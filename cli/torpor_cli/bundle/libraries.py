@@ -6,6 +6,7 @@ missed. Only wheels are fetched, so nothing is compiled and no container is need
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -62,7 +63,7 @@ class Requirements:
 
     def __init__(self, folder: Path | None, project: Path | None = None) -> None:
         self._path = next(folder.resolve().glob("requirements.txt"), None) if folder else None
-        self.text = self._path.read_text("utf-8-sig", "replace") if self._path else ""
+        self.text = decode_requirements(self._path.read_bytes()) if self._path else ""
         """It changes whenever either file does."""
         self._names = {name.lower() for name in re.findall(r"(?m)^\s*([\w.-]+)", self.text)}
         if "torpor" in self._names:
@@ -93,6 +94,11 @@ class Requirements:
         if self._lock:
             wanted.append(self._lock)
         return wanted
+
+
+def decode_requirements(data: bytes) -> str:
+    """The text of a requirements.txt. In PowerShell, `pip freeze >` writes it in UTF-16."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def install(runtime: Runtime, folder: Path, *wanted: str | Lock, cwd: Path | None = None) -> None:
@@ -140,7 +146,7 @@ def _local_projects(arguments: Iterable[str], cwd: Path) -> Iterator[str]:
         lines = [argument]
         if argument.startswith("--requirement="):
             file = Path(argument.partition("=")[2])
-            lines = file.read_text("utf-8-sig", "replace").splitlines()
+            lines = decode_requirements(file.read_bytes()).splitlines()
         for match in filter(None, map(_LOCAL_PATH.match, lines)):
             path = match["path"].strip()
             settings = cwd / (url2pathname(path) if match["url"] else path) / "pyproject.toml"

@@ -12,7 +12,14 @@ import sys
 from pathlib import Path
 
 _CACHES = ("__pycache__", "node_modules")
-_SECRET_NAMES = ("*.env", "credentials.json", "client_secret*.json", "secrets.toml", "*.tfstate*")
+_SECRET_NAMES = (
+    "*.env",
+    "*.tfstate*",
+    "client_secret*.json",
+    "credentials.json",
+    "local.settings.json",  # Azure's tools keep secrets in it.
+    "secrets.toml",
+)
 # In a PEM file, or inside a JSON or YAML string, as in a Google service account's key.
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----")
 _KEY_FILE_BYTES = 65_536

@@ -235,5 +235,5 @@ def _advice(standing: Standing, target: Target) -> Iterator[Text]:
         command = target.command("signal", run.id, names[0], "JSON")
         yield from prose(f"\nTo answer it:\n    {command}", "dim")
     elif names := [w.removeprefix("event ") for w in run.waiting_on if w.startswith("event ")]:
-        command = target.command("publish", names[0], "JSON")
+        command = target.command("publish", names[0], "JSON", app=run.app)
         yield from prose(f"\nTo publish it:\n    {command}", "dim")

@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from torpor_cli.bundle import contents, syntax
+from torpor_cli.bundle import contents, libraries, syntax
 from torpor_cli.bundle.tools import BuildError
 from torpor_cli.project.wheel import Wheel
 
@@ -51,8 +51,9 @@ def build(entry: Path, out: Path) -> None:
     syntax.check(found, _PYTHON)
     if "pyproject.toml" in found:
         raise BuildError(f"{entry.parent} is a project already. Deploy it as it is: see README.md.")
-    requirements = found.pop("requirements.txt", b"").decode("utf-8-sig")
-    dependencies = ["torpor[vercel]", *_packages_in(requirements)]
+    requirements = libraries.decode_requirements(found.pop("requirements.txt", b""))
+    # Keys are set in Vercel after the build, so every build must be able to use them.
+    dependencies = ["torpor[vercel,encryption]", *_packages_in(requirements)]
     wheel = Wheel()
     packed = wheel.packed()
     # Its version stays the same, so a new folder is what keeps Vercel from using a cached one.
@@ -76,7 +77,7 @@ def main(entry: Path, out: Path) -> None:
     """`build`, as a command."""
     try:
         build(entry, out)
-    except (BuildError, OSError, ValueError) as error:
+    except (BuildError, OSError) as error:
         print(error, file=sys.stderr)
         raise SystemExit(2) from None
     print(f"Built the project in {out}")
@@ -91,7 +92,12 @@ def _ignoring_env(own_file: bytes | None, present: Path) -> bytes:
 
 
 def _merged_settings(own_file: bytes) -> bytes:
-    own = json.loads(own_file)
+    try:
+        own = json.loads(own_file)
+    except ValueError as error:
+        raise BuildError(f"vercel.json is not JSON: {error}") from None
+    if not (isinstance(own, dict) and isinstance(own.get("crons", []), list)):
+        raise BuildError('vercel.json must hold one object, and its "crons" must be a list.')
     crons = [*_SETTINGS["crons"], *own.get("crons", [])]
     return json.dumps(_SETTINGS | own | {"crons": crons}, indent=2).encode()
 

@@ -40,7 +40,7 @@ def test_build_keeps_the_link_and_takes_no_secret_or_deleted_file(tmp_path):
     assert names == {".vercel/project.json", "on_vercel.py", *made}
     assert (out / ".vercelignore").read_text().split() == ["notes", ".env*"]
     project = tomllib.loads((out / "pyproject.toml").read_text())
-    assert project["project"]["dependencies"] == ["torpor[vercel]", "stripe>=9"]
+    assert project["project"]["dependencies"] == ["torpor[vercel,encryption]", "stripe>=9"]
     assert (out / project["tool"]["uv"]["sources"]["torpor"]["path"]).is_file()
     assert json.loads((out / "vercel.json").read_text()).keys() == {"regions", "framework", "crons"}
 
@@ -58,3 +58,10 @@ def test_build_leaves_a_folder_of_other_files_alone(tmp_path):
     with pytest.raises(BuildError, match="an earlier build did not make"):
         build(app / "on_vercel.py", out)
     assert (out / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"crons": null}'])
+def test_settings_that_cannot_be_merged_are_named(tmp_path, text):
+    app = fill(tmp_path / "app", {"on_vercel.py": "", "vercel.json": text})
+    with pytest.raises(BuildError, match=r"^vercel\.json"):
+        build(app / "on_vercel.py", tmp_path / "out")
