@@ -45,7 +45,7 @@ class _Trait(NamedTuple):
     value: str
 
 
-class _Misfit(NamedTuple):
+class _LostHint(NamedTuple):
     """A recorded hint, and how the call that got its result differs from it."""
 
     position: int
@@ -70,9 +70,9 @@ class MixUps:
     def __init__(self) -> None:
         self.used_code: set[str] = set()
         """The hints of the functions that calls have had."""
-        self._lost: defaultdict[_Trait, deque[_Misfit]] = defaultdict(lambda: deque(maxlen=_KEPT))
+        self._lost: defaultdict[_Trait, deque[_LostHint]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._gained: defaultdict[_Trait, deque[_Stray]] = defaultdict(lambda: deque(maxlen=_KEPT))
-        self._unused_code: dict[str, _Misfit] = {}
+        self._unused_code: dict[str, _LostHint] = {}
 
     def compare(self, call: Call, record: Called, traits: Mapping[str, str]) -> None:
         """Take note of a call that gets a record's result. Raises `ReplayMismatch` at a mix-up."""
@@ -88,9 +88,9 @@ class MixUps:
     def check_end(self) -> None:
         """At the end of a replay, raises `ReplayMismatch` if a function was moved further on."""
         while self._unused_code:
-            whole, misfit = self._unused_code.popitem()
+            whole, lost = self._unused_code.popitem()
             if whole not in self.used_code:
-                raise _mixed_up(misfit, "a function that is now used elsewhere in the workflow")
+                raise _mixed_up(lost, "a function that is now used elsewhere in the workflow")
 
     def _compare(
         self, call: Call, position: int, recorded: dict[str, str], traits: Mapping[str, str]
@@ -103,31 +103,31 @@ class MixUps:
             old = read_traits(whole, traits.get(whole, ""))
             new = read_traits(hint.whole, hint.traits)
             differences = _differences(old, new)
-            misfit = _Misfit(position, located(call), old, differences)
+            lost = _LostHint(position, located(call), old, differences)
             if is_reordered(old, new):
-                raise _mixed_up(misfit, f"{call}, over a list in another order")
-            self._lose(call, hint.slot, misfit)
+                raise _mixed_up(lost, f"{call}, over a list in another order")
+            self._lose(call, hint.slot, lost)
             gained = {name: new[name] for name in differences}
             self._look_for_owner(call, hint.slot, gained, new)
             stray = _Stray(located(call, _ELSEWHERE), new)
             for name, value in gained.items():
                 self._gained[_trait(call, hint.slot, name, value)].append(stray)
             if hint.slot == CODE and _is_in_code(whole, call):
-                self._unused_code.setdefault(whole, misfit)
+                self._unused_code.setdefault(whole, lost)
 
-    def _lose(self, call: Call, slot: str, misfit: _Misfit) -> None:
-        for name in misfit.differences:
-            trait = _trait(call, slot, name, misfit.recorded[name])
+    def _lose(self, call: Call, slot: str, lost: _LostHint) -> None:
+        for name in lost.differences:
+            trait = _trait(call, slot, name, lost.recorded[name])
             for stray in self._gained.get(trait, ()):
-                if misfit.is_explained_by(stray.traits):
-                    raise _mixed_up(misfit, stray.call)
-            self._lost[trait].append(misfit)
+                if lost.is_explained_by(stray.traits):
+                    raise _mixed_up(lost, stray.call)
+            self._lost[trait].append(lost)
 
     def _look_for_owner(self, call: Call, slot: str, gained: Traits, traits: Traits) -> None:
         for name, value in gained.items():
-            for misfit in self._lost.get(_trait(call, slot, name, value), ()):
-                if misfit.is_explained_by(traits):
-                    raise _mixed_up(misfit, located(call, _ELSEWHERE))
+            for lost in self._lost.get(_trait(call, slot, name, value), ()):
+                if lost.is_explained_by(traits):
+                    raise _mixed_up(lost, located(call, _ELSEWHERE))
 
 
 def has_other_hints(call: Call, record: Called) -> bool:
@@ -153,12 +153,12 @@ def _is_in_code(whole: str, call: Call) -> bool:
     return any(code_mark(code) == whole for code in inner)
 
 
-def _mixed_up(misfit: _Misfit, owner: str) -> ReplayMismatch:
+def _mixed_up(lost: _LostHint, owner: str) -> ReplayMismatch:
     return mismatch(
-        misfit.position,
+        lost.position,
         owner,
         "asks for",
-        misfit.call,
+        lost.call,
         "These calls have changed places, so one would get the other's result. They differ in "
         "their functions, or in objects that cannot be stored.\nIf the code loops over a set, "
         f"sort it.\n{WAYS_OUT}\nIf each result is right where it is, retry the run with accept.",
