@@ -5,9 +5,9 @@ reads. A page never changes, and a record's random `writer` names the commit tha
 whoever has just loaded that very record can be given the page with no trip to the database.
 """
 
-from collections import OrderedDict
 from typing import NamedTuple
 
+from torpor.model.recent import Recent
 from torpor.model.store import FINAL, Record
 
 _MOST_PAGES = 2000
@@ -20,25 +20,23 @@ class _Kept(NamedTuple):
     page: str
 
 
-_kept: OrderedDict[str, _Kept] = OrderedDict()
+_kept: Recent[str, _Kept] = Recent(_MOST_PAGES)
 """For all stores, by the record's id. A namesake in another store only takes the place of one."""
 
 
 def note_write(record: Record, page: str | None) -> None:
     """Call it for each create, commit and delete that was applied."""
-    _kept.pop(record.id, None)
+    _kept.pop(record.id)
     is_wanted = record.kind == "run" and (record.revision == 0 or record.status in FINAL)
     if is_wanted and page is not None and len(page) <= _LONGEST_PAGE:
-        _kept[record.id] = _Kept(record.incarnation, record.writer, page)
-        if len(_kept) > _MOST_PAGES:
-            _kept.popitem(last=False)
+        _kept.put(record.id, _Kept(record.incarnation, record.writer, page))
 
 
 def take(record: Record, start: int, stop: int) -> list[str] | None:
     """What `Store.read_journal` would give, if that is known. Each page is given once."""
     if start != record.pages - 1 or stop != record.pages:
         return None
-    kept = _kept.pop(record.id, None)
+    kept = _kept.pop(record.id)
     if kept is None or (kept.incarnation, kept.writer) != (record.incarnation, record.writer):
         return None
     return [kept.page]

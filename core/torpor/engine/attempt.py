@@ -129,7 +129,10 @@ class Attempt:
         result, error = await in_thread(fn, *self.args, **self.kwargs)
         self._in_thread = False
         if error is not None:
-            raise _ordinary(error)
+            try:
+                raise _ordinary(error)
+            finally:
+                del error  # Through its traceback, it and this frame would be a cycle.
         if not inspect.isawaitable(result):
             return result
         if self.cancelled:

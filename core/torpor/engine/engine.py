@@ -284,6 +284,14 @@ class Engine:
         for id in ids:
             await retry_on_conflict(self._end_dead_lease, id, is_dead)
 
+    async def forget_ended_runs(self) -> None:
+        """Free the parked runs that have ended elsewhere. A long-lived process calls it often.
+
+        Raises:
+            StoreError: The store failed.
+        """
+        await self._host.cache.drop_ended(self._table)
+
     def stop(self, grace: Duration) -> None:
         """Start no more steps. Each wake releases its run when its steps end, or after `grace`."""
         self._host.stop_by = later(self._table.now(), to_seconds(grace))

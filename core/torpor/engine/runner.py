@@ -286,6 +286,7 @@ class Runner:
             else:
                 self._save(attempt)
                 self._fail(attempt.call, attempt.error, now)
+                attempt.error = None  # Through its traceback, the two would be a cycle.
 
     def _collect_effects(self) -> None:
         done = [position for position, effect in self._effects.items() if effect.task.done()]

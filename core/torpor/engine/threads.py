@@ -7,6 +7,7 @@ ever stopping. These are daemons, and there are as many as are needed at once.
 import asyncio
 import contextlib
 import contextvars
+import functools
 import queue
 import sys
 import threading
@@ -21,6 +22,7 @@ def in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> asyncio.F
     """The future gives `(value, None)` or `(None, exception)`: it could not raise every kind."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Any] = loop.create_future()
+    waiting = [future]
     context = contextvars.copy_context()
 
     def call() -> tuple[Any, BaseException | None]:
@@ -30,17 +32,8 @@ def in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> asyncio.F
             return None, error
 
     def job() -> Callable[[], None]:
-        outcome = call()
-
-        def deliver() -> None:
-            if not future.done():
-                future.set_result(outcome)
-
-        def reply() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                loop.call_soon_threadsafe(deliver)
-
-        return reply
+        # A traceback keeps this frame. So no variable here may hold the outcome, or the future.
+        return functools.partial(_reply, loop, call(), waiting.pop())
 
     if sys.platform == "emscripten":
         future.set_result(call())
@@ -52,6 +45,15 @@ def in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> asyncio.F
         threading.Thread(target=_serve, args=(jobs,), name="torpor-step", daemon=True).start()
     jobs.put(job)
     return future
+
+
+def _reply(loop: asyncio.AbstractEventLoop, outcome: Any, future: asyncio.Future[Any]) -> None:
+    def deliver() -> None:
+        if not future.done():
+            future.set_result(outcome)
+
+    with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+        loop.call_soon_threadsafe(deliver)
 
 
 def _serve(jobs: "queue.SimpleQueue[Callable[[], Callable[[], None]]]") -> None:

@@ -1,7 +1,8 @@
 """`Worker`: a long-lived process that is its own timer.
 
 It joins an `Engine`, which works runs, to a `Dispatcher`, which finds those that are due. Each
-second it also looks for workers on this machine that have died, and ends their leases.
+second it also looks for workers on this machine that have died, and ends their leases. And it
+frees the parked runs that another process has ended.
 """
 
 import asyncio
@@ -168,9 +169,11 @@ class Worker:
             await asyncio.sleep(_RESCUE_EVERY)
             try:
                 await self._rescue(lock)
-                is_due = abs(table.now() - questioned_at) >= _QUESTION_EVERY
-                if is_due and not self._dispatcher.has_rested_for(2 * _RESCUE_EVERY):
+                if self._dispatcher.has_rested_for(2 * _RESCUE_EVERY):
+                    continue
+                if abs(table.now() - questioned_at) >= _QUESTION_EVERY:
                     questioned_at = table.now()
                     await self.engine.question_other_build()
+                await self.engine.forget_ended_runs()
             except (TorporError, OSError) as error:
-                log.warning("Could not take over the runs of a dead worker: %s", error)
+                log.warning("Could not check on the other workers and their runs: %s", error)

@@ -21,7 +21,6 @@ import hashlib
 import json
 import os
 import zlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +32,7 @@ from torpor.model.errors import StoreError
 from torpor.model.journal import to_text
 from torpor.model.keys import KEY_BYTES, MasterKey
 from torpor.model.names import deployment_id
+from torpor.model.recent import Recent
 from torpor.model.store import (
     MAX_READ,
     MAX_STATE,
@@ -102,7 +102,7 @@ class Encryption(StoreWrapper):
         """Of the master key that writes."""
         self._masters = {key.id: _cipher(key.secret) for key in keys}
         self._entropy = os.urandom(KEY_BYTES)
-        self._known: OrderedDict[tuple[str, str], _DataKey] = OrderedDict()
+        self._known: Recent[tuple[str, str], _DataKey] = Recent(_REMEMBERED_KEYS)
         """By a record's id and origin. Any other key costs a read."""
         self._open_apps: set[str] = set()
         """The ids of the deployments that were found to need no key that is not here."""
@@ -210,7 +210,7 @@ class Encryption(StoreWrapper):
     async def _key_of(self, record: Record) -> _DataKey | None:
         """None if the record is plain, or is gone. Raises `MissingKey`."""
         identity = record.id, record.origin
-        if identity not in self._known:
+        if self._known.get(identity) is None:
             found = await self.load(record.id)
             if found and found.origin == record.origin and formats.is_locked(found):
                 raise formats.unreadable(found)
@@ -236,11 +236,7 @@ class Encryption(StoreWrapper):
         return self._data_key(record, content[:KEY_BYTES], plain_past)
 
     def _remember(self, record: Record, key: _DataKey) -> None:
-        identity = record.id, record.origin
-        self._known[identity] = key
-        self._known.move_to_end(identity)
-        if len(self._known) > _REMEMBERED_KEYS:
-            self._known.popitem(last=False)
+        self._known.put((record.id, record.origin), key)
 
     def decrypt_state(self, stored: Record) -> Record:
         """The record as the core reads it, given it as it is stored."""

@@ -31,6 +31,16 @@ class FailureCauses:
         self.raised: deque[tuple[BaseException, int]] = deque(maxlen=1000)
         self.acted_on: deque[BaseException] = deque(maxlen=100)
 
+    def forget(self, main: asyncio.Task[Any]) -> None:
+        """Drop these exceptions and the main task's, and take the workflow's frames from them."""
+        while self.raised:
+            _drop_traceback(self.raised.pop()[0])
+        self.acted_on.clear()
+        try:
+            main.result()
+        except BaseException as error:
+            _drop_traceback(error)
+
     def failure(self, error: BaseException, turn: int) -> Ended:
         """It has the turn and the causes, for a retry, unless the workflow acted on the error."""
         positions = {id(raised): position for raised, position in self.raised}
@@ -48,6 +58,7 @@ class FailureCauses:
             return Ended("completed", encode(main.result(), f"The result of workflow {name}"))
         except asyncio.CancelledError as error:
             if cancelled:
+                _drop_traceback(error)  # A task gives this one only once.
                 return Ended("cancelled")
             stray = RuntimeError("The workflow awaited a task that it had cancelled itself.")
             return self.failure(stray.with_traceback(error.__traceback__), turn)
@@ -62,6 +73,11 @@ def raised_at(main: asyncio.Task[Any] | None, workflow: Callable[..., Any]) -> s
     frames = traceback.extract_tb(error.__traceback__ if error else None)
     lines = [frame.lineno for frame in frames if frame.filename == file]
     return f"   ({PurePath(file).name}:{lines[-1]})" if lines else ""
+
+
+def _drop_traceback(error: BaseException) -> None:
+    """A frame in it may hold the error, or its future, which makes a cycle."""
+    BaseException.with_traceback(error, None)  # Its class may be frozen.
 
 
 def _chain(

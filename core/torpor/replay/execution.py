@@ -188,6 +188,11 @@ class Execution:
             self._discarded = True
             self.loop.quiet = True
             self.loop.unwind(self._guard.unwind if self._guard else None)
+            # With no cycle left, the workflow's variables go now. They may be large, and the
+            # garbage collector may not come for many minutes.
+            self.open.clear()
+            self._issued.clear()
+            self._main.forget()
 
     # The parts of a turn.
 

@@ -122,6 +122,14 @@ class MainTask:
         if isinstance(self.ending, Restart) or (has_returned and not self._loop.fault):
             self._loop.pending_calls.check()
 
+    def forget(self) -> None:
+        """Once all is unwound, let go of the tasks and errors, which hold the workflow's frames."""
+        self._restart_asker = None
+        self._leftover.clear()
+        if hasattr(self, "task"):  # It may never have begun.
+            self.causes.forget(self.task)
+            del self.task
+
     def _interrupt(self) -> None:
         """Cancel the function, once: for a fault, or when a task that restarts has unwound."""
         asker = self._restart_asker

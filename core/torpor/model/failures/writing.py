@@ -185,6 +185,9 @@ class _Survey(_Writer):
                     add(exc, {"message": ""})
             self._queue += (link for link in (exc.__cause__, exc.__context__) if link is not None)
             self._queue += exc.exceptions if isinstance(exc, BaseExceptionGroup) else ()
+        # This and its encoder are a cycle, which must not keep the errors and all their frames.
+        self._path.clear()
+        self._queue.clear()
 
     def _inner(self, exc: BaseException) -> Json:
         self._queue.append(exc)
