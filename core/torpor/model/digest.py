@@ -5,23 +5,27 @@ Digests are stored in journals, so the text that is hashed must never change.
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from json.encoder import encode_basestring_ascii as _quote
+from types import NoneType
 from typing import Any
 
 from torpor.model.values.classes import short_name
 from torpor.model.values.decoding import decode
-from torpor.model.values.encoding import SAFE_INT, Encoder, Json
+from torpor.model.values.encoding import ATOMS, SAFE_INT, Encoder, Json
 from torpor.model.values.json_text import json_writer
-from torpor.model.values.records import NO_DEFAULT, REQUIRED, Field, fields_of
+from torpor.model.values.records import NO_DEFAULT, RECORDS, REQUIRED, Field, fields_of
 from torpor.model.values.registry import REGISTERED
 
 _dump = json_writer(ascii_only=True, sort_keys=True, allow_nan=True)
 _BLANK = blake2b(digest_size=8)
-_NESTED = frozenset({list, dict})
+_CONSTANTS = {None: "null", True: "true", False: "false"}
+_FEW = 4
+"""A list of more atoms than this is worth a call of `_dump`."""
 _UNORDERED = ("dict", "set", "frozenset")
-_COMPOUND = (None, "dict", "tuple", "set", "frozenset", "record", REGISTERED)
+_COMPOUND = (None, "dict", "tuple", "set", "frozenset", *RECORDS, REGISTERED)
 
 
 class Copy:
@@ -79,7 +83,7 @@ def digest(value: Any) -> str:
 
 def digest_encoded(data: Json) -> str:
     """The digest of what `data` encodes. With no class at hand, defaults are guessed at."""
-    return _hash(_dump(_canonical(data)))
+    return _hash(_text(data))
 
 
 def _hash(text: str) -> str:
@@ -95,16 +99,14 @@ def text_of_atom(value: Any) -> str | None:
         return _quote(value)
     if cls is int and abs(value) <= SAFE_INT:
         return repr(value)
-    if value is None:
-        return "null"
-    if cls is bool:
-        return "true" if value else "false"
+    if value is None or cls is bool:
+        return _CONSTANTS[value]
     return None
 
 
 def canonical_text(tree: Json, tagged: bool) -> str:
     """The text of a live tree, which ignores order, modules, and fields at their defaults."""
-    return _dump(_canonical(tree) if tagged else tree)
+    return _text(tree) if tagged else _dump(tree)
 
 
 def _freeze(value: Any, format_1: bool = False) -> tuple[str, Any]:
@@ -119,46 +121,82 @@ def _freeze(value: Any, format_1: bool = False) -> tuple[str, Any]:
         return f"<{type(value).__name__}>", value
 
 
-def _canonical(data: Json) -> Json:
-    if type(data) is list:
-        return [_canonical(item) if type(item) in _NESTED else item for item in data]
-    if type(data) is not dict:
-        return data
+def _text(data: Json) -> str:
+    """Compact JSON with sorted keys, in which each tagged part has only what counts of it."""
+    return _WRITERS[type(data)](data)
+
+
+def _list_text(items: list[Json]) -> str:
+    if len(items) > _FEW and ATOMS.issuperset(map(type, items)):
+        return _dump(items)
+    texts = []
+    for item in items:
+        texts.append(_WRITERS[type(item)](item))
+    return f"[{','.join(texts)}]"
+
+
+def _dict_text(data: dict[str, Json]) -> str:
     tag = data.get("$")
     if tag is None:
-        return {key: _canonical(item) for key, item in data.items()}
+        texts = []
+        for key in sorted(data):
+            item = data[key]
+            texts.append(f"{_quote(key)}:{_WRITERS[type(item)](item)}")
+        return f"{{{','.join(texts)}}}"
+    body = data["v"]
     if "c" not in data:
-        body = data["v"]
-        if type(body) in _NESTED:
-            body = _canonical(body)
-        if tag in _UNORDERED:
-            body = sorted(body, key=_dump)
-        return {"$": tag, "v": body}
+        text = f"[{','.join(sorted(map(_text, body)))}]" if tag in _UNORDERED else _text(body)
+        return f'{{"$":{_text(tag)},"v":{text}}}'
     cls = data["c"]
     if tag == REGISTERED:
-        return {"$": tag, "c": short_name(cls) or cls, "v": _canonical(data["v"])}
-    name = _name_of(cls)
+        return f'{{"$":"{REGISTERED}","c":{_quote(short_name(cls) or cls)},"v":{_text(body)}}}'
     if tag == "enum":
-        return {"$": tag, "c": name, "v": data.get("n", data["v"])}
-    declared = {} if type(cls) is str else fields_of(cls)
-    unset = data.get("u", ())
-    fields = {}
-    for key, item in data["v"].items():
-        if type(item) in _NESTED:
-            item = _canonical(item)
-        field = declared.get(key)
-        if field is REQUIRED or not _at_default(field, item, key in unset):
-            fields[key] = item
-    extra = _canonical(data["x"]) if "x" in data else {}
-    return {"$": "record", "c": name, "v": fields, "x": extra}
+        return f'{{"$":"enum","c":{_quoted_name(cls)},"v":{_dump(data.get("n", body))}}}'
+    return _record_text(data)
+
+
+def _record_text(data: dict[str, Json]) -> str:
+    fields = data["v"]
+    name, labels = _labels_of(data["c"], tuple(fields))
+    texts = []
+    for key, label, field in labels:
+        item = fields[key]
+        text = _WRITERS[type(item)](item)
+        if field is REQUIRED or not _at_default(field, item, text, key in data.get("u", ())):
+            texts.append(label + text)
+    extra = _text(data["x"]) if "x" in data else "{}"
+    return f'{{"$":"record","c":{name},"v":{{{",".join(texts)}}},"x":{extra}}}'
+
+
+_WRITERS: dict[type, Callable[[Any], str]] = defaultdict(
+    lambda: _dump,
+    {
+        str: _quote,
+        int: repr,
+        bool: _CONSTANTS.__getitem__,
+        NoneType: _CONSTANTS.__getitem__,
+        list: _list_text,
+        dict: _dict_text,
+    },
+)
+"""By the class of a part of a tree. The loops above use it in place of `_text`, to save a call."""
 
 
 @functools.lru_cache(maxsize=1024)
-def _name_of(cls: type | str) -> str:
-    return short_name(cls if isinstance(cls, str) else f":{cls.__name__}")
+def _labels_of(
+    cls: type | str, keys: tuple[str, ...]
+) -> tuple[str, list[tuple[str, str, Field | None]]]:
+    """A record's quoted name, and for each of its fields in order: key, label and declaration."""
+    declared = {} if isinstance(cls, str) else fields_of(cls)
+    return _quoted_name(cls), [(key, f"{_quote(key)}:", declared.get(key)) for key in sorted(keys)]
 
 
-def _at_default(field: Field | None, item: Json, unset: bool) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _quoted_name(cls: type | str) -> str:
+    return _quote(short_name(cls if isinstance(cls, str) else f":{cls.__name__}"))
+
+
+def _at_default(field: Field | None, item: Json, text: str, unset: bool) -> bool:
     """`unset` alone does not tell: a model's default list can be changed in place."""
     if field is not None and field.default is None:
         return item is None
@@ -177,4 +215,4 @@ def _at_default(field: Field | None, item: Json, unset: bool) -> bool:
             default = field.factory({})
         except Exception:  # It depends on other fields.
             return False
-    return _freeze(default)[0] == (text_of_atom(item) or _dump(item))
+    return _freeze(default)[0] == text

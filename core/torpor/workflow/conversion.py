@@ -19,8 +19,8 @@ from torpor.model.duration import Duration, to_timedelta
 from torpor.model.errors import BadInput, UnknownClass, Unserializable
 from torpor.model.values import Json, decode, encode
 from torpor.model.values.classes import is_instance
-from torpor.model.values.decoding import decode_foreign
 from torpor.model.values.hints import field_annotations
+from torpor.model.values.lenient import decode_foreign
 from torpor.model.values.records import record_tag
 from torpor.model.values.registry import by_class
 from torpor.model.values.scalars import scalar_tag

@@ -24,9 +24,9 @@ from torpor.model.digest import digest, digest_encoded
 from torpor.model.duration import Duration
 from torpor.model.errors import BadInput, TorporError, Unserializable
 from torpor.model.values import Json, decode_or_plain, encode, to_plain
-from torpor.model.values.decoding import decode_foreign
 from torpor.model.values.encoding import oversize
 from torpor.model.values.hints import annotation_of
+from torpor.model.values.lenient import decode_foreign
 from torpor.workflow.binding import LEFT_OUT, Text, bind
 from torpor.workflow.conversion import (
     checkable,

@@ -26,8 +26,8 @@ from torpor.model.failures.redaction import (
     is_secret_pair,
 )
 from torpor.model.values.classes import Finder, is_instance, name_of
-from torpor.model.values.decoding import LenientDecoder
-from torpor.model.values.encoding import Encoder, Json, TooLarge
+from torpor.model.values.encoding import Encoder, Json, RecordClass, TooLarge
+from torpor.model.values.lenient import LenientDecoder
 from torpor.model.values.records import dump_field, record_tag
 from torpor.model.values.registry import by_class
 from torpor.model.values.scalars import scalar_tag
@@ -167,12 +167,15 @@ class PartEncoder(Encoder):
             safe[key] = item
         return super()._dict(safe, depth)
 
-    def _fields(self, cls: type, fields: dict[str, Any], depth: int) -> dict[str, Json]:
+    def _members(self, members: Any, depth: int, owner: RecordClass | None) -> Json:
         """Every one is looked at, since even a short text may be a credential."""
-        for name, item in fields.items():
-            self.weight += len(name)
-            fields[name] = self._field(cls, name, item, depth)
-        return fields
+        for key, item in enumerate(members) if type(members) is list else members.items():
+            if owner is None:
+                members[key] = self.walk(item, depth)
+            else:
+                self.weight += len(key)
+                members[key] = self._field(owner.cls, key, item, depth)
+        return members
 
     def _field(self, cls: type, name: str, item: Any, depth: int) -> Json:
         data = self._named(name, item, depth)

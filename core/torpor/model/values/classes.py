@@ -88,8 +88,10 @@ class Finder:
         imported = _look_in(module, path)
         if found and imported and imported in self._hinted_classes():
             return imported
-        if found := found or imported:
-            return found
+        return found or imported or self._find_moved(name, script)
+
+    def _find_moved(self, name: str, script: str) -> type | None:
+        module, _, path = name.partition(":")
         hinted = [c for c in self._hinted_classes() if c.__name__ == short_name(name)]
         if same := [c for c in hinted if name_of(c) == name]:
             return _only(same)
@@ -148,7 +150,7 @@ def _script_name() -> str:
 def _look_in(module: str, path: str) -> type | None:
     found: Any = sys.modules.get(module)
     for part in path.split("."):
-        if not issubclass(type(found), ModuleType | type):
+        if not issubclass(type(found), (ModuleType, type)):
             return None
         # Not getattr, which makes a lazy module import things.
         base: Any = type if issubclass(type(found), type) else object

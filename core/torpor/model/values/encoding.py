@@ -9,18 +9,13 @@ import reprlib
 import sys
 from collections.abc import Iterator
 from enum import Enum, Flag
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from torpor.model.errors import Unserializable
 from torpor.model.values.classes import name_of, type_arguments
 from torpor.model.values.json_text import compact
-from torpor.model.values.records import (
-    dump_field,
-    record_tag,
-    simple_fields,
-    take_apart,
-    unset_if_simple,
-)
+from torpor.model.values.plans import plan_of
+from torpor.model.values.records import dump_field, fields_of, record_tag, take_apart
 from torpor.model.values.registry import REGISTERED, Registration, by_class
 from torpor.model.values.remedies import is_row, remedy
 from torpor.model.values.scalars import SCALARS, Unwritable, has_foreign_zone, scalar_tag
@@ -30,6 +25,8 @@ Json: TypeAlias = Any
 MAX_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 100
 SAFE_INT = 2**53 - 1
+ATOMS = frozenset({str, int, float, bool, type(None)})
+"""The classes of JSON's values that have no parts."""
 
 # The walk adds up a weight: one for a character and _ITEM for an item. The JSON has between a
 # sixteenth and six times as many bytes, so only a value near the limit has to be measured.
@@ -57,14 +54,21 @@ class TooLarge(Exception):
     pass
 
 
-class _RecordClass(NamedTuple):
-    """What is the same for all the records of a class."""
+class RecordClass:
+    """What is the same for all the records of a class, in one walk."""
 
-    tag: str
-    head: dict[str, Json]
-    weight: int
-    simple_fields: tuple[str, ...] | None
-    """Only for a model."""
+    __slots__ = ("characters", "cls", "head", "plan", "tag", "weight")
+
+    def __init__(self, cls: type, tag: str, head: dict[str, Json], weight: int) -> None:
+        self.cls = cls
+        self.tag = tag
+        self.head = head
+        """The keys that say what it is."""
+        self.weight = weight
+        """Apart from its fields."""
+        self.characters = len("".join(fields_of(cls)))
+        """In the names of its fields."""
+        self.plan = plan_of(cls)
 
 
 def encode(value: Any, what: str = "The value") -> Json:
@@ -74,7 +78,7 @@ def encode(value: Any, what: str = "The value") -> Json:
         if len(value) < _SURELY_SMALL and value.isascii():
             return value
     elif cls is int:
-        if -SAFE_INT <= value <= SAFE_INT:
+        if abs(value) <= SAFE_INT:
             return value
     elif value is None or cls is bool or (cls is float and value % 1 > 0):
         return value
@@ -125,20 +129,30 @@ class Encoder:
     a text or `bytes` past `longest` is held as it is, and only its hash counts in a digest.
     """
 
-    __slots__ = ("_met", "format_1", "limit", "live", "longest", "tagged", "weight")
+    __slots__ = ("_records", "_tags", "format_1", "limit", "live", "longest", "tagged", "weight")
 
-    def __init__(self, limit: float, live: bool = False, format_1: bool = False) -> None:
+    def __init__(
+        self, limit: float, live: bool = False, format_1: bool = False, longest: int = sys.maxsize
+    ) -> None:
         self.limit = limit
         self.live = live
         self.format_1 = format_1
-        self.longest = sys.maxsize
+        self.longest = longest
         self.weight = 0
         self.tagged = False
-        self._met: dict[type, _RecordClass | str] = {}
-        """A record's class or a scalar's tag, since a value often has many of one type."""
+        # A value often has many parts of one class, so each class is looked into only once.
+        self._records: dict[type, RecordClass] = {}
+        self._tags: dict[type, str] = {}
 
     def walk(self, value: Any, depth: int) -> Json:
+        """The tree of a value that is inside `depth` others."""
         cls = type(value)
+        if cls is dict:
+            return self._dict(value, depth)
+        if cls is list:
+            return self._items(value, depth)
+        if cls in self._records:
+            return self._record(value, self._records[cls], depth)
         if cls is str:
             self.weight += len(value)
             if self.weight > self.limit:
@@ -148,47 +162,44 @@ class Encoder:
             if value.isascii() or _is_unicode(value):
                 return value
         elif cls is int:
-            if -SAFE_INT <= value <= SAFE_INT:
+            if abs(value) <= SAFE_INT:
                 return value
-        elif value is None or cls is bool:
-            return value
         elif cls is float:
             # JavaScript would hand a whole float back as an integer.
             if value % 1 > 0:
                 return value
-        elif cls is dict:
-            return self._dict(value, depth)
-        elif cls is list:
-            return self._items(value, depth)
+        elif value is None or cls is bool:
+            return value
+        if cls in self._tags:
+            return self._scalar(value, self._tags[cls], depth)
+        return self._tagged(value, cls, depth)
+
+    def _tagged(self, value: Any, cls: Any, depth: int) -> Json:
         self.tagged = True
-        met = self._met.get(cls)
-        if isinstance(met, _RecordClass):
-            return self._record(value, met, depth)
-        if met is not None:
-            return self._scalar(value, met, depth)
         if tag := _COLLECTIONS.get(cls):
             if cls is not tuple and set(map(type, value)) in ({str}, {int}):
                 value = sorted(value)
             return {"$": tag, "v": self._items(value, depth)}
         if tag := scalar_tag(cls):
-            self._met[cls] = tag
+            self._tags[cls] = tag
             return self._scalar(value, tag, depth)
         if cls in by_class and not self.format_1:
             return self._registered(value, by_class[cls], depth)
         if issubclass(cls, Enum):
             return self._enum(value, depth)
-        tag = record_tag(cast(Any, cls))
+        tag = record_tag(cls)
         if tag and not is_row(cls):
             return self._record(value, self._meet(cls, tag), depth)
         raise Unwritable(f"a value of type {_type_name(cls)}", remedy(value))
 
     def _scalar(self, value: Any, tag: str, depth: int) -> Json:
-        if tag in ("bytes", "bytearray") and len(value) > self.limit:
-            raise TooLarge  # Before its base64 takes up more memory than it does itself.
-        if type(value) is bytes and len(value) > self.longest:
-            return self._held(value)
+        if tag in {"bytes", "bytearray"}:
+            if len(value) > self.limit:
+                raise TooLarge  # Before its base64 takes up more memory than it does itself.
+            if tag == "bytes" and len(value) > self.longest:
+                return self._held(value)
         data = {"$": tag, "v": self.walk(SCALARS[tag].write(value), depth)}
-        if tag in ("datetime", "time") and has_foreign_zone(value):
+        if tag in {"datetime", "time"} and has_foreign_zone(value):
             if self.format_1:
                 raise Unwritable(f"a {tag} in a zone that is not a ZoneInfo", "")
             if self.live:
@@ -225,21 +236,11 @@ class Encoder:
         return depth + 1
 
     def _items(self, items: Any, depth: int) -> list[Json]:
-        depth = self._enter(len(items), depth)
-        walk = self.walk
-        out: list[Json] = []
-        try:
-            for item in items:
-                out.append(walk(item, depth))
-        except Unwritable as error:
-            error.args += (f"[{len(out)}]",)
-            raise
-        return out
+        trees: list[Json] = self._members([*items], self._enter(len(items), depth), None)
+        return trees
 
     def _dict(self, value: dict[Any, Any], depth: int) -> Json:
         depth = self._enter(len(value), depth)
-        walk = self.walk
-        plain = True
         characters = 0
         for key in value:
             # JavaScript moves keys that are all digits to the front.
@@ -248,24 +249,50 @@ class Encoder:
                 or (key < ":" and (key == "$" or key.isdigit()))
                 or not (key.isascii() or _is_unicode(key))
             ):
-                plain = False
-                break
+                return self._pairs(value, depth)
             characters += len(key)
-        try:
-            if plain:
-                self.weight += characters
-                out = {}
-                for key, item in value.items():
-                    out[key] = walk(item, depth)
-                return out
-            self.tagged = True
-            pairs = []
-            for key, item in value.items():
-                pairs.append([walk(key, depth), walk(item, depth)])
-            return {"$": "dict", "v": pairs}
-        except Unwritable as error:
-            error.args += (f"[{reprlib.repr(key)}]",)
-            raise
+        self.weight += characters
+        return self._members(value.copy(), depth, None)
+
+    def _pairs(self, value: dict[Any, Any], depth: int) -> Json:
+        """A dict that has a key which JSON cannot have."""
+        self.tagged = True
+        pairs = []
+        for key, item in value.items():
+            try:
+                pairs.append([self.walk(key, depth), self.walk(item, depth)])
+            except Unwritable as error:
+                error.args += (f"[{reprlib.repr(key)}]",)
+                raise
+        return {"$": "dict", "v": pairs}
+
+    def _members(self, members: Any, depth: int, owner: RecordClass | None) -> Json:
+        """Encode in place a copy of a list, of a dict, or of the fields of an `owner`.
+
+        Most members stay as they are, and are not worth a call of `walk`.
+        """
+        characters = 0 if owner is None else owner.characters
+        for key, item in enumerate(members) if type(members) is list else members.items():
+            cls = type(item)
+            if cls is str:
+                length = len(item)
+                if length < _SHORT and item.isascii():
+                    characters += length
+                    continue
+            elif item is None or (cls is int and abs(item) <= SAFE_INT):
+                continue
+            try:
+                members[key] = self.walk(item, depth)
+            except Unwritable as error:
+                text = dump_field(owner.cls, key, item) if owner else None
+                if text is None:
+                    error.args += (f".{key}" if owner else f"[{reprlib.repr(key)}]",)
+                    raise
+                members[key] = {"$": "field", "v": self.walk(text, depth)}
+        self.weight += characters
+        if self.weight > self.limit:
+            raise TooLarge
+        return members
 
     def _head(self, tag: str, cls: type) -> dict[str, Json]:
         if self.live:
@@ -288,51 +315,31 @@ class Encoder:
             data["v"] = data["n"]  # The value is only for display.
         return data
 
-    def _meet(self, cls: type, tag: str) -> _RecordClass:
+    def _meet(self, cls: type, tag: str) -> RecordClass:
         before = self.weight
         head = self._head(tag, cls)
-        names = simple_fields(cls) if tag == "model" else None
-        met = self._met[cls] = _RecordClass(tag, head, _RECORD + self.weight - before, names)
+        known = self._records[cls] = RecordClass(cls, tag, head, _RECORD + self.weight - before)
         self.weight = before
-        return met
+        return known
 
-    def _record(self, value: Any, met: _RecordClass, depth: int) -> Json:
-        self.weight += met.weight
-        data = met.head.copy()
-        unset = unset_if_simple(value, met.simple_fields) if met.simple_fields else None
+    def _record(self, value: Any, known: RecordClass, depth: int) -> Json:
+        self.weight += known.weight
+        data = known.head.copy()
+        unset = known.plan.unset_in(value) if known.plan else None
         if unset is not None:
-            inner = self._enter(len(value.__dict__), depth)
-            data["v"] = self._fields(type(value), value.__dict__.copy(), inner)
-            if unset:
-                data["u"] = self.walk(unset, depth)
-            return data
-        state = take_apart(value, met.tag)
-        inner = self._enter(len(state.fields), depth)
-        data["v"] = self._fields(type(value), state.fields, inner)
-        if state.extra:
-            data["x"] = self.walk(state.extra, depth)
-        if state.private:
-            data["p"] = self.walk(state.private, depth)
-        if state.unset:
-            data["u"] = self.walk(state.unset, depth)
+            fields = value.__dict__.copy()
+            data["v"] = self._members(fields, self._enter(len(fields), depth), known)
+        else:
+            state = take_apart(value, known.tag)
+            data["v"] = self._members(state.fields, self._enter(len(state.fields), depth), known)
+            if state.extra:
+                data["x"] = self.walk(state.extra, depth)
+            if state.private:
+                data["p"] = self.walk(state.private, depth)
+            unset = state.unset
+        if unset:
+            data["u"] = self.walk(unset, depth)
         return data
-
-    def _fields(self, cls: type, fields: dict[str, Any], depth: int) -> dict[str, Json]:
-        """Encode them in place. Most stay as they are, and are not worth a call of `walk`."""
-        for name, item in fields.items():
-            self.weight += len(name)
-            kind = type(item)
-            if kind is str and len(item) < _SHORT and item.isascii():
-                self.weight += len(item)
-            elif not (item is None or (kind is int and -SAFE_INT <= item <= SAFE_INT)):
-                try:
-                    fields[name] = self.walk(item, depth)
-                except Unwritable as error:
-                    if (text := dump_field(cls, name, item)) is None:
-                        error.args += (f".{name}",)
-                        raise
-                    fields[name] = {"$": "field", "v": self.walk(text, depth)}
-        return fields
 
 
 def slices(long: str | bytes) -> Iterator[bytes | memoryview]:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from torpor.model.values.classes import is_model
 
+RECORDS = ("model", "dataclass", "rootmodel", "namedtuple")
+"""The tags of records."""
 NO_DEFAULT: Any = object()
 _IMMUTABLE_TYPE = 1 << 8
 _set_attribute = object.__setattr__
@@ -94,7 +96,7 @@ def _model_field(info: Any) -> Field:
 def simple_fields(cls: Any) -> tuple[str, ...] | None:
     """The fields of a class that keeps them all in `__dict__`, and declares no other state.
 
-    Most models and dataclasses are so, and take a short way in and out.
+    Most models and dataclasses are so, and `plans` has a short way in and out for them.
     """
     tag = record_tag(cls)
     if tag == "model" and (cls.__private_attributes__ or _extra_policy(cls) == "allow"):
@@ -102,18 +104,6 @@ def simple_fields(cls: Any) -> tuple[str, ...] | None:
     if tag not in ("model", "dataclass") or slots_of(cls):
         return None
     return tuple(fields_of(cls)) or None
-
-
-def unset_if_simple(model: Any, names: tuple[str, ...]) -> list[str] | None:
-    """The short way through `take_apart`, given the model's `simple_fields`.
-
-    It gives the fields that are unset, or None if the model holds anything but its fields.
-    """
-    private = getattr(model, "__pydantic_private__", None)
-    if private or model.__pydantic_extra__ or tuple(model.__dict__) != names:
-        return None
-    given = model.__pydantic_fields_set__
-    return [] if given.issuperset(names) else [name for name in names if name not in given]
 
 
 def take_apart(value: Any, tag: str) -> State:
@@ -184,18 +174,6 @@ def dropped_fields(cls: Any, stored: dict[str, Any], unset: list[str]) -> Collec
 
 def _extra_policy(model: Any) -> str:
     return model.model_config.get("extra") or "ignore"
-
-
-def rebuild_simple(cls: Any, fields: dict[str, Any], unset: Collection[str]) -> Any:
-    """The short way through `rebuild`, for just the `simple_fields`. It keeps the dict."""
-    value = object.__new__(cls)
-    _set_attribute(value, "__dict__", fields)
-    if record_tag(cls) == "model":
-        given = fields.keys() - unset if unset else set(fields)
-        _set_attribute(value, "__pydantic_fields_set__", given)
-        _set_attribute(value, "__pydantic_extra__", None)
-        _set_attribute(value, "__pydantic_private__", None)
-    return value
 
 
 def rebuild(cls: Any, state: State) -> Any:

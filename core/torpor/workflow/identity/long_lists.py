@@ -17,7 +17,7 @@ from operator import is_
 from typing import Any
 
 from torpor.model.digest import canonical_text
-from torpor.model.values.encoding import MAX_BYTES, Encoder, Json
+from torpor.model.values.encoding import ATOMS, MAX_BYTES, Encoder, Json
 from torpor.model.values.records import record_tag, slots_of
 from torpor.model.values.scalars import scalar_tag
 
@@ -25,7 +25,6 @@ _LONG = 16
 _ENDS = 2
 """Items at each end that are always encoded afresh: a prompt is rebuilt, a last message edited."""
 _REMEMBERED = 8
-_ATOMS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str, type(None)})
 _STATE = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
@@ -53,7 +52,7 @@ class Watch:
 
     def add(self, value: Any) -> None:
         cls: Any = type(value)
-        if cls in _ATOMS:
+        if cls in ATOMS:
             return
         if cls is dict:
             self._dicts.append(value)
@@ -109,7 +108,9 @@ class Watch:
 class _Stretch:
     """Some items of a long list, encoded and hashed."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: Any) -> None:
+        self.first = first
+        """It is remembered under this item's id, which no other object can have meanwhile."""
         self.items: list[Any] = []
         self.trees: list[Json] = []
         self.hashed = blake2b(digest_size=16)
@@ -140,7 +141,7 @@ class LongLists:
     def _stretch_of(self, items: Sequence[Any], depth: int) -> _Stretch:
         key = id(items[0])
         known = self._stretches.pop(key, None)
-        stretch = known if known and known.begins(items) else _Stretch()
+        stretch = known if known and known.begins(items) else _Stretch(items[0])
         added = items[len(stretch.items) :]
         stretch.trees += _encode(added, depth, stretch.hashed)
         if known and known.watch.is_complete:
@@ -150,7 +151,7 @@ class LongLists:
             self._stretches[key] = stretch
         else:
             # Most lists are passed once, so one is watched only from the second time on.
-            self._stretches[key] = known or _Stretch()
+            self._stretches[key] = known or _Stretch(items[0])
         if len(self._stretches) > _REMEMBERED:
             self._stretches.popitem(last=False)
         return stretch
@@ -160,8 +161,7 @@ def _encode(items: Sequence[Any], depth: int, hashed: Any) -> list[Json]:
     """Encode the items, and add their text to the hash, which is the same however they are cut."""
     if not items:
         return []
-    encoder = Encoder(math.inf, live=True)
-    encoder.longest = MAX_BYTES
+    encoder = Encoder(math.inf, live=True, longest=MAX_BYTES)
     trees: list[Json] = encoder.walk(list(items), depth)
     hashed.update(f"{canonical_text(trees, encoder.tagged)[1:-1]},".encode())
     return trees
@@ -173,8 +173,7 @@ class ListEncoder(Encoder):
     __slots__ = ("_long_lists", "_shortened")
 
     def __init__(self, long_lists: LongLists) -> None:
-        super().__init__(math.inf, live=True)
-        self.longest = MAX_BYTES
+        super().__init__(math.inf, live=True, longest=MAX_BYTES)
         self._long_lists = long_lists
         self._shortened: list[tuple[list[Json], list[Json]]] = []
 
