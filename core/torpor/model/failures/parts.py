@@ -169,6 +169,7 @@ class PartEncoder(Encoder):
 
     def _members(self, members: Any, depth: int, owner: RecordClass | None) -> Json:
         """Every one is looked at, since even a short text may be a credential."""
+        key: Any
         for key, item in enumerate(members) if type(members) is list else members.items():
             if owner is None:
                 members[key] = self.walk(item, depth)

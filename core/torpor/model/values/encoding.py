@@ -272,6 +272,7 @@ class Encoder:
         Most members stay as they are, and are not worth a call of `walk`.
         """
         characters = 0 if owner is None else owner.characters
+        key: Any
         for key, item in enumerate(members) if type(members) is list else members.items():
             cls = type(item)
             if cls is str:
