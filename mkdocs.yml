@@ -79,6 +79,7 @@ nav:
           - platforms/cloudflare.md
           - platforms/supabase.md
           - platforms/browser.md
+          - platforms/emulators.md
       - Operate:
           - dashboard.md
           - how-to/report-errors.md
@@ -104,6 +105,7 @@ nav:
       - reference/stores.md
       - reference/observability.md
       - reference/limits.md
+      - reference/costs.md
       - source/CHANGELOG.md
   - Explanation:
       - explanation/guarantees.md
