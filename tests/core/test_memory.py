@@ -16,7 +16,7 @@ import pytest
 from tests.core.stage import until
 from torpor import Client, Fatal, Worker
 from torpor.engine import cache, worker
-from torpor.model import encryption, recent
+from torpor.model import recent
 from torpor.model.keys import generate_key
 from torpor.model.memory import MemoryStore
 
@@ -197,7 +197,7 @@ def test_what_is_remembered_of_records_is_bounded_in_number_and_in_time(clock):
 async def test_keys_of_old_runs_are_forgotten_and_found_again(stage, app, clock, monkeypatch):
     def keys_in_memory():
         gc.collect()
-        return sum(type(each) is encryption._DataKey for each in gc.get_objects())
+        return sum(type(each).__name__ == "_DataKey" for each in gc.get_objects())
 
     monkeypatch.setenv("TORPOR_KEYS", generate_key())
     flow = flow_with_a_local(app, waits)

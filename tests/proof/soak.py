@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import contextlib
 import itertools
+import json
 import os
 import random
 import re
@@ -43,6 +44,9 @@ RARE_EVERY = 30
 SETTLING_TIME = 360
 """Seconds until all that is kept for a while has begun to go. Events stay longest."""
 TABLES = ["records", "pages", "messages", "keys", "labels"]
+FIXED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}
+"""This is glibc's own first value. Left free, it raises that, and then keeps about 15 MB of freed
+large buffers for reuse. Their coming would look like a leak, and a real leak could hide in them."""
 ALLOWED_GROWTH = {
     "worker's KB": 1.05,
     "worker's open files": 1.25,
@@ -78,10 +82,11 @@ class Soak:
         await self.until_all_are_ready()
         self.ends_at = time.monotonic() + seconds
         async with torpor.connect(self.store) as client:
-            stories = Stories(client, self.folder)
+            stories = Stories(client, self.folder, self.store)
             await asyncio.gather(self.load(stories, rate), self.harm(pause), self.watch())
             await stories.collect_ticks()
             self.faults += [f"A place leaked: {each}" for each in await self.held_places(client)]
+        await self.until_all_are_ready()  # It fails if one has ended by itself.
         effects = read_effects(self.workers.effects)
         self.faults += audit(effects, stories.histories)
         self.counts["runs"] = len(stories.histories)
@@ -234,7 +239,7 @@ def soak(kind, folder, seconds, rate=1, pause=6, seed=0):
     """`rate` is in stories a second, and `pause` is the mean time between two harms."""
     (folder / "blobs").mkdir()
     key = subprocess.check_output([TORPOR, "keygen"], text=True).strip()
-    settings = {"TORPOR_KEYS": key, "TORPOR_BLOBS": (folder / "blobs").as_uri()}
+    settings = {"TORPOR_KEYS": key, "TORPOR_BLOBS": (folder / "blobs").as_uri(), **FIXED_ALLOCATOR}
     with (
         mock.patch.dict(os.environ, settings),
         new_store(kind, folder) as (store, server),
@@ -251,11 +256,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the harms' times")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="torpor-soak-"))
-    print(f"The ledger and the workers' log are in {folder}", flush=True)
+    print(f"The ledger, the workers' log and the samples are in {folder}", flush=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a worker could stay frozen.
     seconds = options.minutes * 60
     found = soak(options.store, folder, seconds, options.rate, seed=options.seed)
+    (folder / "samples.json").write_text(json.dumps(found.samples))
     for name, count in sorted(found.counts.items()):
         print(f"{name:>28}  {count}")
+    print(f"{'CPU seconds':>28}  {sum(os.times()[:4]):.0f}")
     faults = found.faults
     if seconds < 2 * SETTLING_TIME:
         print(f"Growth is judged only in a soak of {2 * SETTLING_TIME // 60} minutes or more.")

@@ -2,8 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 import random
 import time
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import torpor
@@ -22,6 +27,24 @@ async def lifespan():
 
 
 app = torpor.App("soak", retain=RETAIN, lifespan=lifespan)
+longest_moment = ContextVar("longest_moment")
+
+
+@app.middleware
+async def set_the_pace(step, call_next):
+    longest_moment.set(0.4)
+    return await call_next()
+
+
+@app.on_trouble
+def tell_of_stall(run):
+    if run.workflow == "broken":
+        Path(os.environ["EFFECTS"]).with_name(f"{run.id}.trouble").touch()
+
+
+@dataclass
+class Invoice:
+    total: Decimal
 
 
 def run_step(ctx, name, step, *args, **options):
@@ -31,7 +54,7 @@ def run_step(ctx, name, step, *args, **options):
 
 def a_moment():
     """Long enough that kills and freezes find steps at work."""
-    return current_step().state.uniform(0, 0.4)
+    return current_step().state.uniform(0, longest_moment.get())
 
 
 async def act(name):
@@ -65,6 +88,11 @@ async def speak(name):
     for word in WORDS:
         current_step().emit(word)
     return await act(name)
+
+
+async def hang(name):
+    have_effect(name)
+    await asyncio.Event().wait()
 
 
 async def make_large(name):
@@ -144,10 +172,63 @@ async def chat(ctx):
 @app.workflow
 async def export(ctx):
     data = await run_step(ctx, "export", make_large)
-    await ctx.sleep(0.3)
+    await ctx.wait_for_signal("fetched")
     return len(data)
+
+
+@app.workflow(limit=Limit("owner", concurrent=1, key="owner"))
+async def clerk(ctx, owner: str):
+    signal = await ctx.wait_for_signal("invoice", Invoice)
+    await ctx.publish(owner, Invoice(signal.payload.total * 2), keep="5m")
+
+
+@app.workflow
+async def idler(ctx):
+    await ctx.sleep("1d")
+
+
+@app.workflow
+async def office(ctx, invoice: Invoice):
+    id = await ctx.options(id=f"{ctx.run_id}.clerk").spawn(clerk, ctx.run_id)
+    await ctx.send_signal(id, "invoice", invoice)
+    doubled = await ctx.wait_for_event(ctx.run_id, Invoice)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(0.5):
+            await ctx.call(idler)
+    return doubled.payload
+
+
+@app.workflow
+async def impatient(ctx):
+    ctx.log.info("Begun.")
+    with ctx.unchecked():
+        time.time()
+    await ctx.sleep_until(ctx.now() + timedelta(seconds=ctx.random().uniform(0.1, 0.3)))
+    assert await ctx.wait_for_signal("never", timeout=0.1) is None
+    with contextlib.suppress(TimeoutError, torpor.StepInterrupted):
+        await run_step(ctx, "hang", hang, timeout=0.2, retry=Retry(attempts=1))
+    promise = await ctx.promise()
+    ctx.reply(await ctx.wait_for_signal("promise"), promise.id)
+    try:
+        await promise.result(timeout="1h")
+    except torpor.PromiseRejected:
+        return "rejected"
+
+
+@app.workflow
+async def broken(ctx):
+    await run_step(ctx, "before", act)
+    return time.time()  # A body may not read the clock, so the run stalls.
 
 
 @app.workflow
 async def tick(ctx):
     await run_step(ctx, "tick", act)
+
+
+@app.workflow
+async def beat(ctx):
+    pass
+
+
+app.schedule("each minute", "* * * * *", beat)

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+from decimal import Decimal
+
+import psycopg
 
 import torpor
 from tests.proof import soak_app as flows
@@ -10,7 +13,7 @@ from tests.proof import soak_app as flows
 async def again(call, *args, **kwargs):
     """Repeat a call until the store is there."""
     while True:
-        with contextlib.suppress(torpor.StoreUnavailable):
+        with contextlib.suppress(torpor.StoreUnavailable, psycopg.OperationalError):
             return await call(*args, **kwargs)
         await asyncio.sleep(0.2)
 
@@ -34,11 +37,15 @@ async def until_it_waits(run, what, after_step):
 
 
 class Stories:
-    def __init__(self, client, folder):
+    def __init__(self, client, folder, store):
         self.client = client
         self.folder = folder
+        self.store = store
         self.histories = {}
         self.all = [self.order, self.lock, self.talk, self.count, self.cancel, self.mend, self.chat]
+        self.all += [self.erase, self.reject, self.stall]
+        if store.startswith("postgres"):
+            self.all.append(self.transact)
 
     async def finish(self, run):
         result = await result_of(run)
@@ -119,12 +126,58 @@ class Stories:
         assert said == ["thinking", *flows.WORDS, "done"], said
 
     async def export(self, id):
-        assert await self.finish(await again(self.client.start, id, flows.export)) == flows.LARGE
+        run = await again(self.client.start, id, flows.export)
+        await until_it_waits(run, "signal fetched", "export")
+        await again(run.send_signal, "fetched", key="only")
+        assert await self.finish(run) == flows.LARGE
+
+    async def erase(self, id):
+        client = self.client.options(tags=[id])
+        run = await again(client.start, id, flows.office, flows.Invoice(Decimal("1.5")))
+        assert await self.finish(run) == flows.Invoice(Decimal(3))
+        await self.finish(await again(self.client.get, f"{id}.clerk"))
+        with contextlib.suppress(torpor.RunNotFound):
+            await again(run.delete, force=True, descendants=True)
+        while await again(self.client.count, tag=id):  # A child that is started late goes late.
+            await asyncio.sleep(0.5)
+
+    async def reject(self, id):
+        run = await again(self.client.start, id, flows.impatient)
+        promise = await again(run.ask, "promise", timeout="1h", key="only")
+        with contextlib.suppress(torpor.PromiseSettled):
+            await again(self.client.reject, promise, "No.")
+        assert await self.finish(run) == "rejected"
+
+    async def stall(self, id):
+        run = await again(self.client.start, id, flows.broken)
+        told = self.folder / f"{id}.trouble"
+        while not told.exists():
+            await asyncio.sleep(0.3)
+        assert "time.time" in (await again(run.info)).error
+        with contextlib.suppress(torpor.RunFinished):
+            await again(run.cancel, force=True)
+        with contextlib.suppress(torpor.RunCancelled):
+            await result_of(run)
+        self.histories[id] = await again(run.history)
+        assert self.histories[id][-1].type == "cancelled"
+
+    async def transact(self, id):
+        async def start_two_and_keep_one():
+            async with await psycopg.AsyncConnection.connect(self.store) as connection:
+                client = self.client.options(connection=connection, tags=[id])
+                await client.start(f"{id}.undone", flows.parcel)
+                await connection.rollback()
+                await client.start(id, flows.parcel)
+
+        await again(start_two_and_keep_one)
+        await self.finish(self.client.handle(id))
+        assert await again(self.client.count, tag=id) == 1
 
     async def schedule(self, id):
         await again(self.client.options(tags=[id]).schedule, id, "* * * * * *", flows.tick)
         while not await again(self.client.count, tag=id):
             await asyncio.sleep(0.5)
+        assert {id, "each minute"} <= {each.name for each in await again(self.client.schedules)}
         await again(self.client.unschedule, id)
         await self.collect_ticks()
 

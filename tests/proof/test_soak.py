@@ -1,10 +1,17 @@
 """A few seconds of the soak, and proof that each of its checks can fail."""
 
+import os
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+import torpor
+from tests.proof import soak_app
 from tests.proof.soak import audit, growth, soak
+from tests.proof.workers import Workers
+from tests.support.processes import eventually
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
@@ -12,10 +19,26 @@ def test_short_soak_has_no_fault_and_would_show_one(store, tmp_path):
     found = soak(store, tmp_path, seconds=5, rate=4, pause=0.5)
     assert found.faults == []
     assert found.counts["kill"]
-    assert found.counts["story: chat"]
+    assert found.counts["story: transact" if store == "postgres" else "story: stall"]  # The last.
     check_that_a_false_ledger_is_caught(found.effects, found.histories)
     check_that_a_false_journal_is_caught(found.effects, found.histories)
     check_that_growth_is_caught(found.samples[0])
+
+
+@pytest.mark.parametrize("cls", [torpor.Context, torpor.Client, torpor.Run, torpor.Promise])
+def test_soak_uses_every_public_method(cls):
+    source = "".join(file.read_text() for file in Path(__file__).parent.glob("soak*.py"))
+    methods = {name for name in dir(cls) if callable(getattr(cls, name)) and name[0] != "_"}
+    assert methods - {*re.findall(r"\.(\w+)", source)} == set()
+
+
+def test_worker_is_out_of_reach_of_the_shell_and_ends_with_its_starter(tmp_path):
+    with Workers(tmp_path, f"sqlite:///{tmp_path}/runs.db", soak_app.__name__, 5) as workers:
+        worker = workers.start()
+        eventually(lambda: workers.is_ready(worker))
+        assert os.getsid(worker.pid) != os.getsid(0)
+        worker.stdin.close()
+        assert worker.wait(60) == 0
 
 
 def check_that_a_false_ledger_is_caught(effects, histories):

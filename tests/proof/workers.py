@@ -30,11 +30,18 @@ class Workers(contextlib.AbstractContextManager):
             "TORPOR_STORE": store,
             "EFFECTS": str(self.effects),
             "TMPDIR": str(folder),
+            "PYTHONFAULTHANDLER": "1",
         }
         self._started = []
 
     def start(self, **settings):
-        return self.run_module(__name__, *self._arguments, **settings)
+        """A worker has a session of its own, and ends when this process does.
+
+        When a shell ends, a stopped process in one of its jobs is sent SIGHUP. So in this process's
+        session, a worker that was frozen at that moment would die without a word.
+        """
+        options = {"start_new_session": True, "stdin": subprocess.PIPE}
+        return self._launch(__name__, self._arguments, settings, **options)
 
     def is_ready(self, worker):
         log = self.log.read_text()
@@ -42,10 +49,15 @@ class Workers(contextlib.AbstractContextManager):
         return f"Worker {worker.pid} works with" in log
 
     def run_module(self, module, *arguments, **settings):
+        return self._launch(module, arguments, settings)
+
+    def _launch(self, module, arguments, settings, **options):
         command = [sys.executable, "-m", module, *map(str, arguments)]
         with self.log.open("a") as log:
             environment = os.environ | self._settings | settings
-            process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=environment, stdout=log, stderr=log, **options
+            )
         self._started.append(process)
         return process
 
@@ -53,6 +65,8 @@ class Workers(contextlib.AbstractContextManager):
         for worker in self._started:
             worker.kill()
             worker.wait()
+            if worker.stdin:
+                worker.stdin.close()
 
 
 @contextlib.contextmanager
@@ -69,7 +83,9 @@ def new_store(kind, folder):
 
 async def work(module, lease):
     stopping = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stopping.set)
+    loop.add_reader(sys.stdin, stopping.set)  # Nothing is written there, so this is its end.
     app = importlib.import_module(module).app
     async with torpor.Worker(app, lease=lease, grace=0.2):
         print(f"Worker {os.getpid()} works with {Path(torpor.__file__).parent}", flush=True)
