@@ -23,13 +23,15 @@ if sys.platform in ("linux", "darwin"):
     SHARED = fcntl.F_RDLCK
     EXCLUSIVE = fcntl.F_WRLCK
     UNLOCKED = fcntl.F_UNLCK
+    # Python has no name for it on macOS, nor in builds for old Linux, such as conda-forge's 3.11.
+    _F_OFD_SETLK = 37 if sys.platform == "linux" else 90
 
     def set_lock(descriptor: int, kind: int, span: Span) -> None:
         """Raises `BlockingIOError` if another holds a lock that is in the way."""
         if sys.platform == "linux":
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, *span, 0))
-        else:  # Python has no name for F_OFD_SETLK on macOS.
-            fcntl.fcntl(descriptor, 90, struct.pack("qqihh", *span, 0, kind, 0))
+            fcntl.fcntl(descriptor, _F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, *span, 0))
+        else:
+            fcntl.fcntl(descriptor, _F_OFD_SETLK, struct.pack("qqihh", *span, 0, kind, 0))
 
 else:
     SHARED, EXCLUSIVE, UNLOCKED = range(3)
