@@ -3,7 +3,7 @@
 import pytest
 
 from torpor import BadInput
-from torpor.control import finding
+from torpor.control.inspection import finding
 
 
 @pytest.fixture

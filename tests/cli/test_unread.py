@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from torpor.control import lateness
+from torpor.control.inspection import lateness
 
 OLD = """
 from dataclasses import dataclass

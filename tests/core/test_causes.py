@@ -2,7 +2,7 @@
 
 import pytest
 
-from torpor.control.causes import cause_of
+from torpor.control.inspection.causes import cause_of
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ asyncio.run(main())
 
 NOT_FOR_WORKFLOWS = "engine client control replay model.views model.failures workflow.identity"
 NOT_FOR_A_WAKE = """
-    client model.views model.backend model.verbs control.history control.forks control.paging
-    control.erasing control.signal_start engine.admission engine.family
+    client model.views model.backend model.verbs control.inspection control.forks
+    control.deletion.deleting control.signal_start engine.admission engine.family
 """
 ONLY_FOR_LIMITS = "control.limits engine.limits.desk"
 """The first wake of a new build needs them too."""

@@ -3,8 +3,8 @@
 import pytest
 
 from torpor import BadInput
-from torpor.control import paging
 from torpor.control.control import Control
+from torpor.control.inspection import paging
 from torpor.control.table import Table
 from torpor.model import journal as j
 from torpor.model.memory import MemoryStore

@@ -17,7 +17,7 @@ from torpor_http import fetch, models, wire
 _MODULES = (
     "torpor_supabase.boot",
     "torpor.client.client",
-    "torpor.control.history",
+    "torpor.control.inspection.history",
     "torpor.control.signal_start",
     "torpor.engine.limits.desk",
     "httpx",

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from torpor.control.finding import tidy_status
+from torpor.control.inspection.finding import tidy_status
 from torpor.model.backend import Backend
 from torpor.model.errors import BadInput, RunNotFound, WrongCall, WrongStatus
 from torpor.model.store import Status

@@ -34,7 +34,7 @@ from torpor.workflow.app import App
 
 if TYPE_CHECKING:
     from torpor.control.doctor.checkups import Checkups
-    from torpor.control.finding import Filters
+    from torpor.control.inspection.finding import Filters
     from torpor.model.checks import Diagnosis
     from torpor.model.reports import Blocked, Family, Overview, Standing
     from torpor.model.views import (
@@ -108,28 +108,28 @@ class Control:
         return await starting.start(self.table, self.directory, request, code, parent, link)
 
     async def info(self, id: str) -> "RunInfo":
-        from torpor.control import history
+        from torpor.control.inspection import history
 
         return await self._with_run(id, functools.partial(history.read_info, self.table))
 
     async def standing(self, id: str) -> "Standing":
-        from torpor.control.standing import read_standing
+        from torpor.control.inspection.standing import read_standing
 
         return await self._with_run(id, functools.partial(read_standing, self.table))
 
     async def family(self, id: str) -> "Family":
-        from torpor.control.kin import read_family
+        from torpor.control.inspection.relatives import read_family
 
         await self.backfill.finish()
         return await self._with_run(id, functools.partial(read_family, self.table))
 
     async def blocked(self) -> "list[Blocked]":
-        from torpor.control.kin import find_blocked
+        from torpor.control.inspection.relatives import find_blocked
 
         return await find_blocked(self.table)
 
     async def overview(self, *, app: str | None = None) -> "Overview":
-        from torpor.control.overview import read_overview
+        from torpor.control.inspection.overview import read_overview
 
         only_app = None if app is None else check_id(app, "An app's name")
         return await read_overview(self.table, await self.directory.deployments(), only_app)
@@ -158,7 +158,7 @@ class Control:
         cursor: str | None = None,
         limit: int = 100,
     ) -> "RunPage":
-        from torpor.control import paging
+        from torpor.control.inspection import paging
 
         filters = await self._filters(
             app=app,
@@ -185,7 +185,7 @@ class Control:
         until: str | None = None,
         cursor: str | None = None,
     ) -> "RunCount":
-        from torpor.control import finding
+        from torpor.control.inspection import finding
 
         filters = await self._filters(
             app=app,
@@ -202,7 +202,7 @@ class Control:
     async def history(
         self, id: str, *, cursor: str | None = None, limit: int = 100
     ) -> "HistoryPage":
-        from torpor.control import paging
+        from torpor.control.inspection import paging
 
         async def read(run: StoredRun) -> "HistoryPage":
             return await paging.read_history(self.table, run.record, cursor, limit)
@@ -220,7 +220,7 @@ class Control:
     async def journal(
         self, id: str, *, incarnation: str, start: int, stop: int, offset: int = 0
     ) -> "JournalPart":
-        from torpor.control import paging
+        from torpor.control.inspection import paging
         from torpor.model.views import JournalPart
 
         async def read(run: StoredRun) -> "JournalPart":
@@ -233,7 +233,7 @@ class Control:
     async def inbox(
         self, id: str, *, origin: str, start: int, stop: int, offset: int = 0
     ) -> "JournalPart":
-        from torpor.control import paging
+        from torpor.control.inspection import paging
         from torpor.model.views import JournalPart
 
         async def read(run: StoredRun) -> "JournalPart":
@@ -320,12 +320,14 @@ class Control:
         await self._with_run(id, functools.partial(self.lifecycle.retry, accept=accept))
 
     async def delete(self, id: str, *, force: bool = False, descendants: bool = False) -> None:
-        from torpor.control.erasing import Erasure
+        from torpor.control.deletion.deleting import Deleter
+        from torpor.control.deletion.erasing import Erasure
 
+        deleter = Deleter(self.table, self.lifecycle, self.events, force)
         if descendants:
-            await Erasure(self.table, self.lifecycle, self.backfill, force).erase(id)
+            await Erasure(self.table, deleter, self.backfill).erase(id)
         else:
-            await self._with_run(id, functools.partial(self.lifecycle.delete, force=force))
+            await self._with_run(id, deleter.delete)
 
     async def schedule(
         self, name: str, cron: str, start: Start, tz: str = "UTC", code: App | None = None
@@ -367,7 +369,7 @@ class Control:
 
     async def _filters(self, **given: str | None) -> "Filters":
         """Check the filters, and make sure that the store can be asked by them."""
-        from torpor.control.finding import read_filters
+        from torpor.control.inspection.finding import read_filters
 
         filters = read_filters(self.table, **given)
         if given["parent"] is not None:

@@ -15,10 +15,9 @@ that nobody waited for is created with its payload, so it is never open, whateve
 `torpor.engine.events` tells the waiters, and clears away what is no longer needed.
 """
 
-import asyncio
-from collections.abc import Awaitable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from torpor.control.batches import in_parallel
 from torpor.control.directory import Directory
 from torpor.control.messaging import Messaging
 from torpor.control.table import Commit, Table, WriteConflict, retry_on_conflict
@@ -30,14 +29,11 @@ from torpor.model.talk import EventState, Fact, event_id, event_message
 from torpor.model.timer import Ring
 from torpor.model.times import later
 
-T = TypeVar("T")
-
 BATCH = 100
 """How many waiters are dealt with between two commits."""
 FIRST_REVIEW = 3600
 """Seconds from a waiter's arrival until the record is looked at for waiters that have gone."""
 
-_AT_ONCE = 16
 _KNOWN_PUBLISHERS = 16
 _SHORTEST_STAY = 300
 """A record stays this many seconds whatever `keep` is, so that a repeated publish is known."""
@@ -224,15 +220,3 @@ def _published(now: float, keep: float, publishers: list[str]) -> EventState:
         publishers=publishers[-_KNOWN_PUBLISHERS:],
         stays_until=later(now, max(keep, _SHORTEST_STAY)),
     )
-
-
-async def in_parallel(jobs: Iterable[Awaitable[T]]) -> list[T]:
-    """Await the jobs a few at a time. If one raises, those beside it end first."""
-    waiting = iter(jobs)
-    results: list[T] = []
-    while some := [job for _, job in zip(range(_AT_ONCE), waiting, strict=False)]:
-        for result in await asyncio.gather(*some, return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result
-            results.append(result)
-    return results

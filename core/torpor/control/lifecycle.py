@@ -1,23 +1,19 @@
-"""Changing a run's course from outside: suspend, resume, cancel, retry and delete.
+"""Changing a run's course from outside: suspend, resume, cancel and retry.
 
 A request that the workflow's code must see, such as a cancel, is a message in the run's inbox. One
 that runs no code, such as a forced cancel or a retry, is a commit. A worker that holds the run then
 finds that it has changed, and records nothing more.
 """
 
-import asyncio
 import contextlib
 from typing import Literal
 
 from torpor.control.directory import Directory
-from torpor.control.events import Events
 from torpor.control.messaging import Messaging
 from torpor.control.reading import read_ledger, read_outline
-from torpor.control.removal import remove_run
-from torpor.control.rewind import rewind
+from torpor.control.rewind import check_unseen_by_parent, rewind
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
-from torpor.control.waiters import remove_waiters
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
@@ -118,26 +114,6 @@ class Lifecycle:
         await self._table.commit(record, Commit(state, _at_once(run, now), "pending", entries))
         await self._directory.ring(record.app, Ring(record.id, None), now)
 
-    async def delete(self, run: StoredRun, force: bool = False) -> None:
-        record, state = run
-        if force and record.status not in FINAL:
-            await self.fence(run)
-            raise WriteConflict  # It has ended now, so it is read again.
-        if record.status not in FINAL:
-            raise WrongStatus(
-                f'Run "{record.id}" is {record.status}. Cancel it first, or delete with force.'
-            )
-        if state.hook_pending and not force:
-            for _ in range(100):
-                await asyncio.sleep(0.05)
-                if not (await self._table.run(record.id)).state.hook_pending:
-                    raise WriteConflict
-            raise WrongStatus(f'on_trouble is not done with run "{record.id}". Try again shortly.')
-        await self.report(run)
-        events = Events(self._table, self._directory, self._messaging)
-        await remove_waiters(self._table, events, record)
-        await remove_run(self._table, self._directory, run)
-
     async def report(self, run: StoredRun) -> None:
         """Tell other runs that this one has ended. Safe to repeat."""
         record, state = run
@@ -153,7 +129,7 @@ class Lifecycle:
         ended = await self.ended(record)
         await self.tell_parents(record.id, ended, links)
         if announcer := await self._directory.announcer(record.app):
-            from torpor.control.history import describe
+            from torpor.control.inspection.history import describe
             from torpor.model.views import Outcome
 
             await announcer.announce(
@@ -216,16 +192,6 @@ class Lifecycle:
             if call.kind == "call":
                 link = Link(record.id, record.incarnation, call.position, call.round)
                 await retry_on_conflict(self.cancel_child, call.target, link)
-
-
-def check_unseen_by_parent(run: StoredRun) -> None:
-    """Raises `WrongStatus` for a failed run that only its parent's retry can take along."""
-    record, state = run
-    if state.links:
-        raise WrongStatus(
-            f'Run "{record.id}" cannot be retried: its parent "{state.links[0][0]}" has '
-            "seen it fail. If that failed too, retry it instead."
-        )
 
 
 def _at_once(run: StoredRun, now: float) -> float:

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from torpor.control.descendants import in_batches
+from torpor.control.batches import in_parallel
 from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table
 from torpor.model import formats
@@ -72,7 +72,7 @@ class _Rekey:
             result.plain = 0
             before = self._times_rewritten.copy()
             async for ids in self._outdated():
-                await in_batches(self._rewrite, ids)
+                await in_parallel(map(self._rewrite, ids))
             await self._wait_for_held(patience)
             changed = self._times_rewritten - before
             if not changed or self._held:
@@ -127,4 +127,4 @@ class _Rekey:
             await asyncio.sleep(0.5)
             held = self._held
             self._held = []
-            await in_batches(self._rewrite, held)
+            await in_parallel(map(self._rewrite, held))

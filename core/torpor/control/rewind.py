@@ -1,6 +1,7 @@
 """Retrying a failed run: taking its journal back to just before the failure."""
 
 from torpor.control.reading import has_references
+from torpor.control.table import StoredRun
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
@@ -71,6 +72,16 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     # It may have failed while a suspension waited for its last step. A retry means "go on".
     resume = j.Received(-1, j.Message("resume", 0))
     return [j.Rewound(cut, has_references(kept) or None), *kept, *renewed, resume]
+
+
+def check_unseen_by_parent(run: StoredRun) -> None:
+    """Raises `WrongStatus` for a failed run that only its parent's retry can take along."""
+    record, state = run
+    if state.links:
+        raise WrongStatus(
+            f'Run "{record.id}" cannot be retried: its parent "{state.links[0][0]}" has '
+            "seen it fail. If that failed too, retry it instead."
+        )
 
 
 def _is_cancelled_child(entry: j.Settled) -> bool:

@@ -11,10 +11,10 @@ see `torpor.engine.talking`. So whichever comes first, the signal or the end, th
 import contextlib
 from typing import Any
 
+from torpor.control.deletion.removal import dropping_journal
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.reading import Amended, JournalReader
-from torpor.control.removal import dropping_journal
 from torpor.control.starting import Accepted, check_same_workflow, create_run
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread

@@ -8,7 +8,7 @@ the note and let go. After a crash in between, the next wake finds the note and 
 import asyncio
 import inspect
 
-from torpor.control.removal import remove_run
+from torpor.control.deletion.removal import remove_run
 from torpor.control.table import Commit, StoredRun
 from torpor.control.unread import read_unread
 from torpor.engine.host import Host
@@ -93,7 +93,7 @@ async def finish_ended_run(host: Host, lease: Lease) -> None:
         counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
         await conclude(host, lease, Commit(counted, record.expires_at))
     else:
-        await remove_run(host.table, host.control.directory, lease.run)
+        await remove_run(host.table, lease.run)
 
 
 def log_failure(run: StoredRun) -> None:
@@ -116,7 +116,7 @@ async def _call_hooks_under_lease(host: Host, lease: Lease) -> None:
 
 
 async def _call_hooks(host: Host, run: StoredRun) -> None:
-    from torpor.control import history
+    from torpor.control.inspection import history
 
     progress = decode_or_plain(await history.read_progress(host.table, run))
     info = history.describe(run, progress, await read_unread(host.table, run))

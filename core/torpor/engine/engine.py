@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from torpor.control.control import Control
-from torpor.control.erasure_notes import is_late_child
+from torpor.control.deletion.erasure_notes import is_late_child
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.engine.attempt import AttemptMiddleware
 from torpor.engine.budget import Budget

@@ -8,13 +8,8 @@ same however many do. When the queue has doubled, it goes through all of it, and
 still wait to the back. A record with no waiter left is deleted.
 """
 
-from torpor.control.events import (
-    BATCH,
-    FIRST_REVIEW,
-    StoredEvent,
-    Waiter,
-    in_parallel,
-)
+from torpor.control.batches import in_parallel
+from torpor.control.events import BATCH, FIRST_REVIEW, StoredEvent, Waiter
 from torpor.control.reading import read_ledger
 from torpor.control.table import Commit, WriteConflict, retry_on_conflict
 from torpor.engine.host import Host

@@ -2,7 +2,7 @@
 
 No transaction spans two runs, so a start that is under way can land after the parent has gone, and
 after the delete has looked for descendants. The wake that made the start takes it back
-at once. If that dies first, `torpor.control.erasure_notes` stops the child.
+at once. If that dies first, `torpor.control.deletion.erasure_notes` stops the child.
 """
 
 import asyncio

@@ -139,7 +139,7 @@ class Lease:
         return applied
 
     def _tell_observers(self, before: Record, commit: RunCommit) -> None:
-        from torpor.control import history
+        from torpor.control.inspection import history
 
         if commit.entries or self.record.status != before.status:
             info = history.describe(self.run)

@@ -11,7 +11,7 @@
 import math
 from typing import NamedTuple
 
-from torpor.control.events import in_parallel
+from torpor.control.batches import in_parallel
 from torpor.control.table import StoredRun
 from torpor.engine import commits
 from torpor.engine.host import Host

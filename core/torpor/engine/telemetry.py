@@ -7,7 +7,7 @@ from typing import Any
 
 from opentelemetry import context, metrics, trace
 
-from torpor.control.history import describe
+from torpor.control.inspection.history import describe
 from torpor.engine.attempt import Attempt
 from torpor.engine.observer import Observer
 from torpor.model.store import FINAL

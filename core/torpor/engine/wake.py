@@ -19,7 +19,7 @@ import math
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from torpor.control.removal import dropping_journal
+from torpor.control.deletion.removal import dropping_journal
 from torpor.control.table import Commit, StoredRun, WriteConflict
 from torpor.engine import commits, talking
 from torpor.engine.conclusion import (
@@ -157,7 +157,7 @@ class Wake:
         # A client may date the due time back, which does not make the wake late.
         lateness = min(request.lateness, request.loaded_at - state.at)
         if host.observers:
-            from torpor.control import history
+            from torpor.control.inspection import history
 
             info = history.describe(self._lease.run)
             host.tell(lambda observer: observer.woke(info, max(lateness, 0)))

@@ -16,7 +16,7 @@ from tests.adapters.dashboard.screen import (
     toast,
 )
 from tests.support.processes import eventually
-from torpor.control import overview
+from torpor.control.inspection import overview
 
 
 def group(page, cause):

@@ -16,7 +16,7 @@ from tests.adapters.dashboard.screen import (
     state,
     toast,
 )
-from torpor.control import lateness
+from torpor.control.inspection import lateness
 
 APPROVAL = {"verdict": "approve", "by": {"name": "grace"}}
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from torpor.control import finding, history
+from torpor.control.inspection import finding, history
 from torpor.control.table import Table
 from torpor.model import journal as j
 from torpor.model.errors import BadInput

@@ -6,19 +6,19 @@
 3. A worker may have been starting a child just as its parent was ended. So the children of such
    parents are looked for once more. A child that comes even later is deleted by that worker, when
    it finds the parent gone (`torpor.engine.late_starts`), or else by its own first wake
-   (`torpor.control.erasure_notes`).
+   (`torpor.control.deletion.erasure_notes`).
 """
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable
 
 from torpor.control.backfill import Backfill
-from torpor.control.descendants import Descendants, in_batches
-from torpor.control.erasure_notes import leave_note
-from torpor.control.lifecycle import Lifecycle
+from torpor.control.batches import in_parallel
+from torpor.control.deletion.deleting import Deleter
+from torpor.control.deletion.descendants import Descendants
+from torpor.control.deletion.erasure_notes import leave_note
 from torpor.control.table import StoredRun, Table, retry_on_conflict
-from torpor.model.errors import RunNotFound, WrongStatus
+from torpor.model.errors import RunNotFound
 from torpor.model.names import check_id
 from torpor.model.store import FINAL
 
@@ -27,13 +27,12 @@ _LATE_STARTS = 0.1
 
 
 class Erasure:
-    """One delete of a run with its descendants. With `force`, live runs are ended first."""
+    """One delete of a run with its descendants."""
 
-    def __init__(self, table: Table, lifecycle: Lifecycle, backfill: Backfill, force: bool) -> None:
+    def __init__(self, table: Table, deleter: Deleter, backfill: Backfill) -> None:
         self._table = table
-        self._lifecycle = lifecycle
+        self._deleter = deleter
         self._backfill = backfill
-        self._force = force
         self._cut_off: set[str] = set()
         """The ids of the runs that were ended from outside."""
         self._was_at_work = False
@@ -56,7 +55,7 @@ class Erasure:
             raise RunNotFound(f'There is no run "{id}", and no run that descends from one.')
         while generations:
             for generation in reversed(generations):
-                await in_batches(functools.partial(self._delete, family), generation)
+                await in_parallel(self._delete(family, run) for run in generation)
             if self._was_at_work:
                 await asyncio.sleep(_LATE_STARTS)
             cut_off = self._cut_off
@@ -73,21 +72,15 @@ class Erasure:
             await self._end(current)  # It may have been retried since it was visited.
             if current.state.was_cut_off and current.record.origin in family.parents:
                 await leave_note(self._table, current.record)
-            await self._lifecycle.delete(current, self._force)
+            await self._deleter.delete(current)
 
         await retry_on_conflict(self._if_still_there, run, delete)
 
     async def _end(self, run: StoredRun) -> None:
         record, state = run
         is_live = record.status not in FINAL
-        if is_live and not self._force:
-            started_by = f', which "{state.parent}" started,' if state.parent else ""
-            raise WrongStatus(
-                f'Run "{record.id}"{started_by} is {record.status}. Cancel it first, or delete '
-                "with force."
-            )
         if is_live:
-            await self._lifecycle.fence(run)
+            await self._deleter.end(run)
             self._was_at_work = self._was_at_work or state.holder is not None
         if is_live or state.forced or state.was_cut_off:
             self._cut_off.add(record.id)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from torpor.control import lateness
-from torpor.control.causes import cause_of
+from torpor.control.inspection import lateness
+from torpor.control.inspection.causes import cause_of
 from torpor.control.table import StoredRun, Table
 from torpor.control.unread import read_unread
 from torpor.control.waits import deadlines_of, failing_of

@@ -7,7 +7,7 @@ stalled run's state has a link to each call that waits for it. Every walk here i
 import asyncio
 from collections import deque
 
-from torpor.control import history
+from torpor.control.inspection import history
 from torpor.control.table import StoredRun, Table
 from torpor.control.waits import WAITS_SHOWN
 from torpor.model import formats

@@ -4,12 +4,11 @@ As a rule its record says all of it. The journal is read only for a run that has
 live one that began under format 1, whose state has no notes about its waits.
 """
 
-from torpor.control import history, kin
-from torpor.control.causes import misfit_of
-from torpor.control.lifecycle import check_unseen_by_parent
+from torpor.control.inspection import history, relatives
+from torpor.control.inspection.causes import misfit_of
 from torpor.control.limits.listing import busy_limits
 from torpor.control.reading import follow_ledger, read_outline
-from torpor.control.rewind import rewind
+from torpor.control.rewind import check_unseen_by_parent, rewind
 from torpor.control.table import StoredRun, Table
 from torpor.control.waits import wait_notes
 from torpor.model import journal as j
@@ -33,7 +32,7 @@ async def read_standing(table: Table, run: StoredRun) -> Standing:
         run=await history.read_info(table, run),
         signal_schemas={**(state.signal_schemas or {})} if state.waits else {},
         queues=await busy_limits(table, None, record.id) if is_limited else [],
-        blocked_by=await kin.find_blocker(table, run),
+        blocked_by=await relatives.find_blocker(table, run),
         misfit=misfit_of(state.error or "") if record.status == "stalled" else None,
         culprits=_culprits(entries) if entries else [],
         retry_refusal=retry_refusal(run, entries) if entries else None,

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from torpor.control.directory import Directory
 from torpor.control.questions import delete_questions
 from torpor.control.streams import remove_stream
 from torpor.control.table import StoredRun, Table, WriteConflict
@@ -11,7 +10,7 @@ from torpor.model.store import Record
 from torpor.model.wrappers import setting
 
 
-async def remove_run(table: Table, directory: Directory, run: StoredRun) -> None:
+async def remove_run(table: Table, run: StoredRun) -> None:
     """Delete the run with all that it owns. Raises `WriteConflict` if it has changed.
 
     The run's own record goes last. So after a crash it is still there to be deleted again. Only
@@ -19,12 +18,12 @@ async def remove_run(table: Table, directory: Directory, run: StoredRun) -> None
     """
     blobs = await table.load(blobs_id(run.record.id))
     if blobs is None:
-        await _remove_records(table, directory, run)
+        await _remove_records(table, run)
         return
     from torpor.control.blobs import deleting
 
     async with deleting(table, blobs, run):
-        await _remove_records(table, directory, run)
+        await _remove_records(table, run)
 
 
 def dropping_journal(table: Table, run: Record) -> AbstractAsyncContextManager[None]:
@@ -36,15 +35,10 @@ def dropping_journal(table: Table, run: Record) -> AbstractAsyncContextManager[N
     return restarting(table, run)
 
 
-async def _remove_records(table: Table, directory: Directory, run: StoredRun) -> None:
-    await _remove_all_that_it_owns(table, directory, run)
+async def _remove_records(table: Table, run: StoredRun) -> None:
+    await remove_stream(table, run)
+    await delete_questions(table, run.record)
     if not await table.delete(run.record):
         found = await table.load(run.record.id)
         if found and found.origin == run.record.origin:
             raise WriteConflict
-
-
-async def _remove_all_that_it_owns(table: Table, directory: Directory, run: StoredRun) -> None:
-    """Whatever is kept for the run outside its record. Each removal must be safe to repeat."""
-    await remove_stream(table, run)
-    await delete_questions(table, run.record)

@@ -4,7 +4,8 @@ Nothing can be taken from the middle of an inbox, so the other waiters are moved
 queue is left to a review that is made due at once, and that serves any number of deletes.
 """
 
-from torpor.control.events import BATCH, Events, StoredEvent, in_parallel
+from torpor.control.batches import in_parallel
+from torpor.control.events import BATCH, Events, StoredEvent
 from torpor.control.table import Commit, Table, WriteConflict, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.store import Record

@@ -10,11 +10,10 @@ Whatever they offer is only a candidate. It may have been joined and not started
 earlier run with the same id. Its lineage decides: see `torpor.model.lineage`.
 """
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
 
+from torpor.control.batches import in_parallel
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import WrongStatus
@@ -22,10 +21,7 @@ from torpor.model.labels import FAMILY, PARENT, UNTRACED, labelled
 from torpor.model.lineage import CLOCK_SLACK, NEAREST, mark_of
 from torpor.model.store import Query, Record
 
-T = TypeVar("T")
 Visit = Callable[[StoredRun], Awaitable[None]]
-
-_AT_ONCE = 16
 
 
 class Descendants:
@@ -72,7 +68,7 @@ class Descendants:
             WrongStatus: It cannot be told whether a run belongs.
         """
         generations: list[list[StoredRun]] = []
-        await in_batches(self._take_children, parents)
+        await in_parallel(map(self._take_children, parents))
         while True:
             if not self._found:
                 await self._take_from_families()
@@ -80,7 +76,7 @@ class Descendants:
                 return generations
             generation = self._found
             self._found = []
-            await in_batches(self._visit_and_take_children, generation)
+            await in_parallel(map(self._visit_and_take_children, generation))
             generations.append(generation)
 
     async def check_none_is_untraced(self) -> None:
@@ -150,7 +146,7 @@ class Descendants:
             async for record in self._table.records(Query(label=FAMILY + id)):
                 relatives.append(record)
 
-        await in_batches(read, self._families)
+        await in_parallel(map(read, self._families))
         relatives.sort(key=lambda record: record.created_at)
         for record in relatives:
             self._consider(record)
@@ -214,13 +210,3 @@ class Descendants:
                     f'whole family, from "{labelled(record, FAMILY)[0]}".'
                 )
             outside.update(line)
-
-
-async def in_batches(act: Callable[[T], Awaitable[None]], items: Iterable[T]) -> None:
-    """Act on a few items at a time. The first error is raised once its batch has ended."""
-    remaining = [*items]
-    for start in range(0, len(remaining), _AT_ONCE):
-        batch = map(act, remaining[start : start + _AT_ONCE])
-        for result in await asyncio.gather(*batch, return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result

@@ -12,9 +12,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
-from torpor.control import history, lateness
+from torpor.control.inspection import history, lateness
+from torpor.control.inspection.standing import retry_refusal
 from torpor.control.reading import read_outline
-from torpor.control.standing import retry_refusal
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import formats
 from torpor.model.errors import StoreError
