@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def simulator() -> Iterator[Callable[..., "Simulator"]]:
-    """Makes Simulators that are closed after the test: `sim = simulator(app)`."""
+    """Makes Simulators that are closed after the test: `sim = simulator(app)`.
+
+    It takes the arguments of `torpor.testing.Simulator`.
+    """
     from torpor.testing import Simulator
 
     with contextlib.ExitStack() as stack:

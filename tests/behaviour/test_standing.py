@@ -137,6 +137,15 @@ def test_stall_is_traced_up_through_those_that_wait_for_it(sim):
     assert ask(sim, "blocked") == []
 
 
+def test_family_leaves_out_another_run_with_the_parents_id(sim):
+    sim.start("top", "order")
+    sim.advance("1s")
+    sim.get("top").delete()
+    sim.start("top", "booking")
+    assert [run.id for run in ask(sim, "family", "child").runs] == ["child"]
+    assert [run.id for run in ask(sim, "family", "top").runs] == ["top"]
+
+
 def test_failed_child_is_its_parents_to_retry(sim):
     sim.start("top", "order")
     sim.advance("1s")

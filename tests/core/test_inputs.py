@@ -12,10 +12,10 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, SecretStr, create_model
 
+from torpor.model.calls import Parameter
 from torpor.model.duration import Duration
 from torpor.model.errors import BadInput, Unserializable
 from torpor.model.values import encode
-from torpor.model.views import Parameter
 from torpor.workflow.inputs import (
     Inputs,
     accept_unseen,

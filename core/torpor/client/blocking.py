@@ -5,6 +5,7 @@ parameters, types and docstring: it hands the call to the `Portal`, and waits.
 """
 
 import asyncio
+import concurrent.futures
 import copy
 import functools
 import threading
@@ -31,6 +32,7 @@ class Portal:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="torpor-client", daemon=True)
+        self._is_closed = False
         self._thread.start()
 
     def wait(self, awaitable: Awaitable[T]) -> T:
@@ -41,11 +43,17 @@ class Portal:
 
         obstacle = self._obstacle()
         if obstacle:
-            getattr(awaitable, "close", lambda: None)()
+            getattr(awaitable, "close", lambda: None)()  # Or Python warns that it was not awaited.
             raise RuntimeError(f"This blocking client {obstacle}.")
         future = asyncio.run_coroutine_threadsafe(wait(), self._loop)
         try:
+            if self._is_closed:  # Since the check above. The loop may never look at the future.
+                future.cancel()
             return future.result()
+        except concurrent.futures.CancelledError:
+            if self._is_closed:
+                raise RuntimeError("This blocking client is closed.") from None
+            raise
         finally:
             future.cancel()  # After Ctrl-C, it must not go on unseen.
 
@@ -57,14 +65,16 @@ class Portal:
                 if last is not None:
                     await last()
             finally:
-                self._loop.stop()
+                self._is_closed = True
+                # What was handed over before now becomes a task, which the runner will cancel.
+                self._loop.call_soon(self._loop.stop)
 
         asyncio.run_coroutine_threadsafe(finish(), self._loop)
         if wait and threading.current_thread() is not self._thread:
             self._thread.join()
 
     def _obstacle(self) -> str | None:
-        if self._loop.is_closed():
+        if self._is_closed or self._loop.is_closed():
             return "is closed"
         if not self._thread.is_alive():
             return "was made before a fork. Call connect_sync() in each process"

@@ -70,12 +70,15 @@ class Run(Generic[T]):
         Returns:
             The events, oldest first. Their values are plain JSON, for display.
         """
-        page = await self._backend.history(self.id, limit=MAX_PAGE)
-        events = page.events
-        while page.later:
-            page = await self._backend.history(self.id, cursor=page.later, limit=MAX_PAGE)
-            events += page.events
-        return events
+        while True:
+            page = await self._backend.history(self.id, limit=MAX_PAGE)
+            journal = page.journal
+            events = page.events
+            while page.later and page.journal == journal:
+                page = await self._backend.history(self.id, cursor=page.later, limit=MAX_PAGE)
+                events += page.events
+            if page.journal == journal:  # Otherwise the run has restarted between two pages.
+                return events
 
     async def result(self, timeout: Duration | None = None) -> T:
         """Wait for the run to end.

@@ -23,7 +23,7 @@ _MADE_UP_ID = re.compile(r"(.+)\.[0-9a-f]{16}\.[0-9]+")
 
 
 class Backfill:
-    """Any number of processes may do it at once, and any may die."""
+    """Labels the runs of format 1. Any number of processes may do so at once, and any may die."""
 
     def __init__(self, table: Table, directory: Directory) -> None:
         self._table = table
@@ -101,7 +101,7 @@ class Backfill:
         return ids
 
     async def _ring(self, record: Record) -> None:
-        """A commit makes the ring that is on its way stale."""
+        """Ring again after a commit, which has made the earlier ring stale."""
         if record.due_at is not None:
             await self._directory.ring(record.app, Ring.current(record), record.due_at)
 

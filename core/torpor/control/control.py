@@ -2,7 +2,7 @@
 
 Each verb is documented where it is declared, in `torpor.model.backend`. Its method here checks the
 arguments, reads the run, and hands over to the module that has the job: `starting`, `messaging`,
-`lifecycle` or `paging`. If the run changes in between, it is read again and the verb starts over.
+`lifecycle` and so on. If the run changes in between, it is read again and the verb starts over.
 No workflow's code runs here. A verb writes to the store and rings the timer, and a wake follows.
 
 A module that only a client's verb needs is imported by that verb, so a cold wake does without it.
@@ -25,7 +25,7 @@ from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model.duration import to_seconds
 from torpor.model.errors import BadInput, PromiseRejected
 from torpor.model.failures import encode_error
-from torpor.model.names import check_id, check_name, message_key
+from torpor.model.names import check_app_name, check_id, check_name, message_key
 from torpor.model.start import Start
 from torpor.model.state import Link
 from torpor.model.store import FINAL, Record
@@ -59,7 +59,9 @@ MAX_PAGE = 1000
 class Control:
     """Carries out the verbs of `Backend` on the store of `table`.
 
-    `directory` is for one that shares the deployments and the timers of another.
+    Args:
+        table: The store.
+        directory: That of another `Control`, to share its deployments and its timers.
     """
 
     def __init__(self, table: Table, directory: Directory | None = None) -> None:
@@ -76,7 +78,7 @@ class Control:
         self._scheduling = Scheduling(table, self.directory, self.apps)
 
     def host(self, app: App, timer: Timer | None) -> None:
-        """Take this code, and this timer, in place of what the store says of the app."""
+        """Use this code and this timer for the app, and not the deployment that is stored."""
         self.apps[app.name] = app
         self._timers[app.name] = timer
 
@@ -131,7 +133,7 @@ class Control:
     async def overview(self, *, app: str | None = None) -> "Overview":
         from torpor.control.inspection.overview import read_overview
 
-        only_app = None if app is None else check_id(app, "An app's name")
+        only_app = None if app is None else check_app_name(app)
         return await read_overview(self.table, await self.directory.deployments(), only_app)
 
     async def outcome(self, id: str) -> "Outcome":
@@ -247,7 +249,7 @@ class Control:
         from torpor.control.limits.listing import busy_limits
 
         if app is not None:
-            await self.directory.check_key(check_id(app, "An app's name"))
+            await self.directory.check_key(check_app_name(app))
         elif run is None:
             await self.directory.deployments()  # It names a missing key.
         return await busy_limits(self.table, app, run)
@@ -295,10 +297,10 @@ class Control:
         app: str | None = None,
         key: str | None = None,
     ) -> bool:
-        check_name(name, "An event's name")
+        name = check_name(name, "An event's name")
         seconds = to_seconds(keep)
         key = self.table.token() if key is None else check_name(key, "A publish's key", 1024)
-        app = await self.directory.only_app([*self.apps]) if app is None else check_id(app, "app=")
+        app = await self.directory.only_app([*self.apps]) if app is None else check_app_name(app)
         return await self.events.publish(app, name, payload, seconds, message_key("client", key))
 
     async def resolve(self, id: str, value: Any = None) -> None:
@@ -314,15 +316,18 @@ class Control:
         await self._with_run(id, functools.partial(self.lifecycle.pause, kind="resume"))
 
     async def cancel(self, id: str, force: bool = False) -> None:
+        _refuse_text("cancel", force=force)
         await self._with_run(id, functools.partial(self.lifecycle.cancel, force=force))
 
     async def retry(self, id: str, accept: bool = False) -> None:
+        _refuse_text("retry", accept=accept)
         await self._with_run(id, functools.partial(self.lifecycle.retry, accept=accept))
 
     async def delete(self, id: str, *, force: bool = False, descendants: bool = False) -> None:
         from torpor.control.deletion.deleting import Deleter
         from torpor.control.deletion.erasing import Erasure
 
+        _refuse_text("delete", force=force, descendants=descendants)
         deleter = Deleter(self.table, self.lifecycle, self.events, force)
         if descendants:
             await Erasure(self.table, deleter, self.backfill).erase(id)
@@ -399,7 +404,18 @@ class Control:
 def _signal_key(name: str, given: str | None) -> str | None:
     if given is None:
         return None
+    # Stored keys were made from the name as it was given, so it is not made a plain `str` here.
     return message_key("signal", name, check_name(given, "A signal's key", 1024))
+
+
+def _refuse_text(verb: str, **flags: object) -> None:
+    """Any text would count as true. So `cancel("a reason")` would skip the run's clean-up."""
+    for name, value in flags.items():
+        if isinstance(value, str):
+            raise BadInput(
+                f"{verb}() takes True or False as {name}, and got {value!r:.80}.\n"
+                f"    right: {verb}() or {verb}({name}=True)"
+            )
 
 
 def _check_limit(limit: int) -> int:

@@ -1,7 +1,7 @@
 """The apps that are deployed on a store: what workflows each has, and how to ring it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from torpor.control.table import Table
 from torpor.model import formats
@@ -23,14 +23,26 @@ _FRESH = 60
 """For how many seconds a timer's address is trusted."""
 
 
+class _Reading(NamedTuple):
+    deployment: Deployment
+    at: float
+
+
 class Directory:
+    """Finds apps by their deployments, and rings their timers.
+
+    Args:
+        table: The store.
+        own: By name, the timers of the apps that this process hosts. They need no deployment.
+    """
+
     def __init__(self, table: Table, own: dict[str, Timer | None]) -> None:
         self._table = table
         self._own = own
-        self._read: dict[str, tuple[float, Deployment]] = {}
+        self._read: dict[str, _Reading] = {}
         self._opened: dict[str, Timer] = {}
         self.on_ring: Callable[[str], None] | None = None
-        """Is given the id of each record that this process rings, even with no timer."""
+        """Called with the id of each record that this process rings, even with no timer."""
 
     async def deployment(self, app: str) -> Deployment | None:
         """None if the app was never deployed, or a later release's record cannot be read.
@@ -43,7 +55,7 @@ class Directory:
         if record is None or not formats.is_readable(record):
             return None
         deployment = read_state(record, Deployment)
-        self._read[app] = self._table.now(), deployment
+        self._read[app] = _Reading(deployment, self._table.now())
         return deployment
 
     async def deployments(self) -> dict[str, Deployment]:
@@ -63,11 +75,16 @@ class Directory:
             await self._recent(app)
 
     async def workflows(self) -> "list[WorkflowInfo]":
+        """The deployed workflows of every app."""
         deployments = await self.deployments()
         return [info for app in sorted(deployments) for info in _workflows(app, deployments[app])]
 
     async def find(self, name: str, app: str | None) -> "WorkflowInfo | None":
-        """The deployed workflow. None if `app` is named, but has not been deployed yet."""
+        """The deployed workflow. None if `app` is named, but has not been deployed yet.
+
+        Raises:
+            WorkflowNotFound: No app has it, or several have and none is named.
+        """
         if app is None:
             known = await self.workflows()
             if not known:
@@ -91,7 +108,11 @@ class Directory:
         return matches[0]
 
     async def only_app(self, hosted: list[str]) -> str:
-        """The app that a caller means who names none: the one hosted here, or the one deployed."""
+        """The app for a call that names none: the one hosted here, or else the one deployed.
+
+        Raises:
+            WorkflowNotFound: There is none, or there are several.
+        """
         apps = hosted or sorted([record.app async for record in self._table.records(Query("app"))])
         if not apps:
             raise WorkflowNotFound(
@@ -103,7 +124,7 @@ class Directory:
         return apps[0]
 
     async def ring(self, app: str, ring: Ring, at: float) -> None:
-        """Never raises: the write that it follows has been made, and the sweep will find it."""
+        """Ring the app's timer. A failure is only logged, since the sweep will find the record."""
         if self.on_ring:
             self.on_ring(ring.id)
         try:
@@ -125,6 +146,7 @@ class Directory:
         return await self._open(deployment.timer) if deployment and deployment.timer else None
 
     async def announcer(self, app: str) -> Announcer | None:
+        """The app's timer, if that also publishes how runs end."""
         timer = self._own.get(app)
         if timer is None:
             deployment = await self._recent(app)
@@ -133,13 +155,16 @@ class Directory:
         return timer if isinstance(timer, Announcer) else None
 
     async def close(self) -> None:
+        """Close the timers that were opened here."""
         while self._opened:
-            await self._opened.popitem()[1].close()
+            _, timer = self._opened.popitem()
+            await timer.close()
 
     async def _recent(self, app: str) -> Deployment | None:
-        if app not in self._read or self._table.now() - self._read[app][0] > _FRESH:
+        reading = self._read.get(app)
+        if reading is None or self._table.now() - reading.at > _FRESH:
             return await self.deployment(app)
-        return self._read[app][1]
+        return reading.deployment
 
     async def _open(self, address: str) -> Timer:
         if address not in self._opened:

@@ -91,7 +91,7 @@ class Events:
         return await retry_on_conflict(self._join, app, waiter)
 
     async def look_up(self, app: str, name: str, has_joined: bool) -> Fact | None:
-        """The event, if it is kept. One who has joined gets it even if `keep` is over."""
+        """The event, if it is kept. A waiter that has joined gets it even if `keep` is over."""
 
         async def read() -> Fact | None:
             event = await self._load(app, name)
@@ -122,7 +122,7 @@ class Events:
         return result in ("appended", "duplicate")
 
     async def next_waiters(self, record: Record, most: int) -> list[Waiter]:
-        """The first few in the inbox. Raises `WriteConflict` if others have dealt with them."""
+        """The first few in the inbox. Raises `WriteConflict` if they were dropped meanwhile."""
         stop = min(record.inbox, record.inbox_read + most)
         texts = await self._table.first_messages(record, record.inbox_read, stop)
         return [Waiter(each.name, Link(*each.value)) for each in map(j.read_message, texts)]
@@ -187,7 +187,7 @@ class Events:
         return None
 
     async def finish_telling(self, event: StoredEvent) -> StoredEvent:
-        """Runs that waited for a fact get it, even if its name is about to be used again."""
+        """Tell all the waiters that are left, so that the event's name can be used again."""
         while event.queued and not event.is_open:
             event = await self.tell_some(event)
         return event

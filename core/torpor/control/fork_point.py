@@ -14,6 +14,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from torpor.control.reading import Amended, JournalReader
+from torpor.control.rewind import ABOUT_AN_ATTEMPT, as_waiting_outcome
 from torpor.control.table import Table
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, WrongStatus
@@ -22,20 +23,12 @@ from torpor.model.store import Record
 from torpor.model.times import later
 from torpor.workflow.calls import TIMEOUT, describe_call
 
-_ABOUT_AN_ATTEMPT = (
-    j.Attempted,
-    j.AttemptFailed,
-    j.Postponed,
-    j.Heartbeat,
-    j.Dispatched,
-    j.Renewed,
-)
 _HAVE_A_VALUE = j.ACTING | {"event"}
 """The calls whose outcome can wait in the journal as a message."""
 
 
 class ForkPoint:
-    """A place in one reading of a run. Any method may raise `WriteConflict` or `StoreError`."""
+    """The position `at` in a journal. Any method may raise `WriteConflict` or `StoreError`."""
 
     def __init__(self, table: Table, record: Record, at: int) -> None:
         self._reader = JournalReader(table, record)
@@ -95,7 +88,8 @@ class ForkPoint:
         first_in_turn = 1
         is_found = False
         next_place = None
-        self._cut = self.turn = 0
+        self._cut = 0
+        self.turn = 0
         self._next_turn = -1
         async for index, entry in self._indexed():
             if isinstance(entry, j.Turn):
@@ -177,7 +171,7 @@ class ForkPoint:
 
     def _is_kept(self, entry: j.Entry) -> bool:
         """For an entry before the cut."""
-        if isinstance(entry, _ABOUT_AN_ATTEMPT):
+        if isinstance(entry, ABOUT_AN_ATTEMPT):
             return entry.position not in self._ledger.open
         if type(entry) is j.Received:
             kind = entry.message.kind
@@ -209,5 +203,4 @@ def _as_message(entry: j.Entry, index: int) -> j.Entry:
         sent_at, payload = entry.value[1:3]
         # No message of the fork's own inbox has a number below zero.
         return j.Received(-index, j.Message("signal", sent_at, entry.name, payload))
-    held = j.Message("outcome", entry.at, "", entry.value, entry.position, entry.how)
-    return j.Received(-1, held)
+    return as_waiting_outcome(entry)

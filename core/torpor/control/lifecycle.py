@@ -38,6 +38,7 @@ class Lifecycle:
         self._messaging = messaging
 
     async def pause(self, run: StoredRun, kind: Literal["suspend", "resume"]) -> None:
+        """Suspend or resume the run. Raises `RunFinished` if it has ended."""
         record, state = run
         now = self._table.now()
         await self._messaging.send(run, j.Message(kind, now))
@@ -63,6 +64,12 @@ class Lifecycle:
             await self._directory.ring(record.app, Ring.current(record), run.begins_at)
 
     async def cancel(self, run: StoredRun, force: bool) -> None:
+        """Ask the run to cancel itself. With `force`, or if it has not begun, end it at once.
+
+        Raises:
+            RunFinished: It has completed or failed.
+            WrongStatus: It is stalled, and there is no `force`.
+        """
         record = run.record
         if record.status == "cancelled":
             return
@@ -94,7 +101,16 @@ class Lifecycle:
         return posted in ("appended", "duplicate") and record.status != "stalled"
 
     async def retry(self, run: StoredRun, accept: bool = False, link: Link | None = None) -> None:
-        """With `link`, it is the parent's retry that takes this run along."""
+        """Make a failed or stalled run due again.
+
+        Args:
+            run: The run.
+            accept: Take a step's changed arguments as the recorded ones.
+            link: The parent's call, if this run is retried because its parent is.
+
+        Raises:
+            WrongStatus: It has another status, or its failure cannot be taken back.
+        """
         record, state = run
         entries = []
         if record.status == "failed":
@@ -103,8 +119,9 @@ class Lifecycle:
             earlier = await read_outline(self._table, record)
             entries = rewind(record.id, earlier)
             state = note_unread(state, Ledger(j.in_force([*earlier, *entries])))
-            state = state._replace(links=[link] if link else (), error=None, holder=None, lease=0)
-            state = state._replace(reports_pending=False, hook_pending=False)
+            state = state._replace(
+                links=[link] if link else (), error=None, reports_pending=False, hook_pending=False
+            )
         elif record.status != "stalled":
             raise WrongStatus(
                 f'Run "{record.id}" is {record.status}. Only a failed or stalled run is retried.'
@@ -168,11 +185,21 @@ class Lifecycle:
         deployment = await self._directory.deployment(record.app)
         retain = deployment and deployment.retain
         expires_at = None if retain is None else later(now, retain)
-        state = state._replace(was_cut_off=state.was_cut_off or state.holder is not None)
-        state = state._replace(holder=None, lease=0, wake_at=None, waits=(), error=None, at=now)
-        state = state._replace(reports_pending=True, hook_pending=False, forced=True)
+        state = state._replace(
+            at=now,
+            forced=True,
+            was_cut_off=state.was_cut_off or state.holder is not None,
+            holder=None,
+            lease=0,
+            wake_at=None,
+            waits=(),
+            error=None,
+            reports_pending=True,
+            hook_pending=False,
+        )
         commit = Commit(state, now, "cancelled", [j.Ended("cancelled")], expires_at=expires_at)
-        return StoredRun((await self._table.commit(record, commit)).record, state)
+        written = await self._table.commit(record, commit)
+        return StoredRun(written.record, state)
 
     async def _end(self, run: StoredRun) -> None:
         """Cancel at once, and tell those who must know."""
@@ -200,11 +227,14 @@ def _at_once(run: StoredRun, now: float) -> float:
 
 
 def outcome_for_parent(id: str, ended: j.Ended) -> tuple[j.How, object]:
+    """What `ctx.call` gets for a child that has ended in this way: a value, or an error."""
     if ended.status == "cancelled":
         return "error", encode_error(RunCancelled(f'Run "{id}" was cancelled.'))
     return "ok" if ended.status == "completed" else "error", ended.value
 
 
 def started_by(state: RunState, link: Link) -> bool:
-    """Whether that call, in any of its rounds, made this run."""
-    return bool(state.links) and state.parent == link.id and tuple(state.links[0][:3]) == link[:3]
+    """Whether that call made this run, however often the call has been retried since."""
+    if not state.links or state.parent != link.id:
+        return False
+    return Link(*state.links[0])._replace(round=link.round) == link

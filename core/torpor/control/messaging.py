@@ -6,7 +6,7 @@ from typing import Any
 from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
-from torpor.model.errors import InboxFull, PromiseSettled, RunFinished, RunNotFound
+from torpor.model.errors import BadInput, InboxFull, PromiseSettled, RunFinished, RunNotFound
 from torpor.model.names import check_name, message_key, no_such_promise, promise_address
 from torpor.model.store import Appended, Record
 from torpor.model.timer import Ring
@@ -18,6 +18,8 @@ _KEEP_RANDOM_KEY = 3600
 
 
 class Messaging:
+    """Sending signals, settlements and requests to runs."""
+
     def __init__(self, table: Table, directory: Directory) -> None:
         self._table = table
         self._directory = directory
@@ -64,7 +66,13 @@ class Messaging:
         key: str | None = None,
         keep_key: float | None = None,
     ) -> Appended:
-        """Like `post`, but raises where the run cannot take the message."""
+        """As `post`, for a message from outside, which the run may have to refuse.
+
+        Raises:
+            RunNotFound: The run has been deleted.
+            RunFinished: It has ended.
+            InboxFull: It has too many unread signals.
+        """
         record, state = run
         below = None
         if message.kind in ("signal", "settle"):
@@ -83,13 +91,14 @@ class Messaging:
         return result
 
     async def signal(self, id: str, name: str, payload: Any, key: str | None) -> None:
+        """Send a signal with an encoded payload. Raises `BadInput`, and as `send` does."""
         check_name(name, "A signal's name")
         run = await self._table.run(id)
         await self.send(run, j.Message("signal", self._table.now(), name, payload), key)
 
     async def run_of_promise(self, promise_id: str) -> StoredRun:
         """The run that made this promise. Raises `PromiseNotFound` unless the id is genuine."""
-        promise_id = promise_id.strip()
+        promise_id = _tidy(promise_id)
         address = promise_address(promise_id)
         found = await self._table.load(address.run_id)
         if found is None:
@@ -101,27 +110,31 @@ class Messaging:
     async def settle(self, promise_id: str, how: j.How, value: Any) -> None:
         """Give a promise its value or its error.
 
-        Only the workflow can tell whether a value fits. So each settlement takes the key of the
-        next turn, which is the number of misfits so far, and the promise is closed once that key
-        is taken and nothing is left to judge.
+        Only the workflow can tell whether a value fits the promise's type. So a settlement's key
+        holds the number of those that were rejected so far, and only one sender gets each key.
+        Any other is refused, unless the winner has yet to be read and may be rejected too.
+
+        Raises:
+            PromiseNotFound: No promise has that id.
+            PromiseSettled: Another settlement came first.
         """
-        promise_id = promise_id.strip()
         table = self._table
-        address = promise_address(promise_id)
+        address = promise_address(_tidy(promise_id))
         position = address.position
         token = table.token(6)
-        taken: int | None = None
+        tried_after: int | None = None  # How many rejections there were at the last try.
         first_page = 0
         while True:
-            record, state = run = await self.run_of_promise(promise_id)
+            run = await self.run_of_promise(promise_id)
+            record, state = run
             name = f"{record.incarnation} {token}"
             message = j.Message("settle", table.now(), name, value, position, how)
-            turn = (state.rejected_settlements or {}).get(str(position), 0)
-            if taken is None or turn > taken:
-                key = message_key("promise", record.incarnation, position, turn)
+            rejections = (state.rejected_settlements or {}).get(str(position), 0)
+            if tried_after is None or rejections > tried_after:
+                key = message_key("promise", record.incarnation, position, rejections)
                 if await self.send(run, message, key) == "appended":
                     return
-                taken = turn
+                tried_after = rejections
                 first_page = record.pages
                 continue
             has_rival = False
@@ -154,3 +167,9 @@ class Messaging:
                 if message and message.kind == "settle" and message.name == name:
                     return True
         return False
+
+
+def _tidy(promise_id: object) -> str:
+    if not isinstance(promise_id, str):
+        raise BadInput(f"A promise's id must be text, and got {type(promise_id).__name__}.")
+    return promise_id.strip()

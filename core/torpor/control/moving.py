@@ -4,7 +4,7 @@ import re
 
 from torpor.control.table import Commit, Table, retry_on_conflict
 from torpor.model.errors import BadInput, WorkflowNotFound
-from torpor.model.names import check_id, deployment_id
+from torpor.model.names import check_app_name, deployment_id
 from torpor.model.state import Deployment, read_state
 
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]*://[!-~]{0,2000}")
@@ -24,7 +24,7 @@ async def move(table: Table, app: str, timer: str | None) -> str | None:
         )
 
     async def once() -> str | None:
-        record = await table.load(deployment_id(check_id(app, "An app's name")))
+        record = await table.load(deployment_id(check_app_name(app)))
         if record is None:
             raise WorkflowNotFound(f'There is no app "{app}" on this store.')
         before = read_state(record, Deployment)

@@ -40,9 +40,14 @@ class Questions:
         self._messaging = messaging
 
     async def ask(self, id: str, name: str, payload: Any, key: str | None) -> str:
-        """Put the question, unless its key has been used. Gives the text by which to `read` it."""
+        """Send the question, unless its key has been used. Gives the text by which to `read` it.
+
+        Raises:
+            BadInput: The name or the key is not valid.
+            RunNotFound, RunFinished, InboxFull: The run cannot take it.
+        """
         table = self._table
-        check_name(name, "A question's name")
+        name = check_name(name, "A question's name")
         key = table.token() if key is None else check_name(key, "A question's key", 1024)
         question = message_key("q", name, key)
         run = await table.run(id)
@@ -58,7 +63,12 @@ class Questions:
         return question
 
     async def read(self, id: str, question: str, wait: float) -> "Answer":
-        """The answer, or else that it is pending, after waiting up to so many seconds for it."""
+        """The answer, or else that it is pending, after waiting up to so many seconds for it.
+
+        Raises:
+            RunFinished: The run has ended without answering.
+            BadInput: The run has no such question.
+        """
         began = time.monotonic()
         while True:
             answer = await retry_on_conflict(self._read, id, question)

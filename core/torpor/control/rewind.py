@@ -6,6 +6,10 @@ from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
 from torpor.model.ledger import Ledger
+from torpor.model.state import Link
+
+ABOUT_AN_ATTEMPT = (j.Attempted, j.AttemptFailed, j.Postponed, j.Heartbeat, j.Dispatched, j.Renewed)
+"""The entries that say how far an open call has got."""
 
 
 def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
@@ -13,16 +17,20 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
 
     Turns from the failure on are taken back. Facts that arrived since then are recorded again,
     so no message is lost and no finished step repeats.
+
+    Raises:
+        WrongStatus: The failure cannot be taken back.
     """
     ended = entries[-1]
     assert isinstance(ended, j.Ended)
+    causes = set(ended.causes or ())
     refusal = WrongStatus(
         f'Run "{id}" cannot be retried: steps ran after its failure, and may have undone what '
         "came before. Start a new run."
     )
     if ended.turn is None:
         raise refusal
-    cut = _cut(entries, ended)
+    cut = _cut(entries, ended.turn, causes)
     still_open = Ledger(entries[:cut]).open
     kept: list[j.Entry] = []
     renewed: list[j.Entry] = []
@@ -35,12 +43,8 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             continue
         elif isinstance(entry, j.Settled) and entry.kind == "event" and entry.how == "ok":
             if entry.position in still_open:
-                held = j.Message("outcome", entry.at, "", entry.value, entry.position)
-                kept.append(j.Received(-1, held))
-        elif isinstance(
-            entry,
-            j.Attempted | j.AttemptFailed | j.Postponed | j.Heartbeat | j.Dispatched | j.Renewed,
-        ):
+                kept.append(as_waiting_outcome(entry))
+        elif isinstance(entry, ABOUT_AN_ATTEMPT):
             if entry.position not in still_open:
                 raise refusal
             kept.append(entry)
@@ -50,7 +54,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             if entry.position not in still_open:
                 continue
             # The outcome that began the failing turn was no part of the failure, unless a cause.
-            is_cause = entry.position in (ended.causes or ())
+            is_cause = entry.position in causes
             handled = entry is entries[cut] and not is_cause
             if not handled and _is_cancelled_child(entry):
                 raise WrongStatus(
@@ -60,8 +64,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             # A step that may have had its effect is run again only if that is the failure.
             stands = handled or (not is_cause and _raised(entry, StepInterrupted))
             if entry.how == "ok" or (entry.how == "error" and stands):
-                held = j.Message("outcome", entry.at, "", entry.value, entry.position, entry.how)
-                kept.append(j.Received(-1, held))
+                kept.append(as_waiting_outcome(entry))
             elif entry.how == "error":
                 renewed.append(j.Renewed(entry.position))
     # An event does not wait for a run that has failed, so each wait that lacks one joins again.
@@ -74,12 +77,18 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     return [j.Rewound(cut, has_references(kept) or None), *kept, *renewed, resume]
 
 
+def as_waiting_outcome(settled: j.Settled) -> j.Received:
+    """An outcome that a turn has taken, as a message that waits for a turn again."""
+    message = j.Message("outcome", settled.at, "", settled.value, settled.position, settled.how)
+    return j.Received(-1, message)
+
+
 def check_unseen_by_parent(run: StoredRun) -> None:
-    """Raises `WrongStatus` for a failed run that only its parent's retry can take along."""
+    """Raises `WrongStatus` for a failed child that can be retried only through its parent."""
     record, state = run
     if state.links:
         raise WrongStatus(
-            f'Run "{record.id}" cannot be retried: its parent "{state.links[0][0]}" has '
+            f'Run "{record.id}" cannot be retried: its parent "{Link(*state.links[0]).id}" has '
             "seen it fail. If that failed too, retry it instead."
         )
 
@@ -92,14 +101,14 @@ def _raised(entry: j.Settled, error: type[Exception]) -> bool:
     return entry.how == "error" and isinstance(decode_error(entry.value), error)
 
 
-def _cut(entries: list[j.Entry], ended: j.Ended) -> int:
+def _cut(entries: list[j.Entry], failed_turn: int, causes: set[int]) -> int:
     """Where the first turn to be taken again begins. Its clock will then be that of the retry."""
-    if not ended.turn:
+    if not failed_turn:
         return 1  # Its input did not fit.
     turns = 0
     for index, entry in enumerate(entries):
         turns += isinstance(entry, j.Turn)
-        is_cause = isinstance(entry, j.Settled) and entry.position in (ended.causes or ())
-        if is_cause or turns == ended.turn:
+        is_cause = isinstance(entry, j.Settled) and entry.position in causes
+        if is_cause or turns == failed_turn:
             return index
     raise AssertionError("a journal ends after the turn in which it failed")

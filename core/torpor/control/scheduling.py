@@ -13,7 +13,7 @@ from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.digest import digest_encoded
 from torpor.model.errors import BadInput
-from torpor.model.names import check_id, check_schedule_name, schedule_id
+from torpor.model.names import check_app_name, check_schedule_name, schedule_id
 from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.model.state import Deployment, ScheduleState, read_state
@@ -37,10 +37,8 @@ class Scheduling:
         self._apps = apps
 
     async def schedule(self, name: str, cron: str, start: Start, tz: str, code: App | None) -> None:
-        """`code` is the workflow's app, if this process has it."""
-        check_schedule_name(name)
-        if not isinstance(cron, str):
-            raise BadInput(f'The cron must be text, such as "0 9 * * *", and is {cron!r:.80}.')
+        """Make or replace a schedule. `code` is the workflow's app, if this process has it."""
+        name = check_schedule_name(name)
         times = Schedule(name, check_cron(cron), check_zone(str(tz)), start.workflow, [], {})
         app = (await accept(self._directory, start, code)).app
         if code is not None and name in code.schedules:
@@ -48,9 +46,9 @@ class Scheduling:
         await retry_on_conflict(self._write, app, times, start)
 
     async def unschedule(self, name: str, app: str | None) -> bool:
-        """False if there is no such schedule."""
-        check_schedule_name(name)
-        apps = await self._apps_with(name) if app is None else [check_id(app, "An app's name")]
+        """Remove a client's schedule. False if there is none of that name."""
+        name = check_schedule_name(name)
+        apps = await self._apps_with(name) if app is None else [check_app_name(app)]
         if len(apps) > 1:
             raise BadInput(
                 f"Several apps have a schedule {name!r}: {', '.join(apps)}. Choose with "
@@ -59,14 +57,15 @@ class Scheduling:
         return bool(apps) and await retry_on_conflict(self._remove, apps[0], name)
 
     async def schedules(self, app: str | None, cursor: str | None, limit: int) -> "SchedulePage":
-        """One that the deployed code no longer declares is left out. Raises `MissingKey`."""
+        """A page of schedules, without those that the deployed code no longer declares."""
         from torpor.model.views import SchedulePage
 
         table = self._table
-        query = Query("schedule", None if app is None else check_id(app, "An app's name"))
+        query = Query("schedule", None if app is None else check_app_name(app))
         listing = await table.retry_unavailable(table.store.list, query, cursor, limit)
-        if locked := next(filter(formats.is_locked, listing.records), None):
-            raise formats.unreadable(locked)
+        for record in listing.records:
+            if formats.is_locked(record):
+                raise formats.unreadable(record)
         records = [*filter(formats.is_readable, listing.records)]
         deployments = {
             each: await self._directory.deployment(each)
@@ -84,7 +83,9 @@ class Scheduling:
         record = await self._load_to_change(app, times.name)
         entry = _write_start(start)
         digest = digest_encoded([start.workflow, j.to_text(entry.input)])
-        state = ScheduleState(times.cron, times.tz, table.now(), digest, start.workflow, True)
+        state = ScheduleState(
+            times.cron, times.tz, table.now(), digest, start.workflow, from_client=True
+        )
         if record is None:
             id = schedule_id(app, times.name)
             due_at = times.after(state.cursor)

@@ -8,7 +8,7 @@ from torpor.model import journal as j
 from torpor.model.errors import RunConflict
 from torpor.model.labels import TAG
 from torpor.model.lineage import lineage_below
-from torpor.model.names import check_id
+from torpor.model.names import check_app_name, check_id
 from torpor.model.start import Start
 from torpor.model.state import RULES, Link, RunState
 from torpor.model.store import Record
@@ -40,9 +40,10 @@ async def accept(directory: Directory, request: Start, code: App | None) -> Acce
         await directory.check_key(code.name)
         definition = code.latest(name)
         return Accepted(code.name, definition.version, definition.inputs.accept_encoded(*given))
-    deployed = await directory.find(name, request.app and check_id(request.app, "app="))
+    app = None if request.app is None else check_app_name(request.app)
+    deployed = await directory.find(name, app)
     if deployed is None:
-        return Accepted(request.app or "", None, accept_unseen(name, None, *given))
+        return Accepted(app or "", None, accept_unseen(name, None, *given))
     input = accept_unseen(name, deployed.parameters, *given)
     return Accepted(deployed.app, max(deployed.versions), input)
 

@@ -83,7 +83,9 @@ class FileBucket:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        for folder in (path.parent, self._root) if os.name == "posix" else ():
+        if os.name != "posix":
+            return
+        for folder in (path.parent, self._root):  # So that the file's name is durable too.
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)

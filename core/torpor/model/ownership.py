@@ -17,8 +17,8 @@ class OtherOwner(StoreError):
 
 
 @runtime_checkable
-class Recognizing(Protocol):
-    """A timer for which the usual rule, that only an address's query may change, will not do."""
+class ComparesAddresses(Protocol):
+    """A timer with its own rule for whose an address is. By default only the query may differ."""
 
     def has_address(self, address: str) -> bool:
         """Whether the same function recorded this address, which may be of any kind of timer."""
@@ -58,7 +58,7 @@ def check_owner(app: str, recorded: str | None, timer: Timer | None) -> None:
 
 
 def _is_own(recorded: str, timer: Timer) -> bool:
-    if isinstance(timer, Recognizing):
+    if isinstance(timer, ComparesAddresses):
         return timer.has_address(recorded)
     # The query holds settings, such as a role or a time limit, that a redeploy may change.
     return recorded.partition("?")[0] == timer.address.partition("?")[0]

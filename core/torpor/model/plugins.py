@@ -33,7 +33,16 @@ _URLS: weakref.WeakKeyDictionary[Store, str] = weakref.WeakKeyDictionary()
 
 
 def find(group: str, url: str) -> tuple[Any, str]:
-    """The function that opens such a URL, or None, and the URL with its scheme tidied."""
+    """The function that opens such a URL, or None, and the URL with its scheme tidied.
+
+    Raises:
+        BadInput: `url` is not text, or the package for its scheme is not installed.
+    """
+    if not isinstance(url, str):
+        raise BadInput(
+            f'The target must be a URL as text, such as "{DEFAULT_STORE}", and got '
+            f"{type(url).__name__}."
+        )
     scheme, separator, rest = url.strip().partition("://")
     scheme = scheme.lower()
     if scheme.startswith(("postgres+", "postgresql+")):  # SQLAlchemy's URLs name a driver too.
@@ -56,11 +65,12 @@ def _entry_points(group: str, name: str) -> "list[EntryPoint]":
 
 
 def missing_package(needed_by: str, error: ModuleNotFoundError, extra: str) -> BadInput:
+    """The error for a feature whose package is not installed. It says how to install it."""
     return BadInput(f"{needed_by} needs the package {error.name}. {how_to_install(extra)}")
 
 
 def how_to_install(extra: str) -> str:
-    """A command for this folder: a project has Torpor in vendor/, and a checkout is Torpor."""
+    """How to install an extra: from the project's wheel in vendor/, or else from this folder."""
     folders = Path.cwd(), *Path.cwd().parents
     wheels = (wheel for folder in folders for wheel in folder.glob("vendor/torpor-*.whl"))
     source = os.path.relpath(next(wheels, "."))
@@ -68,6 +78,7 @@ def how_to_install(extra: str) -> str:
 
 
 async def open_store(target: str) -> Store:
+    """Open the store at a URL. Raises `BadInput` for a wrong URL, or `StoreError`."""
     opener, url = find("stores", target)
     if opener is None:
         # Only the scheme is shown, as the rest may hold a password.
@@ -94,6 +105,7 @@ def url_of(store: Store) -> str | None:
 
 
 async def open_timer(address: str) -> Timer:
+    """Make the timer with this `address`. Raises `BadInput` if no adapter here knows it."""
     if address.startswith(Watched.SCHEME):
         return Watched(address.removeprefix(Watched.SCHEME))
     opener, url = find("timers", address)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from torpor.model.store import Status
-from torpor.model.views import Event, LimitInfo, Misfit, RunInfo
+from torpor.model.views import CallMismatch, Event, LimitInfo, RunInfo
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ class Standing:
     """The limits that it waits for."""
     blocked_by: str | None
     """The id of a stalled run that it waits for, directly or through its children."""
-    misfit: Misfit | None
+    misfit: CallMismatch | None
     """If it stalled because its code has changed."""
     culprits: list[Event]
     """If it failed: the first few "raised" events that made it fail."""

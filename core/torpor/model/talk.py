@@ -52,8 +52,11 @@ class Fact(NamedTuple):
 
 
 def event_id(app: str, name: str) -> str:
-    """The id of an event's record. An app's name and an event's would not both fit in it."""
-    return f"event/{app}/{message_key('name', name)}"
+    """The id of an event's record. It has a digest of the name, since the name may not fit.
+
+    A member of an enum counts as its text.
+    """
+    return f"event/{app}/{message_key('name', str.__str__(name))}"
 
 
 def event_message(name: str, fact: Fact, waiter: Link) -> j.Message:

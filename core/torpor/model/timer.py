@@ -26,10 +26,11 @@ class Ring(NamedTuple):
 
 
 class Timer(Protocol):
-    """One that has a short range, and cannot drop a repeated ring, may set `longest_delay`.
+    """A platform's service that delivers a ring at a given time.
 
-    That is its range in seconds. The engine then spends a commit on each hop, so that only one
-    copy of a repeated ring goes on.
+    One that has a short range, and cannot drop a repeated ring, may set `longest_delay` to that
+    range in seconds. The engine then spends a commit on each hop, so that only one copy of a
+    repeated ring goes on.
     """
 
     @property
@@ -43,7 +44,8 @@ class Timer(Protocol):
         rings as late as it can.
         """
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Let go of connections."""
 
 
 @runtime_checkable

@@ -14,6 +14,7 @@ CLOCK_TOLERANCE = 0.25
 
 
 def later(at: float, seconds: float) -> float:
+    """The time so many seconds after `at`, and at most `LATEST`."""
     return min(round(at + seconds, 6), LATEST)
 
 
@@ -24,4 +25,5 @@ def from_datetime(when: datetime) -> float:
 
 
 def to_datetime(at: float) -> datetime:
+    """The time as a datetime in UTC."""
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=at)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from torpor.model.calls import CallKind as CallKind
-from torpor.model.calls import Parameter as Parameter
+from torpor.model.calls import CallKind, Parameter
 from torpor.model.store import Status
 
 Encoded = Annotated[Any, "encoded"]
@@ -68,7 +67,7 @@ class FailingStep:
 
 
 @dataclass(frozen=True, slots=True)
-class Misfit:
+class CallMismatch:
     """The recorded call that today's code does not make in the same way."""
 
     call: int

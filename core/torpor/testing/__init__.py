@@ -2,6 +2,6 @@
 
 from torpor.testing.crashes import crash_everywhere
 from torpor.testing.simulator import Simulator
-from torpor.testing.world import NeverEnds
+from torpor.testing.waiting import NeverEnds
 
 __all__ = ["NeverEnds", "Simulator", "crash_everywhere"]

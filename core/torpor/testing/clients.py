@@ -27,7 +27,10 @@ _current: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", 
 
 
 class _ClientStore:
-    """A call's last write is no place to die: its caller could not tell whether to repeat it."""
+    """A store with a crash point between each two writes of one call.
+
+    There is none after the last write, since the caller could not tell whether to repeat the call.
+    """
 
     def __init__(self, store: Store, fuse: CrashPoints) -> None:
         self._store = store

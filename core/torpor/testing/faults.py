@@ -23,6 +23,7 @@ class CrashPoints:
         """Where it blew."""
 
     def blows(self, where: str) -> bool:
+        """Count one point, and say whether the process dies at it."""
         self.points += 1
         if self.points == self._blow_at:
             self.blown = where
@@ -66,6 +67,7 @@ class Process:
 
 
 def describe_write(method: str, record: Record, second: Any = None) -> str:
+    """A write in words, given the store's method and its first two arguments."""
     if method == "commit":
         return f'commit {second.revision} of "{record.id}", which leaves it {second.status}'
     verb = {"create": "creating", "append": "a message to", "delete": "deleting"}[method]

@@ -5,18 +5,21 @@ in `_move` how its timer makes the next delivery.
 """
 
 import abc
+import functools
 import math
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torpor.client.blocking import Portal, SyncClient
-from torpor.client.client import Client, Run, is_over
+from torpor.client.client import Client
+from torpor.client.run import Run, is_over, question_timeout
 from torpor.model.backend import Backend
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.times import later, to_datetime
-from torpor.testing.world import NeverEnds
+from torpor.model.views import StreamPage
+from torpor.testing.waiting import Condition, NeverEnds, next_items
 
 T = TypeVar("T")
 
@@ -36,7 +39,7 @@ class VirtualClock:
 
 
 class LocalPlatform(SyncClient, abc.ABC):
-    """A blocking client. On a virtual clock, nothing runs until `advance` or `result`.
+    """A blocking client. On a virtual clock, only `advance`, `result`, `ask` and `stream` run code.
 
     Args:
         portal: The event loop of `backend`.
@@ -80,18 +83,47 @@ class LocalPlatform(SyncClient, abc.ABC):
         """Set the clock to the next delivery, and make it. False if there is none by `until`."""
 
     async def _result(self, run: Run[T], timeout: Duration | None) -> T:
-        clock = self._virtual
-        if clock is None:
+        if self._virtual is None:
             return await run.result(timeout)
+        await self._deliver_until(self._virtual, run.id, timeout)
+        return await run.result(0)
+
+    async def _ask(
+        self, run: Run[Any], name: str, payload: Any, timeout: Duration, key: str | None
+    ) -> Any:
+        if self._virtual is None:
+            return await super()._ask(run, name, payload, timeout, key)
+        seconds = question_timeout(timeout)
+        question = (await run._put(name, payload, key)).question
+        read = functools.partial(self._backend.answer, run.id, question, wait=0)
+
+        async def is_answered() -> bool:
+            return (await read()).status != "pending"
+
+        await self._deliver_until(self._virtual, run.id, seconds, is_answered)
+        return run._read_answer(name, await read())
+
+    async def _next_items(self, id: str, after: int | None) -> StreamPage:
+        if self._virtual is None:
+            return await super()._next_items(id, after)
+        deliver = functools.partial(self._deliver_until, self._virtual, id, None)
+        return await next_items(self._backend, id, after, deliver)
+
+    async def _deliver_until(
+        self,
+        clock: VirtualClock,
+        id: str,
+        timeout: Duration | None,
+        is_enough: Condition | None = None,
+    ) -> None:
+        """Make deliveries until the run is over, `is_enough` says so, or the timeout has passed."""
         until = math.inf if timeout is None else later(clock.now, to_seconds(timeout))
         for _ in range(_MAX_MOVES):
-            if is_over(await self._backend.outcome(run.id)):
-                return await run.result(0)
+            if is_over(await self._backend.outcome(id)) or (is_enough and await is_enough()):
+                return
             if not await self._move(clock, until):
                 if timeout is None:
-                    raise NeverEnds(
-                        f'Run "{run.id}" can never end: nothing will invoke the function.'
-                    )
+                    raise NeverEnds(f'Run "{id}" can never end: nothing will invoke the function.')
                 clock.now = until
-                return await run.result(0)
-        raise NeverEnds(f'Run "{run.id}" has not ended after {_MAX_MOVES:,} deliveries.')
+                return
+        raise NeverEnds(f'Run "{id}" has not ended after {_MAX_MOVES:,} deliveries.')

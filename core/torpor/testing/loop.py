@@ -8,6 +8,7 @@ import asyncio
 import concurrent.futures
 import functools
 import os
+import threading
 from collections.abc import Awaitable, Callable
 
 from torpor.client.blocking import Portal
@@ -27,13 +28,11 @@ class SharedPortal(Portal):
             if last is not None:
                 await last()
 
+        can_wait = self._thread.is_alive() and threading.current_thread() is not self._thread
         self._is_closed = True
         finishing = asyncio.run_coroutine_threadsafe(finish(), self._loop)
-        if wait and super()._obstacle() is None:
+        if wait and can_wait:
             concurrent.futures.wait([finishing])
-
-    def _obstacle(self) -> str | None:
-        return "is closed" if self._is_closed else super()._obstacle()
 
 
 @functools.cache

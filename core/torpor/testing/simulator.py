@@ -1,5 +1,6 @@
 """`Simulator`: a blocking client with the real engine behind it, on a virtual clock."""
 
+import functools
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -7,10 +8,9 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from torpor.client.blocking import SyncClient
-from torpor.client.client import Client, Run
-from torpor.client.run import question_timeout
+from torpor.client.client import Client
+from torpor.client.run import Run, question_timeout
 from torpor.model.duration import Duration, to_seconds
-from torpor.model.errors import RunStalled
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
 from torpor.model.store import Store
@@ -19,6 +19,7 @@ from torpor.model.views import StreamPage
 from torpor.testing.async_client import SimulatedClient
 from torpor.testing.faults import CrashPoints
 from torpor.testing.loop import SharedPortal
+from torpor.testing.waiting import next_items
 from torpor.testing.world import World
 from torpor.workflow.app import App, definition_of
 
@@ -40,7 +41,7 @@ class Simulator(SyncClient):
         fuse: Where the simulated process dies. `crash_everywhere` sets it.
 
     Raises:
-        TypeError: An app is not an `App`.
+        TypeError: An app is not an `App`, or `start` is not a datetime.
         ValueError: `start` has no time zone.
         StoreError: The store cannot be opened.
     """
@@ -54,6 +55,8 @@ class Simulator(SyncClient):
         store: str | Callable[[], Awaitable[Store]] | None = None,
         fuse: CrashPoints | None = None,
     ) -> None:
+        if not isinstance(start, datetime | None):
+            raise TypeError(f"start= takes a datetime with a time zone, and got {start!r:.80}.")
         if start is not None and start.utcoffset() is None:
             raise ValueError(f"start={start} is naive. Give it a time zone.")
         portal = SharedPortal()
@@ -63,7 +66,8 @@ class Simulator(SyncClient):
             portal.close()
             raise
         now = start.timestamp() if start else float(int(time.time()))
-        world = self._world = World(opened, now, warm, fuse or CrashPoints())
+        world = World(opened, now, warm, fuse or CrashPoints())
+        self._world = world
 
         async def close() -> None:
             await world.close()
@@ -152,16 +156,8 @@ class Simulator(SyncClient):
             self._world.workflow_mocks.by_name[step] = fake
 
     async def _next_items(self, id: str, after: int | None) -> StreamPage:
-        control = self._world.control
-
-        async def has_items() -> bool:
-            return bool((await control.items(id, after=after)).items)
-
-        await self._world.finish(id, math.inf, has_items)
-        page = await control.items(id, after=after)
-        if not (page.items or page.ended):
-            raise RunStalled((await control.outcome(id)).error)
-        return page
+        move_until = functools.partial(self._world.finish, id, math.inf)
+        return await next_items(self._world.control, id, after, move_until)
 
     async def _result(self, run: Run[T], timeout: Duration | None) -> T:
         until = math.inf if timeout is None else later(self._world.now, to_seconds(timeout))
@@ -177,4 +173,4 @@ class Simulator(SyncClient):
 
 
 async def _open(store: str | Callable[[], Awaitable[Store]]) -> Store:
-    return await (open_store(store) if isinstance(store, str) else store())
+    return await (store() if callable(store) else open_store(store))

@@ -23,7 +23,7 @@ _ONLY_AFTER_A_CRASH = Retry(attempts=None, delay=0, when=lambda error: False)
 
 
 class WorkflowMocks:
-    """`steps` runs the fakes, so that an `assert` in one fails the test."""
+    """The fakes for workflows. `steps` runs them, so that an `assert` in one fails the test."""
 
     def __init__(self, steps: Mocks) -> None:
         self._steps = steps

@@ -9,18 +9,16 @@ import contextlib
 import copy
 import functools
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from torpor.client.client import is_over
+from torpor.client.run import is_over
 from torpor.control.events import StoredEvent
 from torpor.control.limits.listing import is_at_rest
+from torpor.control.reading import read_ledger
 from torpor.control.table import StoredRun
 from torpor.engine import Engine
-from torpor.model.errors import TorporError
-from torpor.model.journal import in_force
-from torpor.model.ledger import Ledger
 from torpor.model.store import Due, Record, Store
 from torpor.model.timer import Timer
 from torpor.model.times import LATEST, later
@@ -28,6 +26,7 @@ from torpor.model.views import Answer, LimitInfo
 from torpor.testing.clients import crashing_control
 from torpor.testing.faults import Crash, CrashPoints, Process
 from torpor.testing.mocks import Mocks
+from torpor.testing.waiting import Condition, NeverEnds
 from torpor.testing.workflow_mocks import Fake, WorkflowMocks, without_code
 from torpor.workflow.app import App, Definition
 from torpor.workflow.steps import running_step
@@ -41,14 +40,10 @@ _MAX_WAKES_AT_ONCE = 100_000
 _SWEEP_EVERY = 60
 
 
-class NeverEnds(TorporError, TimeoutError):
-    """The Simulator was asked for the result of a run that shows no sign of ending."""
-
-
 def _moves_the_clock(
     method: Callable[Concatenate["World", P], Awaitable[T]],
 ) -> Callable[Concatenate["World", P], Coroutine[Any, Any, T]]:
-    """Requests that are served together take turns at the clock."""
+    """Let only one call move the clock at a time, since a test may serve requests together."""
 
     @functools.wraps(method)
     async def in_turn(world: "World", /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -61,6 +56,15 @@ def _moves_the_clock(
 
 
 class World:
+    """The engines, the store and the clock of one Simulator.
+
+    Args:
+        store: Shared by all the apps.
+        now: When the clock begins.
+        warm: Whether the engines keep parked runs in memory.
+        fuse: Where a process dies.
+    """
+
     def __init__(self, store: Store, now: float, warm: bool, fuse: CrashPoints) -> None:
         self.store = store
         self.now = now
@@ -78,6 +82,7 @@ class World:
         """Records that their wake left as they were, and when a sweep would find each again."""
 
     async def deploy(self, app: App) -> None:
+        """Add an app, or replace the one of its name."""
         self.control.host(app, None)
         self._left.clear()
         for engine in self._engines.values():
@@ -88,7 +93,7 @@ class World:
                 return
 
     async def mock_workflow(self, definition: Definition, fake: Fake) -> None:
-        """If its app is not here, one is deployed that has only the mocked workflows."""
+        """Replace a workflow. If its app is missing, deploy one with only the mocked workflows."""
         name = definition.name
         app = self.control.apps.get(definition.app.name) or without_code(definition.app)
         self.workflow_mocks.by_workflow[app.name, name] = fake
@@ -99,6 +104,7 @@ class World:
 
     @_moves_the_clock
     async def advance(self, until: float) -> None:
+        """Move the clock to `until`, and wake all that falls due on the way."""
         await self._settle()
         while (at := await self._next_time()) <= until:
             self.now = max(at, self.now)
@@ -106,9 +112,7 @@ class World:
         self.now = max(until, self.now)
 
     @_moves_the_clock
-    async def finish(
-        self, id: str, until: float, is_enough: Callable[[], Awaitable[bool]] | None = None
-    ) -> None:
+    async def finish(self, id: str, until: float, is_enough: Condition | None = None) -> None:
         """Move the clock until the run is over or `is_enough` says so, or else to `until`."""
         await self._settle()
         limit = _MAX_MOVES[self._warm]
@@ -129,8 +133,9 @@ class World:
                     f'Run "{id}" can never end: it is {info.status}, with {waits} open, and '
                     "nothing is due at any time."
                 )
-            if (moves := moves + 1) % limit == 0:
-                await self._check_hope(id, limit)
+            moves += 1
+            if moves % limit == 0:
+                await self._give_up_if_stuck(id, limit)
             self.now = max(at, self.now)
             await self._settle()
 
@@ -171,8 +176,11 @@ class World:
         event = StoredEvent.of(record)
         return event.is_open or not event.queued
 
-    async def _check_hope(self, id: str, limit: int) -> None:
-        """Give up, unless the run or a child sleeps, and it was others that moved the clock."""
+    async def _give_up_if_stuck(self, id: str, limit: int) -> None:
+        """Raise `NeverEnds`, unless the run is getting nearer to its end.
+
+        It is if its queue moves, or if it or a child sleeps while other records move the clock.
+        """
         family = await self._family(id)
         if stalled := [run.state.error for run in family if run.record.status == "stalled"]:
             raise NeverEnds(f'Run "{id}" waits for a child. {stalled[0]}')
@@ -191,16 +199,18 @@ class World:
     async def _family(self, id: str) -> list[StoredRun]:
         """The run, and all that it waits for through `ctx.call`."""
         table = self.control.table
-        ids = [id]
-        family = []
-        for each in ids:
-            if record := await table.load(each):
-                family.append(StoredRun.of(record))
-                calls = Ledger(in_force(await table.entries(record))).open.values()
-                ids += {call.target for call in calls if call.kind == "call"} - {*ids}
-        return family
+        waiting = deque([id])
+        family: dict[str, StoredRun] = {}
+        while waiting:
+            record = await table.load(waiting.popleft())
+            if record is not None and record.id not in family:
+                family[record.id] = StoredRun.of(record)
+                ledger = await read_ledger(table, record)
+                waiting += (call.target for call in ledger.open.values() if call.kind == "call")
+        return [*family.values()]
 
     async def close(self) -> None:
+        """Close the engines, but not the store."""
         for engine in self._engines.values():
             await engine.close()
 

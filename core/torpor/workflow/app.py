@@ -138,7 +138,7 @@ class App:
         if fn is None:
             return functools.partial(self.workflow, name=name, version=version, limit=limit)
         check_workflow(fn)
-        name = check_id(fn.__name__ if name is None else name, "A workflow's name")
+        name = check_id(_name_of(fn) if name is None else name, "A workflow's name")
         if type(version) is not int or version < 1:
             raise ValueError(f"version={version!r}: it must be a whole number from 1.")
         versions = self.workflows.get(name, {})
@@ -230,7 +230,7 @@ class App:
             WorkflowNotFound: The workflow is not registered.
             BadInput: The name, the cron text, the zone or an argument is wrong.
         """
-        check_schedule_name(name)
+        name = check_schedule_name(name)
         origin = Origin()
         if name in self.schedules and not origin.repeats(self._origins["schedule", name]):
             raise ValueError(f"Schedule {name} is registered twice.")
@@ -304,7 +304,18 @@ class App:
 
 
 def definition_of(fn: Any, preferred: Iterable[App] = (), app: str | None = None) -> Definition:
-    """What `fn` is registered as: in a preferred app, in the app so named, or else last."""
+    """Find what a function is registered as. One function may be a workflow of several apps.
+
+    Args:
+        fn: A workflow's function.
+        preferred: The apps to look in first.
+        app: The name of the app to prefer. Failing both, the last registration counts.
+
+    Raises:
+        WorkflowNotFound: `fn` is not registered in any app.
+    """
+    if not callable(fn):
+        raise WorkflowNotFound(_not_a_function(fn))
     for candidate in preferred:
         if app in (None, candidate.name) and fn in candidate._by_function:
             return candidate._by_function[fn]
@@ -314,10 +325,30 @@ def definition_of(fn: Any, preferred: Iterable[App] = (), app: str | None = None
     return next((found for found in registered if found.app.name == app), registered[-1])
 
 
+def _name_of(fn: Any) -> str:
+    if not hasattr(fn, "__name__"):
+        raise TypeError(
+            f"{fn!r:.80} has no name of its own, so give it one.\n"
+            '    right: app.workflow(fn, name="a name")'
+        )
+    return str(fn.__name__)
+
+
 def _registrations(fn: Any) -> list[Definition]:
     """Those of `fn` itself. A wrapper, or another object's method, only shares their mark."""
     marked: dict[Any, Definition] = getattr(fn, "__torpor_workflow__", {})
     return [definition for definition in marked.values() if definition.fn == fn]
+
+
+def _not_a_function(given: Any) -> str:
+    if not inspect.iscoroutine(given):
+        return f"A workflow is given as its function or its name, and this is {given!r:.80}."
+    given.close()
+    name = given.__name__
+    return (
+        f"A workflow is given as its function, and this is the coroutine of {name}().\n"
+        f"    wrong: start(id, {name}(ctx, x))\n    right: start(id, {name}, x)"
+    )
 
 
 def _why_not_a_workflow(fn: Any) -> str:
@@ -334,5 +365,6 @@ def _why_not_a_workflow(fn: Any) -> str:
 
 
 def no_such_workflow(name: str, owner: str, known: Iterable[str]) -> WorkflowNotFound:
+    """The error for a name that `owner`, such as 'App "shop"', lacks. It lists those it has."""
     listed = ", ".join(sorted(known)) or "none"
     return WorkflowNotFound(f"{owner} has no workflow {name!r}. Its workflows: {listed}.")

@@ -26,6 +26,9 @@ def bind(
     """Each argument and its parameter, in the signature's order; LEFT_OUT where one is left out.
 
     Any parameter may be given by name, because HTTP and the command line have no other way.
+
+    Raises:
+        BadInput: An argument is missing, unknown or given twice.
     """
     named = dict(kwargs)
     for name, value in text.items():
@@ -48,8 +51,9 @@ def bind(
             bound[p.name] = (p, args[used])
             used += 1
         else:
-            bound[p.name] = (p, named.pop(p.name, LEFT_OUT))
-            if p.required and bound[p.name][1] is LEFT_OUT:
+            given = named.pop(p.name, LEFT_OUT)
+            bound[p.name] = (p, given)
+            if p.required and given is LEFT_OUT:
                 missing.append(p.name)
     if named:
         import difflib

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from torpor.model.errors import BadInput
 from torpor.model.times import to_datetime
 
+_LONGEST = 4000
 _NICKNAMES = {
     "@HOURLY": "0 * * * *",
     "@DAILY": "0 0 * * *",
@@ -63,10 +64,14 @@ class _Unreadable(Exception):
     """The argument says why."""
 
 
-def check_cron(cron: str) -> str:
+def check_cron(cron: object) -> str:
     """The expression in the form that is stored. Raises BadInput, naming the dialect it is in."""
     from cronsim import CronSim, CronSimError
 
+    if not isinstance(cron, str):
+        raise BadInput(f'The cron must be text, such as "0 9 * * *", and is {cron!r:.80}.')
+    if len(cron) > _LONGEST:
+        raise BadInput(f"A cron expression has up to {_LONGEST:,} characters, not {len(cron):,}.")
     typed = " ".join(cron.lstrip("\ufeff").split())
     text = re.sub(" ?, ?", ",", typed.upper())
     if wrapped := re.fullmatch(r"CRON ?\((.*)\)", text):

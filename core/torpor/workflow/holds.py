@@ -64,10 +64,12 @@ class Holds:
                 hold.new_children.append(call)
 
     def add(self, hold: Hold) -> None:
+        """Note a hold that has begun to wait."""
         self.count += 1
         self.new[hold] = None
 
     def end(self, hold: Hold) -> None:
+        """Note that a hold has left its block, or has given up waiting."""
         self.count -= 1
         self.new.pop(hold, None)
         hold.is_over = True

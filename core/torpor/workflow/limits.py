@@ -9,9 +9,10 @@ from typing import Any
 
 from torpor.model.duration import to_seconds
 from torpor.model.errors import BadInput
-from torpor.model.limits import Numbers, Terms
+from torpor.model.limits import Numbers, Terms, digest_key
 from torpor.model.names import check_name
 from torpor.model.values import encode, to_plain
+from torpor.model.values.scalars import MASK
 
 _MAX_NAME = 100
 _MAX_LIMITS = 8
@@ -43,7 +44,7 @@ class Limit:
     numbers: Numbers = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        check_name(self.name, "A limit's name", _MAX_NAME)
+        object.__setattr__(self, "name", check_name(self.name, "A limit's name", _MAX_NAME))
         concurrent = self.concurrent
         if concurrent is None and self.rate is None:
             raise BadInput(
@@ -71,7 +72,9 @@ Limits = Limit | Sequence[Limit] | None
 
 def read_limits(given: Any) -> tuple[Limit, ...]:
     """What was given as `limit=`, in order of name. Raises `TypeError` or `BadInput`."""
-    limits = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if given is None:
+        return ()
+    limits = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise TypeError(
             f"limit= takes a Limit, or a list of them.\n    wrong: limit={given!r}\n"
@@ -141,8 +144,13 @@ def terms_of(
 
 def key_text(limit: Limit, value: Any) -> str:
     """A key as text that is the same in every process. Raises `Unserializable`."""
-    plain = to_plain(encode(value, f"The key of limit {limit.name}"))
-    return plain if isinstance(plain, str) else json.dumps(plain, sort_keys=True)
+    encoded = encode(value, f"The key of limit {limit.name}")
+    plain = to_plain(encoded)
+    text = plain if isinstance(plain, str) else json.dumps(plain, sort_keys=True)
+    if MASK in text:
+        # Every secret is shown as the same stars, and each must still have its own allowance.
+        return f"{text} {digest_key(json.dumps(encoded, sort_keys=True))}"
+    return text
 
 
 def _call_key(

@@ -83,6 +83,7 @@ def _wraps(outer: Any, fn: Any, depth: int) -> bool:
 
 
 def skipped_decorator(name: str) -> str:
+    """The message for a workflow that has a decorator above `@app.workflow`."""
     return (
         f"Workflow {name} has a decorator above @app.workflow, which its runs would skip. "
         "Put @app.workflow on top.\n"

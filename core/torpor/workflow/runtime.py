@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Runtime(Protocol):
+    """One execution of a run's body. A method does the work of its namesake on `Context`."""
+
     run_id: str
     rules: int
     builder: "CallBuilder"

@@ -10,6 +10,8 @@ from torpor.model.times import to_datetime
 
 
 class Schedule(NamedTuple):
+    """When a schedule fires, and what it starts."""
+
     name: str
     cron: str
     tz: str
@@ -19,6 +21,7 @@ class Schedule(NamedTuple):
     kwargs: dict[str, Any]
 
     def after(self, at: float) -> float | None:
+        """The first time after `at`, or None if there is none."""
         return next(self._times(at), None)
 
     def latest(self, cursor: float, now: float) -> float | None:
@@ -52,7 +55,8 @@ class Schedule(NamedTuple):
 
 def _first_instant(local: datetime) -> float:
     """When the zone's clocks first show this time, or else jump over it."""
-    late, early = (int(local.replace(fold=fold).timestamp()) for fold in (0, 1))
+    late = int(local.replace(fold=0).timestamp())
+    early = int(local.replace(fold=1).timestamp())
     if late <= early:
         return late
     return early + bisect_left(
@@ -61,6 +65,7 @@ def _first_instant(local: datetime) -> float:
 
 
 def check_zone(tz: str) -> str:
+    """The zone's own name, for a name in any case. Raises `BadInput` if there is no such zone."""
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
     try:

@@ -54,7 +54,7 @@ class Retry:
         when: Takes the exception, and says whether to retry it. It is not asked about a crash.
 
     Raises:
-        ValueError: `attempts` or `factor` is less than 1.
+        ValueError: `attempts` or `factor` is not a number from 1.
         TypeError: `never` holds something other than exception classes, or `when` is no function.
         BadInput: A delay is not a length of time.
     """
@@ -72,8 +72,8 @@ class Retry:
                 f"Retry(attempts={self.attempts!r}): it counts the first try, so it is a whole "
                 "number from 1, or None for no limit."
             )
-        if not self.factor >= 1:
-            raise ValueError(f"Retry(factor={self.factor!r}): it must be 1 or more.")
+        if not (hasattr(self.factor, "__float__") and 1 <= self.factor < math.inf):
+            raise ValueError(f"Retry(factor={self.factor!r}): it must be a finite number from 1.")
         to_seconds(self.delay)
         to_seconds(self.max_delay)
         given: Any = self.never
@@ -97,8 +97,8 @@ class Retry:
         Returns:
             True if there is to be no other attempt.
         """
-        spent = self.attempts is not None and failures >= self.attempts
-        if spent or isinstance(error, (Fatal, *self.never)):
+        is_last = self.attempts is not None and failures >= self.attempts
+        if is_last or isinstance(error, (Fatal, *self.never)):
             return True
         if self.when is None or isinstance(error, StepInterrupted):
             return False

@@ -44,7 +44,7 @@ async def write_blob(table: Table, run: Record, value: LargeValue) -> Blob:
 
 
 async def read_blob(table: Table, blob: Blob) -> LargeValue:
-    """Raises `BlobLost`, or another `StoreError` if the bucket refuses."""
+    """Read a value back. Raises `BlobLost`, or another `StoreError` if the bucket refuses."""
     reader = StreamReader()
     async for part in _read_parts(table, blob):
         # A change to an early part may show here, before the checksum does.

@@ -108,7 +108,7 @@ class Descendants:
             self.parents.add(run.record.origin)
         if has_restarted and run.state.rules == 1:
             self._lose_links(run.record.created_at)
-        for id in targets - self._created_at.keys():
+        for id in [id for id in targets if id not in self._created_at]:
             record = await self._table.load(id)
             if record is not None:
                 self._consider(record)

@@ -26,7 +26,7 @@ class _NoteState(NamedTuple):
 
 
 async def leave_note(table: Table, parent: Record) -> None:
-    """Safe to repeat."""
+    """Note that this parent is deleted with its descendants. Safe to repeat."""
     id = _note_id(mark_of(parent))
     await table.create(id, "erased", parent.app, _NoteState(), later(table.now(), _KEEP))
 

@@ -13,7 +13,7 @@ from torpor.model.talk import event_id
 
 
 async def remove_waiters(table: Table, events: Events, run: Record) -> None:
-    """For a run that has ended. Safe to repeat. Raises `WriteConflict` if it has changed."""
+    """Take an ended run out of every queue. Safe to repeat. Raises `WriteConflict`."""
     for name in await _unanswered_waits(table, run):
         await retry_on_conflict(_remove, table, events, event_id(run.app, name), run.id)
 

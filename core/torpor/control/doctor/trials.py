@@ -105,9 +105,10 @@ async def _ask_platform(app: str, *parts: object) -> Examination:
         told.append(await part.examine(app))
 
     for part in parts:
-        if isinstance(part, Examinable) and (
-            error := await _error_of(functools.partial(ask, part))
-        ):
+        if not isinstance(part, Examinable):
+            continue
+        error = await _error_of(functools.partial(ask, part))
+        if error:
             told.append(Examination([Finding("platform", "fault", error)]))
     return functools.reduce(_merged, told, Examination())
 

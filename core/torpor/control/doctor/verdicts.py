@@ -93,7 +93,7 @@ class Checkup(NamedTuple):
         if stage == "far sleep":
             return self.now < (state.wake_at or self.now) + self.notes.wait + _SWEEP_EVERY
         if self.canary.is_untouched and not self.has_timer and self.notes.swept_at is None:
-            return self._elapsed < self.notes.head_start  # A worker would have been at once.
+            return self._elapsed < self.notes.head_start  # A worker would have come at once.
         least = 0 if self.canary.is_untouched else _LEAST_WAIT
         return self._elapsed < max(self.notes.wait, least)
 

@@ -2,10 +2,10 @@
 
 import re
 
-from torpor.model.views import Misfit
+from torpor.model.views import CallMismatch
 
 _LONGEST = 200
-_MISFIT = re.compile(r"^ +call (\d+) was recorded as +(.+)\n +(the code now .+)$", re.MULTILINE)
+_MISMATCH = re.compile(r"^ +call (\d+) was recorded as +(.+)\n +(the code now .+)$", re.MULTILINE)
 """As `torpor.replay.matching.mismatch` writes it."""
 _ARGUMENTS = re.compile(r", with other arguments: (.+?)   \(")
 _PARTICULARS = re.compile(
@@ -21,9 +21,9 @@ def cause_of(run_id: str, error: str) -> str:
     stall = f'Run "{run_id}" is stalled: '
     first_line = error.removeprefix(stall).partition("\n")[0][: 5 * _LONGEST]
     if error.startswith(stall):
-        misfit = misfit_of(error)
-        if misfit:
-            return misfit.now[:_LONGEST]
+        mismatch = mismatch_of(error)
+        if mismatch:
+            return mismatch.now[:_LONGEST]
         return first_line.removesuffix(" Nothing was run or lost.")[:_LONGEST]
     kind, colon, message = first_line.partition(": ")
     message = re.sub(rf"(?<![\w-]){re.escape(run_id)}(?![\w-])", "…", message)
@@ -31,14 +31,14 @@ def cause_of(run_id: str, error: str) -> str:
     return (kind + colon + message)[:_LONGEST]
 
 
-def misfit_of(error: str) -> Misfit | None:
+def mismatch_of(error: str) -> CallMismatch | None:
     """The call that today's code does not make as it was recorded, if that is why a run stalled."""
-    found = _MISFIT.search(error)
+    found = _MISMATCH.search(error)
     if found is None:
         return None
     position, recorded, now = found.groups()
     changed = _ARGUMENTS.search(now)
-    return Misfit(
+    return CallMismatch(
         call=int(position),
         recorded=recorded,
         now=" ".join(now.split()),

@@ -6,19 +6,18 @@ the store can answer, and what is left to check here on each page that it gives.
 
 import math
 import re
-import string
 from datetime import datetime
 from typing import NamedTuple, get_args
 
 from torpor.control.table import Table
 from torpor.model.errors import BadInput
 from torpor.model.labels import PARENT, TAG
-from torpor.model.names import check_id, check_name
+from torpor.model.memory import fold_case
+from torpor.model.names import check_app_name, check_id, check_name
 from torpor.model.start_options import read_tag
 from torpor.model.store import Listing, Query, Record, Status
 from torpor.model.views import RunCount
 
-_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _READ_AT_ONCE = 500
 """How many records one call looks through, where they are filtered here."""
 
@@ -40,13 +39,13 @@ class Filters(NamedTuple):
         is_timed = self.since > -math.inf or self.until < math.inf
         return self.label is None and self.search is None and not is_timed
 
-    def keep(self, record: Record) -> bool:
+    def matches(self, record: Record) -> bool:
         """Whether a record that the query found is a match."""
         if not self.since <= record.created_at < self.until:
             return False
         if self.label is not None and self.label not in record.labels:
             return False
-        return self.search is None or self.search in record.id.translate(_ASCII_LOWER)
+        return self.search is None or self.search in fold_case(record.id)
 
 
 def read_filters(
@@ -68,7 +67,7 @@ def read_filters(
     can_search = table.store.can_search
     before = None if until is None else _read_time(until, "until")
     query = Query(
-        app=None if app is None else check_id(app, "An app's name"),
+        app=None if app is None else check_app_name(app),
         status=None if status is None else _check_status(status),
         workflow=None if workflow is None else check_id(workflow, "A workflow's name"),
         label=parent_label or tag_label,
@@ -78,7 +77,7 @@ def read_filters(
     return Filters(
         query,
         label=tag_label if parent_label else None,
-        search=None if can_search or text is None else text.translate(_ASCII_LOWER),
+        search=None if can_search or text is None else fold_case(text),
         since=-math.inf if since is None else _read_time(since, "since"),
         until=math.inf if before is None else before,
     )
@@ -92,7 +91,7 @@ async def read_page(table: Table, filters: Filters, cursor: str | None, limit: i
     size = max(limit, _READ_AT_ONCE) if filters.label or filters.search else limit
     while True:
         listing = await table.retry_unavailable(table.store.list, filters.query, cursor, size)
-        places = [place for place, record in enumerate(listing.records) if filters.keep(record)]
+        places = [place for place, record in enumerate(listing.records) if filters.matches(record)]
         if len(places) <= limit:
             matches = [listing.records[place] for place in places]
             is_past = bool(listing.records) and listing.records[-1].created_at < filters.since
@@ -112,7 +111,8 @@ async def count(table: Table, filters: Filters, cursor: str | None) -> RunCount:
 
 def tidy_status(given: str) -> str:
     """A status as someone typed it, in the spelling that is stored. It is not checked."""
-    return str(given).strip().lower().replace("canceled", "cancelled")
+    text = given if isinstance(given, str) else str(given)
+    return text.strip().lower().replace("canceled", "cancelled")
 
 
 def _read_time(given: str, name: str) -> float:

@@ -28,7 +28,7 @@ _MESSAGES: dict[str, EventType] = {"suspend": "suspended", "resume": "resumed"}
 
 
 async def read_info(table: Table, run: StoredRun) -> RunInfo:
-    """With the parts that a listing leaves out. Raises `WriteConflict`."""
+    """As `describe`, with the parts that a listing leaves out. Raises `WriteConflict`."""
     progress = await read_progress(table, run)
     return describe(run, progress, await read_unread(table, run), table.now())
 
@@ -41,7 +41,8 @@ def describe(
     error = state.error if record.status in _IN_TROUBLE else None
     cause = cause_of(record.id, error) if error else None
     failing = None
-    if note := failing_of(state):
+    note = failing_of(state)
+    if note is not None:
         failing = FailingStep(
             note.name, note.attempts, note.error, _time(note.retry_at), note.others
         )
@@ -95,12 +96,14 @@ def describe_listed(record: Record, now: float | None = None) -> RunInfo:
         wake_at=_time(readable.get("wake_at")),
         waiting_on=[] if record.status in FINAL else [needs],
         parent=readable.get("parent"),
+        priority=record.priority,
         cause=f"It cannot be read here: {needs}" if record.status in _IN_TROUBLE else None,
         tags=[*tags_of(record)],
     )
 
 
 async def read_progress(table: Table, run: StoredRun) -> Any:
+    """The run's last `ctx.report`, encoded, or None. Raises `WriteConflict`."""
     page = run.state.progress
     if page is None:
         return None

@@ -12,6 +12,7 @@ from torpor.control.table import StoredRun, Table
 from torpor.control.waits import WAITS_SHOWN
 from torpor.model import formats
 from torpor.model.labels import PARENT
+from torpor.model.lineage import is_started_by
 from torpor.model.reports import Blocked, Family
 from torpor.model.state import Link
 from torpor.model.store import FINAL, Listing, Query, Record, Status
@@ -48,17 +49,19 @@ async def read_family(table: Table, run: StoredRun) -> Family:
     line = await _line_down_to(table, run)
     found = {record.id: record for record in line}
     cut = []
-    parents = deque(record.id for record in reversed(line[-2:]))
+    parents = deque(reversed(line[-2:]))
     for _ in range(_MOST_PARENTS):
         if not parents:
             break
         parent = parents.popleft()
-        children, has_more = await _children(table, parent)
+        children, has_more = await _children(table, parent.id)
         if has_more:
-            cut.append(parent)
-        is_above = len(line) > 1 and parent == line[-2].id
-        parents += [child.id for child in children if child.id not in found and not is_above]
-        found |= {child.id: child for child in children if child.id not in found}
+            cut.append(parent.id)
+        new = [each for each in children if each.id not in found and not _is_stranger(each, parent)]
+        found |= {child.id: child for child in new}
+        are_siblings = len(line) > 1 and parent.id == line[-2].id
+        if not are_siblings:
+            parents += new
     now = table.now()
     return Family([history.describe_listed(record, now) for record in found.values()], cut)
 
@@ -97,16 +100,22 @@ async def _line_down_to(table: Table, run: StoredRun) -> list[Record]:
     parent = run.state.parent
     while parent is not None and len(line) <= _MOST_ANCESTORS:
         record = await table.load(parent)
-        # An id that has been used again is another run's.
         if record is None or any(record.id == each.id for each in line):
+            break
+        if _is_stranger(line[0], record):
             break
         line.insert(0, record)
         parent = history.describe_listed(record).parent
     return line
 
 
+def _is_stranger(child: Record, parent: Record) -> bool:
+    """Whether the child was started by an earlier run that had this parent's id."""
+    return formats.is_readable(child) and not is_started_by(child, parent)
+
+
 async def _children(table: Table, parent: str) -> tuple[list[Record], bool]:
-    """The newest few, and whether there are more. Those in trouble are not left out for newer."""
+    """The newest few, and whether there are more. Stalled and failed ones come first."""
 
     async def read(status: Status | None) -> Listing:
         query = Query("run", status=status, label=PARENT + parent)

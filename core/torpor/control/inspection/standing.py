@@ -5,7 +5,7 @@ live one that began under format 1, whose state has no notes about its waits.
 """
 
 from torpor.control.inspection import history, relatives
-from torpor.control.inspection.causes import misfit_of
+from torpor.control.inspection.causes import mismatch_of
 from torpor.control.limits.listing import busy_limits
 from torpor.control.reading import follow_ledger, read_outline
 from torpor.control.rewind import check_unseen_by_parent, rewind
@@ -21,7 +21,7 @@ _MOST_CULPRITS = 5
 
 
 async def read_standing(table: Table, run: StoredRun) -> Standing:
-    """Raises `WriteConflict` if the run changes meanwhile."""
+    """How the run stands. Raises `WriteConflict` if it changes meanwhile."""
     record, state = run
     if state.rules < 2 and state.waits:
         notes = wait_notes(await follow_ledger(table, record), state.waits, state.wake_at)
@@ -33,7 +33,7 @@ async def read_standing(table: Table, run: StoredRun) -> Standing:
         signal_schemas={**(state.signal_schemas or {})} if state.waits else {},
         queues=await busy_limits(table, None, record.id) if is_limited else [],
         blocked_by=await relatives.find_blocker(table, run),
-        misfit=misfit_of(state.error or "") if record.status == "stalled" else None,
+        misfit=mismatch_of(state.error or "") if record.status == "stalled" else None,
         culprits=_culprits(entries) if entries else [],
         retry_refusal=retry_refusal(run, entries) if entries else None,
         has_stream=state.has_stream,
@@ -45,7 +45,8 @@ def _culprits(entries: list[j.Entry]) -> list[Event]:
     assert isinstance(ended, j.Ended)
     raised = [entry for entry in entries if type(entry) is j.Settled and entry.how == "error"]
     if ended.causes:
-        culprits = [entry for entry in raised if entry.position in ended.causes]
+        causes = set(ended.causes)
+        culprits = [entry for entry in raised if entry.position in causes]
     else:
         # A run that cannot be retried records no causes.
         error = describe_error(ended.value)

@@ -24,7 +24,7 @@ class Allowance:
         self.paused_until = state.paused_until
         self.holders: dict[tuple[str, str], Holder] = {}
         """By run and ticket."""
-        self._admitted = Counter[float]({pair[0]: pair[1] for pair in state.admitted})
+        self._admitted = Counter[float](dict(map(tuple, state.admitted)))
         self._size = 0
         for fields in state.holders:
             self.put(Holder(*fields))
@@ -77,7 +77,8 @@ class Allowance:
         if self.numbers.admissions is None:
             return []
         offered = (holder for holder in self.holders.values() if holder.stage == "offered")
-        return [ends for holder in offered if (ends := self._end_of_offer(holder.at)) > now]
+        ends = (self._end_of_offer(holder.at) for holder in offered)
+        return [end for end in ends if end > now]
 
     def next_offer_at(self, now: float, ahead: int = 0) -> float:
         """The time for which the next waiter can be called. Infinite if that is not known yet."""
@@ -94,7 +95,7 @@ class Allowance:
         return holder
 
     def may_enter(self, run_id: str, ticket: str, now: float, ahead: int = 0) -> bool:
-        """Whether a ticket whose turn has come can begin now. Others' offers of a time yield."""
+        """Whether a ticket whose turn has come can begin now, whatever others were offered."""
         if self._is_held(run_id, ticket):
             return True
         has_place = self.has_place_for(run_id, ticket, ahead)
@@ -138,7 +139,9 @@ class Allowance:
 
     def _counting(self, now: float) -> list[tuple[float, int]]:
         period = self.numbers.period
-        return sorted(pair for pair in self._admitted.items() if later(pair[0], period) > now)
+        return sorted(
+            (at, count) for at, count in self._admitted.items() if later(at, period) > now
+        )
 
     def _end_of_offer(self, at: float) -> float:
         _, admissions, period = self.numbers

@@ -27,10 +27,12 @@ class Claimant(NamedTuple):
 
     @property
     def awaits_offer(self) -> bool:
+        """Whether it may be in the queue."""
         return self.claim is None or self.claim.awaits_offer
 
     @property
     def is_stalled(self) -> bool:
+        """Whether its run is stalled, and so could not use a place."""
         return self.record.status == "stalled"
 
 
@@ -59,7 +61,7 @@ class Claimants:
         key = message_key("grant", claimant.ticket)
         await self._messaging.post(claimant.record, message, key, keep_key=_KEEP_KEY)
 
-    async def have_ask_again(self, claimant: Claimant) -> None:
+    async def wake_to_ask_again(self, claimant: Claimant) -> None:
         """Wake a waiter to repeat its request, with the numbers that its code now has."""
         message = j.Message("grant", self._table.now(), claimant.ticket)
         await self._messaging.post(claimant.record, message)

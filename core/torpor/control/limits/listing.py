@@ -1,7 +1,7 @@
 """The limits that are busy, as `client.limits()` shows them."""
 
 from torpor.control.limits.allowance import Allowance
-from torpor.control.limits.queue import Queue, Waiter
+from torpor.control.limits.queue import Queue, Ticket
 from torpor.control.table import Table, retry_on_conflict
 from torpor.model import formats
 from torpor.model.limits import LimitState, claims_of, limit_id
@@ -45,7 +45,7 @@ async def _describe(table: Table, id: str, run_id: str | None) -> LimitInfo | No
     if allowance.numbers.concurrent is None:
         # A rate has no places. These have been called, and wait for their time.
         called = [
-            Waiter(*who) for who, each in allowance.holders.items() if each.stage == "offered"
+            Ticket(*who) for who, each in allowance.holders.items() if each.stage == "offered"
         ]
         holding -= len(called)
         waiters = called + waiters

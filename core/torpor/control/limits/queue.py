@@ -19,7 +19,9 @@ _FIRST_READ = 4
 _LONGEST_READ = 512
 
 
-class Waiter(NamedTuple):
+class Ticket(NamedTuple):
+    """One request for a place: its run, and the `Claim.ticket` of that run's claim."""
+
     run_id: str
     ticket: str
 
@@ -36,7 +38,7 @@ def rank_of(priority: int, has_turn: bool) -> int:
 
 
 class Queue:
-    """Its methods raise `WriteConflict` if the record has changed, and messages have gone."""
+    """A copy of a queue that can be changed. Reads raise `WriteConflict` if it is out of date."""
 
     def __init__(self, table: Table, record: Record | None, state: LimitState) -> None:
         self._table = table
@@ -64,7 +66,7 @@ class Queue:
                 self._lanes[message.position] = lane._replace(length=lane.length + 1)
         self._counted = stop
 
-    async def first(self) -> Waiter:
+    async def first(self) -> Ticket:
         """The waiter that is next. The queue must not be empty."""
         rank = max(self._lanes)
         number = self._lanes[rank].cursor
@@ -76,7 +78,7 @@ class Queue:
             message = self._read[number]
             if message.kind == "join" and message.position == rank:
                 self._lanes[rank] = self._lanes[rank]._replace(cursor=number)
-                return Waiter(message.value, message.name)
+                return Ticket(message.value, message.name)
             number += 1
 
     def remove_first(self) -> None:
@@ -86,12 +88,12 @@ class Queue:
         if length > 1:
             self._lanes[rank] = _Lane(cursor + 1, length - 1)
 
-    async def waiters(self) -> list[Waiter]:
+    async def waiters(self) -> list[Ticket]:
         """All that have not left, in order. It reads the whole queue."""
         await self.count_arrivals()
         await self._load(self.passed, self._counted)
         messages = [(number, self._read[number]) for number in range(self.passed, self._counted)]
-        left = {Waiter(each.value, each.name) for _, each in messages if each.kind == "leave"}
+        left = {Ticket(each.value, each.name) for _, each in messages if each.kind == "leave"}
         joined = [
             message
             for number, message in messages
@@ -100,7 +102,7 @@ class Queue:
             and number >= self._lanes[message.position].cursor
         ]
         joined.sort(key=lambda message: -message.position)
-        waiters = dict.fromkeys(Waiter(message.value, message.name) for message in joined)
+        waiters = dict.fromkeys(Ticket(message.value, message.name) for message in joined)
         return [waiter for waiter in waiters if waiter not in left]
 
     def store(self, state: LimitState) -> LimitState:

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from torpor.control.directory import Directory
 from torpor.control.limits.allowance import CHECK_AFTER, Allowance
 from torpor.control.limits.claimants import Claimants
-from torpor.control.limits.queue import Queue, Waiter
+from torpor.control.limits.queue import Queue, Ticket
 from torpor.control.messaging import Messaging
 from torpor.control.table import Commit, Table, WriteConflict
 from torpor.model import journal as j
@@ -71,7 +71,7 @@ def leaving(run_id: str, claim: Claim) -> Request:
 
 
 class LimitRecords:
-    """Any method may raise `StoreError`.
+    """Reads and writes the records of limits. Any method may raise `StoreError`.
 
     Args:
         table: The store.
@@ -127,8 +127,8 @@ class LimitRecords:
             except WriteConflict:
                 conflicts += 1
                 if conflicts > 1:
-                    chance = int(self._table.token(1), 16) / 256
-                    await asyncio.sleep(chance * 0.002 * 2 ** min(conflicts, 7))
+                    jitter = int(self._table.token(1), 16) / 256
+                    await asyncio.sleep(jitter * 0.002 * 2 ** min(conflicts, 7))
 
     async def _append_notes(
         self, app: str, id: str, record: Record | None, requests: Sequence[Request]
@@ -216,7 +216,7 @@ class LimitRecords:
         self, allowance: Allowance, queue: Queue, requests: Sequence[Request], expected: int
     ) -> list[FollowUp]:
         """Offer what is free to the first waiters, and give the messages that will tell them."""
-        joining = {Waiter(each.run_id, each.ticket) for each in requests if each.action == "join"}
+        joining = {Ticket(each.run_id, each.ticket) for each in requests if each.action == "join"}
         calls: list[FollowUp] = []
         for _ in range(_WAITERS_AT_ONCE):
             now = self._table.now()
@@ -255,7 +255,7 @@ class LimitRecords:
             claimant = await self.claimants.find(*await queue.first())
             if claimant is not None and claimant.awaits_offer:
                 if not claimant.is_stalled:
-                    follow_ups.append(functools.partial(self.claimants.have_ask_again, claimant))
+                    follow_ups.append(functools.partial(self.claimants.wake_to_ask_again, claimant))
                     break
                 await self.claimants.call(claimant, 0)
             queue.remove_first()

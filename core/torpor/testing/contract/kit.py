@@ -50,15 +50,18 @@ def successor(record: Record, page: str | None = None, **fields: Any) -> Record:
 
 
 def token() -> str:
+    """Random text, for an id or a name that no other check has."""
     return secrets.token_hex(8)
 
 
 def check(check: Check) -> Check:
+    """Add a check to `CHECKS`."""
     CHECKS.append(check)
     return check
 
 
 def same(got: object, expected: object) -> None:
+    """Raises `AssertionError`, with a message of bounded length, unless they are equal."""
     if got != expected:
         short = reprlib.Repr()
         short.maxstring = 80
@@ -82,22 +85,26 @@ def long_text(size: int) -> str:
 
 
 async def create(store: Store, page: str | None = None, **fields: Any) -> Record:
+    """Store a new record, which must be accepted."""
     record = new_record(pages=int(page is not None), **fields)
     same(await store.create(record, page), True)
     return record
 
 
 async def commit(store: Store, before: Record, page: str | None = None, **fields: Any) -> Record:
+    """Commit a change, which must be accepted."""
     after = successor(before, page, **fields)
     same(await store.commit(before, after, page, check_inbox=False), True)
     return after
 
 
 async def append(store: Store, record: Record, key: str, message: str = "m") -> Appended:
+    """Append a message that is due at `NOW`."""
     return await store.append(record, key, message, due_at=NOW, below=None)
 
 
 async def holds(store: Store, record: Record, journal: list[str]) -> None:
+    """Check that the store has just this record and this journal."""
     same(await store.load(record.id), record)
     same(await read_all(store.read_journal, record, 0, record.pages), journal)
 
@@ -121,6 +128,7 @@ async def read_all(
 
 
 async def counted(store: Store, query: Query) -> int:
+    """The sum of all the parts of a count."""
     total, cursor = await store.count(query, None)
     while cursor is not None:
         number, cursor = await store.count(query, cursor)
@@ -129,6 +137,7 @@ async def counted(store: Store, query: Query) -> int:
 
 
 async def listed(store: Store, query: Query, limit: int = 100) -> list[Record]:
+    """All the pages of a listing. It checks their lengths, and that cursors are safe in a URL."""
     found: list[Record] = []
     cursor = None
     while True:

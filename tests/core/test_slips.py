@@ -1,0 +1,131 @@
+"""What people really pass: it works as the plain value does, or gets an error that says why."""
+
+import functools
+import math
+from datetime import timedelta
+from enum import Enum, StrEnum
+from pathlib import Path
+
+import pytest
+from pydantic import SecretStr
+
+from torpor import BadInput, Client, Limit, Retry, WorkflowNotFound, connect_sync
+from torpor.control.control import Control
+from torpor.control.table import Table
+from torpor.model.memory import MemoryStore
+from torpor.testing import Simulator
+
+MEMBERS = [StrEnum("Name", {"PAID": "paid"}).PAID, Enum("Name", {"PAID": "paid"}, type=str).PAID]
+enum_members = pytest.mark.parametrize("member", MEMBERS, ids=["StrEnum", "str and Enum"])
+
+
+@pytest.fixture
+def sim(app):
+    @app.workflow
+    async def nap(ctx):
+        try:
+            await ctx.sleep("1h")
+        finally:
+            await ctx.sleep("1m")
+
+    with Simulator(app) as sim:
+        yield sim
+
+
+@enum_members
+def test_event_that_an_enum_names_is_the_event_of_its_text(app, member):
+    @app.workflow
+    async def wait(ctx, by_enum: bool):
+        return (await ctx.wait_for_event(member if by_enum else "paid")).payload
+
+    @app.workflow
+    async def pay(ctx):
+        return await ctx.publish(member, 42)
+
+    with Simulator(app) as sim:
+        runs = [sim.start(None, wait, by_enum) for by_enum in (True, False)]
+        sim.advance("1h")
+        assert sim.start(None, pay).result() is True
+        assert [run.result() for run in runs] == [42, 42]
+        assert [sim.publish(name) for name in ("paid", member)] == [False, False]
+
+
+@enum_members
+def test_limit_that_an_enum_names_is_the_limit_of_its_text(app, member):
+    @app.workflow
+    async def hold(ctx, by_enum: bool):
+        async with ctx.hold(Limit(member if by_enum else "paid", concurrent=1)):
+            await ctx.sleep("1h")
+
+    with Simulator(app) as sim:
+        began = sim.now()
+        for run in [sim.start(None, hold, by_enum) for by_enum in (True, False)]:
+            run.result()
+        assert sim.now() - began == timedelta(hours=2)
+        assert sim.limits() == []
+
+
+@enum_members
+def test_schedule_that_an_enum_names_fires(app, sim, member):
+    app.schedule(member, "@daily", "nap")
+    sim.deploy(app)
+    sim.advance("1d")
+    assert [run.id.partition("@")[0] for run in sim.list()] == ["shop.paid"]
+
+
+def test_each_secret_has_its_own_allowance_and_is_not_shown(app):
+    @app.workflow(limit=Limit("api", concurrent=1, key="token"))
+    async def call(ctx, token: SecretStr):
+        await ctx.sleep("1h")
+
+    with Simulator(app) as sim:
+        for token in ("sk-first", "sk-second", "sk-second"):
+            sim.start(None, call, SecretStr(token))
+        sim.advance(0)
+        limits = sim.limits()
+    assert sorted((each.holding, each.waiting) for each in limits) == [(1, 0), (1, 1)]
+    assert "sk-" not in repr(limits)
+
+
+@pytest.mark.parametrize("verb", ["cancel", "delete", "retry"])
+def test_reason_is_not_taken_for_force(sim, verb):
+    run = sim.start("a", "nap")
+    sim.advance(0)
+    with pytest.raises(BadInput, match=rf"{verb}\(\) takes True or False"):
+        getattr(run, verb)("the customer asked")
+    assert run.info().status == "waiting"
+
+
+async def test_start_for_an_app_with_no_name_is_refused_and_not_lost():
+    control = Control(Table(MemoryStore()))
+    with pytest.raises(BadInput, match="An app's name must have"):
+        await Client(control, app="").start("a", "nap")
+    assert await Client(control).count() == 0
+
+
+@pytest.mark.parametrize("factor", [math.inf, math.nan, "2", 0.5], ids=repr)
+def test_factor_that_gives_no_delay_is_refused(factor):
+    with pytest.raises(ValueError, match="a finite number from 1"):
+        Retry(factor=factor)
+
+
+def test_value_of_the_wrong_type_is_named(app, sim):
+    nap = app.latest("nap").fn
+    with pytest.raises(WorkflowNotFound, match=r"right: start\(id, nap, x\)"):
+        sim.start("a", nap(None))
+    with pytest.raises(WorkflowNotFound, match="its function or its name, and this is"):
+        sim.start("a", [1])
+    with pytest.raises(BadInput, match="A promise's id must be text"):
+        sim.resolve(None)
+    with pytest.raises(BadInput, match="The cron must be text"):
+        app.schedule("often", timedelta(hours=1), nap)
+    with pytest.raises(BadInput, match="up to 4,000 characters"):
+        sim.schedule("often", f"{'9' * 5000} * * * *", nap)
+    with pytest.raises(TypeError, match="has no name of its own"):
+        app.workflow(functools.partial(nap))
+    with pytest.raises(BadInput, match="must be a URL as text"):
+        connect_sync(app)
+    with pytest.raises(BadInput, match="must be a URL as text"):
+        Simulator(app, store=Path("runs.db"))
+    with pytest.raises(TypeError, match="start= takes a datetime"):
+        Simulator(app, start="2026-01-01")
