@@ -1,29 +1,69 @@
 """An event loop whose clock jumps to the next timer, so that hours pass in milliseconds."""
 
 import asyncio
+import heapq
+import itertools
 
 EPOCH = 1_800_000_000
+_MOST_MOMENTS = 300_000
+"""A seed takes a few thousand. One that takes this many is going round in circles."""
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
+    """Timers of one instant fire in the order in which they were set."""
+
     def __init__(self):
         super().__init__()
         self._now = 0.0
-        self._selector = self
+        self._timers = []
+        self._order = itertools.count()
+        self._moments = 0
 
     def time(self):
         return self._now
 
-    def select(self, timeout):
-        assert timeout is not None, "everything waits, and nothing is scheduled"
-        self._now += timeout
-        return []
+    def call_soon(self, callback, *args, context=None):
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
+        return handle
 
-    def _process_events(self, events):
-        pass
+    def call_at(self, when, callback, *args, context=None):
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        heapq.heappush(self._timers, (when, next(self._order), handle))
+        return handle
+
+    def skip(self, seconds):
+        """Let the time pass at once, if nothing else would have run in it. False if not."""
+        until = self._now + seconds
+        self._moments += 1
+        is_busy = self._ready or (self._timers and self._timers[0][0] <= until)
+        if is_busy or self._moments > _MOST_MOMENTS:
+            return False
+        self._now = until
+        return True
+
+    def _run_once(self):
+        ready = self._ready
+        timers = self._timers
+        self._moments += 1
+        if self._moments > _MOST_MOMENTS:
+            self._moments = 0
+            raise AssertionError("the workers never come to rest")
+        if not ready and not self._stopping:
+            assert timers, "everything waits, and nothing is scheduled"
+            self._now = max(self._now, timers[0][0])
+        while timers and timers[0][0] <= self._now:
+            ready.append(heapq.heappop(timers)[2])
+        for _ in range(len(ready)):
+            handle = ready.popleft()
+            if not handle._cancelled:
+                handle._run()
 
     def _write_to_self(self):
         pass
+
+    def call_exception_handler(self, context):
+        """A process that dies leaves tasks whose errors nobody has looked at."""
 
 
 def true_time():

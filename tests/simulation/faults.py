@@ -1,110 +1,127 @@
 """A process's view of the store and the timer, with everything that can go wrong with them."""
 
 import asyncio
-import contextlib
+import functools
 
-from tests.simulation.clock import true_time
-from tests.simulation.oracle import MAX_SKEW
+from tests.simulation.clock import EPOCH
 from torpor.engine import Engine
 from torpor.model.errors import StoreUnavailable
-from torpor.model.memory import MemoryStore
+
+MAX_SKEW = 1.0
+"""No process's clock is further than this from the true time."""
+_LATENCIES = (0.001, 0.02, 0.3)
 
 
 class Crash(BaseException):
     pass
 
 
-class WatchedStore(MemoryStore):
-    """The truth. It tells the oracle of each write that is applied."""
+def _over_the_network(name, writes=False):
+    """The store's method of that name. A process may die on either side of a write."""
 
-    def __init__(self, oracle):
-        super().__init__()
-        self._oracle = oracle
-
-    async def create(self, record, page):
-        if done := await super().create(record, page):
-            self._oracle.created(record, page)
-        return done
-
-    async def commit(self, before, after, page, *, check_inbox):
-        if done := await super().commit(before, after, page, check_inbox=check_inbox):
-            self._oracle.wrote(after, page)
-        return done
-
-    async def append(self, record, key, message, **conditions):
-        result = await super().append(record, key, message, **conditions)
-        if result == "appended":
-            self._oracle.appended(record, message)
+    async def call(self, *args, **kwargs):
+        world = self.world
+        if seconds := self._travel():
+            await asyncio.sleep(seconds)
+        if writes:
+            self.may_crash()
+        if world.is_down or world.happens("lost request"):
+            raise StoreUnavailable("The request was lost.")
+        result = await getattr(world.store, name)(*args, **kwargs)
+        world.seen["writes" if writes else "reads"] += 1
+        if writes:
+            self.may_crash()
+        if seconds := self._travel():
+            await asyncio.sleep(seconds)
+        if world.is_down or world.happens("lost reply"):
+            raise StoreUnavailable("The reply was lost.")
         return result
+
+    return call
 
 
 class Link:
-    """The store and the timer, over a bad network, from a machine with a wrong clock."""
+    """The store and the timer, over a bad network, from a machine that has a wrong clock."""
 
     address = "simulation://"
+    can_search = True
 
     def __init__(self, world):
         self.world = world
-        self._skew = world.rng.uniform(-MAX_SKEW, MAX_SKEW) if world.faults["skew"] else 0
+        self.is_dead = False
+        self.bills_for_due_times = world.bills_for_due_times
+        self._loop = world.loop
+        self._epoch = EPOCH + (world.rng.uniform(-MAX_SKEW, MAX_SKEW) if world.has_skew else 0)
         self._stale_due = []
 
     def clock(self):
-        return true_time() + self._skew
+        return self._epoch + self._loop.time()
 
     def may_crash(self):
-        pass
+        if not self.is_dead and self.world.happens("crash"):
+            self.die()
+        if self.is_dead:
+            raise Crash
 
-    async def _travel(self):
+    def die(self):
+        self.is_dead = True
+
+    def _travel(self):
+        """For how many seconds the caller has yet to sleep, while its message is on the way."""
         world = self.world
         if world.happens("freeze"):
-            await asyncio.sleep(world.rng.uniform(5, 50))
-        elif world.rng.random() < 0.4:
-            await asyncio.sleep(world.rng.choice([0.001, 0.02, 0.3]))
+            return world.rng.uniform(5, 50)
+        draw = world.rng.random()
+        if draw >= 0.4:
+            return 0
+        seconds = _LATENCIES[int(draw / 0.4 * len(_LATENCIES))]
+        return seconds if self.is_dead or not self._loop.skip(seconds) else 0
 
-    def __getattr__(self, name):
-        world, method = self.world, getattr(self.world.store, name)
-        writes = name in ("create", "commit", "append", "delete")
+    create = _over_the_network("create", writes=True)
+    commit = _over_the_network("commit", writes=True)
+    append = _over_the_network("append", writes=True)
+    delete = _over_the_network("delete", writes=True)
+    load = _over_the_network("load")
+    read_journal = _over_the_network("read_journal")
+    read_inbox = _over_the_network("read_inbox")
+    backlog = _over_the_network("backlog")
+    list = _over_the_network("list")
+    count = _over_the_network("count")
+    _fresh_due = _over_the_network("due")
 
-        async def call(*args, **kwargs):
-            await self._travel()
-            if writes:
-                self.may_crash()
-            if world.happens("lost request"):
-                raise StoreUnavailable("The request was lost.")
-            result = await method(*args, **kwargs)
-            if writes:
-                self.may_crash()
-            if name == "due":
-                fresh, result = result, self._stale_due if world.happens("lag") else result
-                self._stale_due = fresh
-            await self._travel()
-            if world.happens("lost reply"):
-                raise StoreUnavailable("The reply was lost.")
-            return result
-
-        return call
+    async def due(self, *args):
+        stale = self._stale_due
+        self._stale_due = await self._fresh_due(*args)
+        return stale if self.world.happens("lag") else self._stale_due
 
     async def ring(self, ring, at):
         world = self.world
         self.may_crash()
+        # Like a real timer it has a range, past which it rings early.
+        longest = 900 if world.is_calm else 45
+        delay = min(max(at - EPOCH - self._loop.time(), 0), longest)
         for _ in range(0 if world.happens("lost ring") else 1 + world.happens("doubled ring")):
-            # Like a real timer it has a range, past which it rings early.
-            delay = min(max(at - true_time(), 0), 45)
             late = world.rng.uniform(0, 40) if world.happens("late ring") else 0.01
-            asyncio.get_running_loop().call_later(delay + late, world.deliver, ring)
+            self._loop.call_later(delay + late, world.deliver, ring)
 
     async def close(self):
         pass
 
 
 class Process(Link):
+    """A worker. When it dies, the world replaces it."""
+
     def __init__(self, world, app):
         super().__init__(world)
-        self.dead = False
-        self.tasks = {}
-        rng = world.rng
-        self.engine = Engine(
-            app,
+        self.app = app
+        self._tasks = {}
+
+    @functools.cached_property
+    def engine(self):
+        """Made at first use, since many a process is replaced before it gets any work."""
+        rng = self.world.rng
+        engine = Engine(
+            self.app,
             self,
             self,
             cache=rng.choice([0, 1, 100]),
@@ -112,28 +129,28 @@ class Process(Link):
             clock=self.clock,
             entropy=rng.randbytes,
         )
+        self.world.engines.append(engine)
+        return engine
 
     def invoke(self, operation, *args):
-        async def invocation():
-            with contextlib.suppress(Crash, StoreUnavailable):
-                await operation(*args)
+        task = self._loop.create_task(self._invocation(operation, args))
+        self._tasks[task] = None
 
-        task = asyncio.create_task(invocation())
-        self.tasks[task] = None
-        task.add_done_callback(self._ended)
+    async def _invocation(self, operation, args):
+        task = asyncio.current_task()
+        try:
+            await operation(*args)
+        except (Crash, StoreUnavailable):
+            pass
+        except Exception as error:
+            self.world.errors.append(error)
+        finally:
+            del self._tasks[task]
 
-    def _ended(self, task):
-        del self.tasks[task]
-        if not task.cancelled() and task.exception():
-            self.world.errors.append(task.exception())
-
-    def may_crash(self):
-        if not self.dead and self.world.happens("crash"):
-            self.world.replace(self)
-        if self.dead:
-            raise Crash
+    def die(self):
+        self.world.replace(self)
 
     def kill(self):
-        self.dead = True
-        for task in self.tasks:
+        self.is_dead = True
+        for task in self._tasks:
             task.cancel()

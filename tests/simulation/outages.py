@@ -1,16 +1,13 @@
 """Workers that stay alive while their store is down for longer than a lease.
 
 No process dies or freezes here, so no step may run twice, and every run must complete.
-
-    python -m tests.simulation.outages FIRST_SEED HOW_MANY
 """
 
 import asyncio
-import sys
 from collections import Counter
 
 from tests.simulation.clock import true_time
-from tests.simulation.fleet import Fleet
+from tests.simulation.scenario import Scenario
 from torpor import App, Client
 from torpor.control.control import Control
 from torpor.control.table import Table
@@ -43,36 +40,37 @@ def steps_of(plan):
     return labels
 
 
-class Outages(Fleet):
+async def work(label, seconds):
+    world = Scenario.current
+    world.attempts[label] += 1
+    await asyncio.sleep(seconds)
+    world.seen["result held"] += world.is_down and world.outages[-1][1] - true_time() > LEASE
+    return [label]
+
+
+app = App("sim")
+app.simulated_build = "only"
+
+
+@app.workflow
+async def main(ctx, plan):
+    labels = []
+    for round in plan:
+        calls = [
+            ctx.call(main, what) if isinstance(what, list) else ctx.run(work, label, what)
+            for label, what in round
+        ]
+        for result in await asyncio.gather(*calls):
+            labels += result
+    return labels
+
+
+class Outages(Scenario):
     rates = RATES
-
-    def build(self):
-        app = App("sim")
-
-        async def work(label, seconds):
-            self.attempts[label] += 1
-            await asyncio.sleep(seconds)
-            self.seen["result held"] += self.is_down and self.outages[-1][1] - true_time() > LEASE
-            return [label]
-
-        @app.workflow(name="main")
-        async def main(ctx, plan):
-            labels = []
-            for round in plan:
-                calls = [
-                    ctx.call(main, what) if isinstance(what, list) else ctx.run(work, label, what)
-                    for label, what in round
-                ]
-                for result in await asyncio.gather(*calls):
-                    labels += result
-            return labels
-
-        return app
 
     async def live(self):
         rng = self.rng
         self.attempts = Counter()
-        app = self.build()
         for _ in range(rng.randint(1, 3)):
             worker = self.boot(app)
             await worker.engine.deploy()
@@ -85,7 +83,7 @@ class Outages(Fleet):
         for _ in range(rng.randint(1, 3)):
             await asyncio.sleep(rng.uniform(0, rng.choice([3, 20])))
             await self.go_down(rng.uniform(LEASE, rng.choice([2, 8]) * LEASE))
-        self.calm = True
+        self.calm_down()
         give_up_at = true_time() + PATIENCE
         for id, run in runs.items():
             while (status := (await run.info()).status) != "completed":
@@ -94,7 +92,3 @@ class Outages(Fleet):
             assert await run.result(0) == steps_of(plans[id]), f"{id} has a wrong result"
         repeated = [label for label, count in self.attempts.items() if count > 1]
         assert not repeated, f"step {repeated[0]} ran again, though its worker was alive"
-
-
-if __name__ == "__main__":
-    sys.exit(Outages.main(*sys.argv[1:]))

@@ -1,17 +1,12 @@
-"""Two builds with different schedules overlap, through restarts and outages. Then one stays.
-
-python -m tests.simulation.schedules FIRST_SEED HOW_MANY
-"""
+"""Two builds with different schedules overlap, through restarts and outages. Then one stays."""
 
 import asyncio
-import os
-import sys
+import functools
 from datetime import datetime
-from unittest import mock
 
 from tests.simulation.clock import true_time
-from tests.simulation.fleet import Fleet
-from tests.simulation.oracle import MAX_SKEW
+from tests.simulation.faults import MAX_SKEW
+from tests.simulation.scenario import Scenario
 from torpor import App
 from torpor.control.table import Table
 from torpor.model.store import Query
@@ -38,8 +33,10 @@ BUILDS = {
 }
 
 
+@functools.cache
 def app_of(build):
     app = App("sim")
+    app.simulated_build = build
 
     @app.workflow(name="report")
     async def report(ctx):
@@ -54,26 +51,21 @@ def cron_times(start, end):
     return range((int(start) // PERIOD + 1) * PERIOD, int(end), PERIOD)
 
 
-class Schedules(Fleet):
+class Schedules(Scenario):
     rates = RATES
 
     def start(self, build):
-        with mock.patch.dict(os.environ, TORPOR_BUILD=build):
-            worker = self.boot(app_of(build))
+        worker = self.boot(app_of(build))
         worker.build = build
         worker.invoke(worker.engine.deploy, True)
         self.keep_sweeping(worker)
 
     def keep_sweeping(self, worker, is_time=False):
-        if is_time and not worker.dead:
+        if is_time and not worker.is_dead:
             worker.invoke(worker.engine.sweep)
-        if not worker.dead:
+        if not worker.is_dead:
             pause = 60 if is_time else self.rng.uniform(0, 60)
             asyncio.get_running_loop().call_later(pause, self.keep_sweeping, worker, True)
-
-    def stop(self, worker):
-        worker.kill()
-        self.workers.remove(worker)
 
     def replace(self, worker):
         self.stop(worker)
@@ -94,7 +86,7 @@ class Schedules(Fleet):
                 self.replace(rng.choice(self.workers))
         await asyncio.sleep(rng.choice([1, 100, 700]))
         overlap_ended = true_time()
-        self.calm = True
+        self.calm_down()
         staying = rng.choice(["new", "new", "old"])
         self.stop(next(worker for worker in self.workers if worker.build != staying))
         self.seen[f"{staying} stayed"] += 1
@@ -132,7 +124,3 @@ class Schedules(Fleet):
         records = Table(self.store).records(Query("schedule", "sim"))
         stored = {record.id.rpartition("/")[2] async for record in records}
         assert stored <= declared.keys(), f"{sorted(stored - declared.keys())} is never deleted"
-
-
-if __name__ == "__main__":
-    sys.exit(Schedules.main(*sys.argv[1:]))

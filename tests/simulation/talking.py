@@ -1,268 +1,126 @@
-"""Events, questions and `signal_with_start` in the storm of `world`, with clients that die too.
-
-python -m tests.simulation.talking FIRST_SEED HOW_MANY [jobs|questions|events]
-"""
+"""The kinds of seed that crowd one run, or one event, with callers who die and try again."""
 
 import asyncio
 import contextlib
-import logging
-import sys
-from collections import Counter, defaultdict
-from unittest import mock
+from collections import Counter
 
 import torpor
-from tests.simulation.clock import VirtualLoop, true_time
-from tests.simulation.faults import Crash, Link
-from tests.simulation.oracle import MAX_SKEW
-from tests.simulation.world import STORM, World
-from torpor.control.control import Control
-from torpor.control.table import StoredRun, Table
+from tests.simulation.oracles.events import KEEPS, Events
+from tests.simulation.oracles.journals import Oracle
+from tests.simulation.oracles.limits import Limits
+from tests.simulation.storm import PATIENCE, Storm
 from torpor.engine import commits
 from torpor.model import journal as j
 from torpor.model.backend import Start
-from torpor.model.memory import MemoryStore
 from torpor.model.store import FINAL
 
-PATIENCE = 1800
-SMALL = {
-    "torpor.control.events.BATCH": 2,
-    "torpor.engine.events.BATCH": 2,
-    "torpor.control.events.FIRST_REVIEW": 10,
-    "torpor.engine.events.FIRST_REVIEW": 10,
-    "torpor.engine.events._FEW": 1,
-    "torpor.engine.inbox._WINDOW": 2,
-}
-"""Limits so low that a few runs reach them."""
+app = torpor.App("sim")
+app.simulated_build = "only"
+_ONE_AT_A_TIME = torpor.Limit("one", concurrent=1)
 
 
 async def work(seconds):
     await asyncio.sleep(seconds)
 
 
-def build():
-    app = torpor.App("sim")
-
-    @app.workflow
-    async def collector(ctx, most, pause, restarts):
+@app.workflow
+async def collector(ctx, most, pause, restarts, holds=False):
+    async with ctx.hold(_ONE_AT_A_TIME) if holds else contextlib.nullcontext():
         for _ in range(most):
             if await ctx.wait_for_signal("job", timeout=pause) is None:
                 break
             await ctx.run(work, pause)
-        if restarts:
-            await ctx.restart(most, pause, restarts - 1)
-        return "done"
-
-    @app.workflow
-    async def parent(ctx):
-        with contextlib.suppress(torpor.RunConflict, torpor.RunCancelled):
-            return await ctx.options(id="jobs").call(collector, 1, 5, 0)
-
-    @app.workflow
-    async def counter(ctx, count, last):
-        for _ in range(2):
-            question = await ctx.wait_for_signal("next")
-            count += 1
-            ctx.reply(question, [question.payload, count])
-            if count == last:
-                return
-        await ctx.restart(count, last)
-
-    @app.workflow
-    async def waiter(ctx, name, timeout):
-        began = ctx.now().timestamp()
-        event = await ctx.wait_for_event(name, timeout=timeout)
-        return [began, event and event.payload]
-
-    @app.workflow
-    async def publisher(ctx, name, keep):
-        return await ctx.publish(name, ctx.run_id, keep=keep)
-
-    return app
+    if restarts:
+        await ctx.restart(most, pause, restarts - 1, holds)
+    return "done"
 
 
-class Truth(MemoryStore):
-    """The store, and what the writes that it applied say has happened."""
+@app.workflow
+async def parent(ctx):
+    with contextlib.suppress(torpor.RunConflict, torpor.RunCancelled):
+        return await ctx.options(id="jobs").call(collector, 1, 5, 0)
 
-    def __init__(self):
-        super().__init__()
+
+@app.workflow
+async def counter(ctx, count, last):
+    for _ in range(2):
+        question = await ctx.wait_for_signal("next")
+        count += 1
+        ctx.reply(question, [question.payload, count])
+        if count == last:
+            return
+    await ctx.restart(count, last)
+
+
+@app.workflow
+async def waiter(ctx, name, timeout):
+    await ctx.wait_for_event(name, timeout=timeout)
+
+
+@app.workflow
+async def publisher(ctx, name):
+    return await ctx.publish(name, f"{name} {ctx.run_id}", keep=KEEPS[name])
+
+
+class Takings(Oracle):
+    """Which signals the workflows took, and what they answered."""
+
+    def __init__(self, world):
+        super().__init__(world)
         self.taken = Counter()
-        """By payload: how often a workflow took a signal."""
+        """By payload."""
         self.answers = {}
-        self.published = defaultdict(list)
-        """By name: the payload and the true time of each publishing."""
-        self.joined = defaultdict(dict)
-        """By name and run: how many publishings there had been when it was queued."""
         self._last_turns = {}
         """By the seed of a restart that a wake has planned: the turns that it has not committed."""
-
-    def watch_restarts(self):
-        """A restart drops the old journal, so the turns just before it are in no page.
-
-        They have happened all the same, if the store applies that restart.
-        """
         plan_restart = commits.restart
 
+        # A restart drops the old journal, so the turns just before it are in no page.
         def restart(host, run, live, ending):
             commit = plan_restart(host, run, live, ending)
             self._last_turns[commit.state.seed] = [*live.pending]
             return commit
 
-        return mock.patch.object(commits, "restart", restart)
+        world.patches["torpor.engine.commits.restart"] = restart
 
-    def records(self):
-        return [row.record for row in self._rows.values()]
-
-    async def create(self, record, page):
-        if done := await super().create(record, page):
-            self._wrote(record, page)
-        return done
-
-    async def commit(self, before, after, page, *, check_inbox):
-        if done := await super().commit(before, after, page, check_inbox=check_inbox):
-            self._wrote(after, page)
-            if after.kind == "run":
-                self._count_taken(self._last_turns.pop(StoredRun.of(after).state.seed, []))
-        return done
-
-    async def append(self, record, key, message, **conditions):
-        result = await super().append(record, key, message, **conditions)
-        if result == "appended" and record.kind == "event":
-            waiter = j.read_message(message)
-            self.joined[waiter.name].setdefault(waiter.value[0], len(self.published[waiter.name]))
-        return result
-
-    def _wrote(self, record, page):
-        entries = j.read_pages([page] if page else [])
-        self._count_taken(entries)
+    def wrote_run(self, before, run, entries):
+        for entry in [*entries, *self._last_turns.pop(run.state.seed, [])]:
+            if type(entry) is j.Settled and entry.kind == "signal" and entry.how == "ok":
+                payload = entry.value[2]
+                self.taken[payload] += 1
+                self.expect(self.taken[payload] == 1, f"{payload} was taken twice")
         for entry in entries:
-            if record.kind == "event":
-                self.published[entry.input.split()[0]].append((entry.input, true_time()))
-            elif type(entry) is j.Answered and record.kind == "run":
+            if type(entry) is j.Answered:
                 self.answers[entry.value[0]] = entry.value
 
-    def _count_taken(self, entries):
-        for entry in entries:
-            if type(entry) is j.Settled and entry.kind == "signal" and entry.how == "ok":
-                self.taken[entry.value[2]] += 1
 
+class Talking(Storm):
+    """A subclass gives `plan`, and `check` if there is something to check at the end."""
 
-class MortalLink(Link):
-    def may_crash(self):
-        if self.world.happens("crash"):
-            raise Crash
+    small_share = 0.8
 
-
-class TalkingWorld(World):
-    def __init__(self, seed, topic):
+    def __init__(self, seed):
         super().__init__(seed)
-        self.topic = topic
-        self.store = Truth()
-        self.app = build()
-        self.releases = defaultdict(lambda: self.app)
-        self.expect = self.oracle.expect
-        self.jobs = []
-        self.waiters = {}
-        self.is_new = {}
-        self.keeps = {}
+        self.takings = Takings(self)
+        self._is_rush = self.rng.random() < 0.3
 
-    async def call(self, verb, *args, **kwargs):
-        """As a client that is started again, and repeats its call, each time that it dies."""
-        while True:
-            link = MortalLink(self)
-            client = Control(Table(link, link.clock, self.rng.randbytes))
-            client.host(self.app, link)
-            with contextlib.suppress(Crash, torpor.StoreUnavailable):
-                return await getattr(client, verb)(*args, **kwargs)
+    def app(self, release):
+        return app
+
+    def soon(self):
+        return self.rng.uniform(0, 1.5) if self._is_rush else super().soon()
 
     async def start(self, id, workflow, *args):
         await self.call("start", Start(id, workflow, [*args], {}, {}, "sim"))
 
-    async def send_job(self, job):
-        rng = self.rng
-        arguments = [rng.choice([1, 1, 3]), rng.choice([0, 2, 15]), rng.choice([0, 0, 1])]
-        request = Start("jobs", "collector", arguments, {}, {}, "sim")
-        await self.call("signal_with_start", "jobs", "job", request, job, job)
-        self.jobs.append(job)
+    async def check(self):
+        pass
 
-    async def ask(self, key):
-        try:
-            answer = await self.call("ask", "counter", "next", key, key, 0)
-            for _ in range(PATIENCE // 10):
-                if answer.status != "pending":
-                    break
-                await asyncio.sleep(10)
-                answer = await self.call("answer", "counter", answer.question, wait=0)
-        except torpor.RunFinished:
-            self.expect(key not in self.store.answers, f"the answer to {key} was lost")
-        else:
-            self.expect(answer.status == "answered", f"the answer to {key} was lost")
-            self.expect(answer.value == self.store.answers.get(key), f"{key} got a wrong answer")
-
-    async def publish(self, name, payload):
-        keep = self.keeps[name]
-        self.is_new[payload] = await self.call("publish", name, payload, keep=keep, key=payload)
-
-    def plan(self):
-        rng = self.rng
-
-        is_rush = rng.random() < 0.3
-
-        def soon():
-            if is_rush:
-                return rng.uniform(0, 1.5)
-            return rng.choice([rng.uniform(0, 3), rng.uniform(0, 30), rng.uniform(0, STORM)])
-
-        topic = rng.choice(["jobs", "questions", "events"])
-        topic = self.topic or topic
-        self.oracle.seen[topic] += 1
-        if topic == "jobs":
-            for number in range(rng.randint(1, 8)):
-                for _ in range(rng.choice([1, 1, 2])):
-                    self.later(soon(), self.send_job, f"job {number}")
-            if rng.random() < 0.4:
-                self.later(0, self.start, "parent", "parent")
-            if rng.random() < 0.3:
-                self.later(soon(), self.call, "cancel", "jobs", rng.random() < 0.5)
-        elif topic == "questions":
-            self.later(0, self.start, "counter", "counter", 0, rng.choice([1, 3, 100]))
-            for number in range(rng.randint(1, 6)):
-                for _ in range(rng.choice([1, 1, 2])):
-                    self.later(soon(), self.ask, f"question {number}")
-        else:
-            for name in "ab"[: rng.choice([1, 1, 2])]:
-                self.keeps[name] = rng.choice([0, 20, 86_400])
-                for number in range(rng.randint(1, 7)):
-                    id = f"{name} waiter {number}"
-                    self.waiters[id] = name, rng.choice([None, None, 0, 5, 40])
-                    self.later(soon(), self.start, id, "waiter", *self.waiters[id])
-                for number in range(rng.randint(0, 3)):
-                    id = f"{name} publisher {number}"
-                    if rng.random() < 0.5:
-                        self.later(soon(), self.publish, name, id)
-                    else:
-                        self.later(soon(), self.start, id, "publisher", name, self.keeps[name])
-
-    async def live(self):
-        self.time_limit = self.rng.choice([50, 900])
-        self.workers = [self.boot() for _ in range(self.rng.randint(1, 3))]
-        self.plan()
-        asyncio.get_running_loop().call_later(self.rng.uniform(0, 60), self.sweep)
-        try:
-            await asyncio.sleep(STORM)
-            self.calm = True
-            await asyncio.gather(*self.errands)
-            if self.jobs:
-                await self.settle()
-                await self.send_job("the last job")  # A cancelled run keeps its unread signals.
-            await self.settle()
-            await self.check()
-            await self.check_that_nothing_stays()
-        finally:
-            self.workers = []
-            for process in self.everyone:
-                process.kill()
-            for process in self.everyone:
-                await process.engine.close()
+    async def finish(self):
+        await self.settle()
+        await self.check()
+        for record, state in self.journals.runs.values():
+            self.expect(record.status not in ("failed", "stalled"), f"{record.id}: {state.error}")
+        await self._check_that_nothing_stays()
 
     async def settle(self):
         """Wait until no run has anything left to do, and no waiter is left to be told."""
@@ -273,93 +131,119 @@ class TalkingWorld(World):
             return record.status in FINAL and record.inbox > record.inbox_read
 
         for _ in range(PATIENCE // 30):
-            if not (busy := [*filter(is_busy, self.store.records())]):
+            busy = [*filter(is_busy, self.store.records("run", "event"))]
+            if not busy:
                 return
             await asyncio.sleep(30)
         self.expect(False, f"{busy[0].id} never ends: {busy[0].status}, {busy[0].state}")
 
-    async def check(self):
-        store = self.store
-        for job in self.jobs:
-            self.expect(store.taken[job], f"{job} was lost")
-        for payload, times in store.taken.items():
-            self.expect(times == 1, f"{payload} was taken twice")
-        for record in store.records():
-            if record.kind == "run":
-                await self.check_run(StoredRun.of(record))
-        for name, publishings in store.published.items():
-            payloads = [payload for payload, _ in publishings]
-            self.expect(len({*payloads}) == len(payloads), f"{name} was published twice by a call")
-            self.expect(self.keeps[name] < STORM or len(payloads) < 2, f"{name} was overwritten")
-        for payload, is_new in self.is_new.items():
-            was_new = payload in dict(store.published[payload.split()[0]])
-            self.expect(is_new == was_new, f"{payload} was told {is_new}, wrongly")
-
-    async def check_run(self, run):
-        id = run.record.id
-        outcome = await self.call("outcome", id)
-        self.expect(outcome.status not in ("failed", "stalled"), f"{id}: {outcome.error}")
-        if id == "parent":
-            self.expect(outcome.status == "completed", "the parent's result was lost")
-        elif run.record.workflow == "publisher":
-            self.is_new[id] = outcome.data
-        elif id in self.waiters:
-            name, timeout = self.waiters[id]
-            began, got = outcome.data or (None, None)
-            publishings = self.store.published[name]
-            joined_after = self.store.joined[name].get(id)
-            is_kept = self.keeps[name] > STORM
-            owed = publishings if is_kept else []
-            if joined_after is not None:
-                owed = publishings[joined_after:]
-            if got is not None:
-                self.oracle.seen["events got"] += 1
-                self.expect(got in dict(publishings), f"{id} got an event that nobody published")
-            elif owed:
-                is_late = timeout is not None and owed[0][1] > began + timeout - 2 * MAX_SKEW
-                self.expect(is_late, f"the event of {id} was lost")
-
-    async def check_that_nothing_stays(self):
-        for id in self.waiters:
-            with contextlib.suppress(torpor.RunFinished):
-                await self.call("cancel", id, True)
-        workers = self.workers
-        self.workers = []
+    async def _check_that_nothing_stays(self):
+        sweeper = self.workers[0]
+        others = self.workers
+        self.workers = []  # So that nothing is rung or swept in the months that now pass.
         for _ in range(2):
-            await asyncio.sleep(31 * 86_400)
-            await workers[0].engine.sweep()
-        left = [each.id for each in self.store.records() if each.kind in ("event", "question")]
+            if self.store.records("event", "question", "limit"):
+                await asyncio.sleep(31 * 86_400)
+                await sweeper.engine.sweep()
+        self.workers = others
+        left = [each.id for each in self.store.records("event", "question", "limit")]
         self.expect(not left, f"{left} piled up")
 
 
-def simulate(seed, topic=None):
-    """What the seed exercised. Raises AssertionError, with the seed, if a promise was broken."""
-    world = TalkingWorld(seed, topic)
-    with contextlib.ExitStack() as stack:
-        for name, value in SMALL.items():
-            stack.enter_context(mock.patch(name, value))
-        stack.enter_context(world.store.watch_restarts())
-        # Reading this package's files for each new process would take half of the time.
-        stack.enter_context(mock.patch("torpor.engine.engine.build_of", lambda app: "build"))
-        logging.disable(logging.CRITICAL)
-        stack.callback(logging.disable, logging.NOTSET)
-        stack.enter_context(asyncio.Runner(loop_factory=VirtualLoop)).run(world.live())
-    if world.oracle.broken:
-        raise AssertionError(f"Seed {seed}: {world.oracle.broken[0]}")
-    if world.errors:
-        raise AssertionError(f"Seed {seed}: the engine raised.") from world.errors[0]
-    return world.oracle.seen + Counter(taken=world.store.taken.total())
+class Jobs(Talking):
+    """Each job of `signal_with_start` is taken once, however the run ends and starts afresh."""
+
+    def plan(self):
+        rng = self.rng
+        self.limits = Limits(self)
+        self._holds = rng.random() < 0.2
+        self._jobs = []
+        for number in range(rng.randint(1, 8)):
+            for _ in range(rng.choice([1, 1, 2])):
+                self.later(self.soon(), self.send, f"job {number}")
+        if rng.random() < 0.4:
+            self.later(0, self.start, "parent", "parent")
+        if rng.random() < 0.3:
+            self.later(self.soon(), self.call, "cancel", "jobs", rng.random() < 0.5)
+
+    async def send(self, job):
+        rng = self.rng
+        arguments = [rng.choice([1, 1, 3]), rng.choice([0, 2, 15]), rng.choice([0, 0, 1])]
+        request = Start("jobs", "collector", [*arguments, self._holds], {}, {}, "sim")
+        await self.call("signal_with_start", "jobs", "job", request, job, job)
+        self._jobs.append(job)
+
+    async def check(self):
+        await self.send("the last job")  # A cancelled run keeps its unread signals.
+        await self.settle()
+        for job in self._jobs:
+            self.expect(self.takings.taken[job], f"{job} was lost")
+            self.seen["jobs taken"] += 1
+        if run := self.journals.runs.get("parent"):
+            self.expect(run.record.status == "completed", "the parent's result was lost")
 
 
-if __name__ == "__main__":
-    first = int(sys.argv[1])
-    seeds = range(first, first + int(sys.argv[2]))
-    failures = 0
-    for seed in seeds:
+class Questions(Talking):
+    """Each asker gets the answer that was recorded, from a run that restarts and may end."""
+
+    def plan(self):
+        rng = self.rng
+        self.later(0, self.start, "counter", "counter", 0, rng.choice([1, 3, 100]))
+        for number in range(rng.randint(1, 6)):
+            for _ in range(rng.choice([1, 1, 2])):
+                self.later(self.soon(), self.ask, f"question {number}")
+
+    async def ask(self, key):
+        recorded = self.takings.answers
         try:
-            simulate(seed, *sys.argv[3:])
-        except AssertionError as error:
-            failures += 1
-            print(error, repr(error.__cause__ or ""), flush=True)
-    print(f"{len(seeds) - failures} passed, {failures} failed")
-    sys.exit(bool(failures))
+            answer = await self.call("ask", "counter", "next", key, key, 0)
+            for _ in range(PATIENCE // 10):
+                if answer.status != "pending":
+                    break
+                await asyncio.sleep(10)
+                answer = await self.call("answer", "counter", answer.question, wait=0)
+        except torpor.RunFinished:
+            self.expect(key not in recorded, f"the answer to {key} was lost")
+        else:
+            self.expect(answer.status == "answered", f"the answer to {key} was lost")
+            self.expect(answer.value == recorded.get(key), f"{key} got a wrong answer")
+            self.seen["answers"] += 1
+
+
+class Waiters(Talking):
+    """Many runs wait for an event, which clients and other runs publish."""
+
+    def plan(self):
+        rng = self.rng
+        self.events = Events(self)
+        self._told = {}
+        for name in rng.sample([*KEEPS], rng.choice([1, 1, 2])):
+            for number in range(rng.randint(1, 7)):
+                id = f"{name} waiter {number}"
+                timeout = rng.choice([None, None, 0, 5, 40])
+                self.later(self.soon(), self.start, id, "waiter", name, timeout)
+            if rng.random() < 0.2:
+                self.later(self.soon(), self.delete, id)
+            for number in range(rng.randint(0, 3)):
+                id = f"{name} publisher {number}"
+                if rng.random() < 0.5:
+                    self.later(self.soon(), self.publish, name, id)
+                else:
+                    self.later(self.soon(), self.start, id, "publisher", name)
+
+    async def delete(self, id):
+        await self.call("delete", id, force=True)
+
+    async def publish(self, name, payload):
+        is_new = await self.call("publish", name, payload, keep=KEEPS[name], key=payload)
+        self._told[payload] = is_new
+
+    async def check(self):
+        for id, run in [*self.journals.runs.items()]:
+            self.events.check(run)
+            if run.record.status == "waiting":
+                await self.call("cancel", id, True)
+            elif run.record.workflow == "publisher":
+                self._told[f"{id.split()[0]} {id}"] = self.journals.entries(run)[-1].value
+        for payload, is_new in self._told.items():
+            self.events.was_told(payload, is_new)

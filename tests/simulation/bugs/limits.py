@@ -1,11 +1,8 @@
-"""Limits keep their promises under faults, and the simulation notices when they do not."""
+"""Bugs in limits."""
 
 import itertools
-from collections import Counter
 
-import pytest
-
-from tests.simulation.limits import simulate
+from tests.simulation.bugs.planting import planted
 from torpor.control.limits import records
 from torpor.control.limits.allowance import Allowance
 from torpor.control.limits.claimants import Claimants
@@ -14,17 +11,13 @@ from torpor.engine.admission.askings import Askings
 from torpor.engine.limits.claims import Claims
 
 
-def test_bounds_and_order_hold_and_every_waiter_gets_its_turn():
-    seen = sum((simulate(seed) for seed in range(50)), Counter())
-    exercised = ["full", "joined", "Postponed", "Rewound", "stalled", "suspended", "crash"]
-    assert [name for name in exercised if not seen[name]] == []
-
-
+@planted("contention", "too many holders")
 def one_place_too_many(patch):
     has_place = Allowance.has_place
     patch(Allowance, "has_place", lambda self, ahead=0: has_place(self, ahead - 1))
 
 
+@planted("contention", "rate of . .* was passed")
 def a_late_admission_is_used(patch):
     enter = admission.Admission._enter
 
@@ -35,15 +28,18 @@ def a_late_admission_is_used(patch):
     patch(admission.Admission, "_enter", never_late)
 
 
+@planted("contention", "out of order")
 def priority_is_ignored(patch):
     patch(admission, "rank_of", lambda priority, has_turn: int(has_turn))
 
 
+@planted("contention", "out of order")
 def the_last_to_come_goes_first(patch):
     arrivals = itertools.count()
     patch(admission, "rank_of", lambda priority, has_turn: priority * 10**6 + next(arrivals))
 
 
+@planted("contention", "never ends")
 def a_lost_offer_is_not_made_again(patch):
     check = Claimants.check
 
@@ -55,6 +51,7 @@ def a_lost_offer_is_not_made_again(patch):
     patch(Claimants, "check", silently)
 
 
+@planted("contention", "leaked a place|never ends")
 def holders_are_never_checked(patch):
     async def trust(self, holder, numbers):
         return holder._replace(check_at=self._table.now() + 20)
@@ -62,6 +59,7 @@ def holders_are_never_checked(patch):
     patch(Claimants, "check", trust)
 
 
+@planted("contention", "too many holders|never ends")
 def leaving_frees_every_place(patch):
     take_out = records._take_out
 
@@ -73,6 +71,7 @@ def leaving_frees_every_place(patch):
     patch(records, "_take_out", take_out_all)
 
 
+@planted("contention", "never ends")
 def a_hold_is_never_given_back(patch):
     def keep(self, asking):
         self.forget_room(asking)
@@ -80,23 +79,3 @@ def a_hold_is_never_given_back(patch):
 
     patch(Askings, "withdraw", keep)
     patch(Claims, "leave", lambda self, ticket: None)
-
-
-BUGS = {
-    one_place_too_many: "too many holders",
-    a_late_admission_is_used: "rate of . .* was passed",
-    priority_is_ignored: "out of order",
-    the_last_to_come_goes_first: "out of order",
-    a_lost_offer_is_not_made_again: "never gets its turn",
-    holders_are_never_checked: "leaked a place|never gets its turn",
-    leaving_frees_every_place: "too many holders|never gets its turn",
-    a_hold_is_never_given_back: "never gets its turn",
-}
-
-
-@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
-def test_the_simulation_catches(bug, monkeypatch):
-    bug(monkeypatch.setattr)
-    with pytest.raises(AssertionError, match=rf"Seed \d+: .*({BUGS[bug]})"):
-        for seed in range(100):
-            simulate(seed)

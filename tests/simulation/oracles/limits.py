@@ -4,9 +4,8 @@ import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.simulation.clock import true_time
-from tests.simulation.oracle import MAX_SKEW, Oracle
-from torpor.control.table import StoredRun
+from tests.simulation.faults import MAX_SKEW
+from tests.simulation.oracles.journals import Oracle
 from torpor.model import journal as j
 from torpor.model.limits import Claim, Holder, LimitState
 from torpor.model.state import read_state
@@ -20,13 +19,14 @@ class Joined(NamedTuple):
     rank: tuple
 
 
-class LimitsOracle(Oracle):
+class Limits(Oracle):
     """Events are ordered by a counter, since many happen at one instant."""
 
-    def __init__(self):
-        super().__init__()
-        self.limits = {}
-        """The records of limits that are in the store, by id."""
+    def __init__(self, world):
+        super().__init__(world)
+        self.holders = {}
+        """For the id of each limit's record that is in the store."""
+        self._runs = self.journals.runs
         self._tick = itertools.count().__next__
         self._spans = defaultdict(dict)
         """By limit and key, and then by holder: the first and last ticks of its place."""
@@ -46,12 +46,13 @@ class LimitsOracle(Oracle):
         """`own` has the step's limits and keys, and `around` its holds' and its workflow's."""
         for limit, key in own:
             if limit.rate:
-                self._starts[limit, key].append(true_time())
-        if self._is_current(step):
+                self._starts[limit, key].append(self.journals.now)
+        if (own or around) and self._is_current(step):
             self._running[step] = own
             self._mark(step, own)
             # A run that is retried has given its places back, and has taken them again.
-            life = step.key.split("-")[0], self.seen[f"retry of {step.run_id}"]
+            record = step.run.record
+            life = record.incarnation, self.journals.retries[record.origin]
             for limit, key, label in around:
                 self._mark((*life, label), [(limit, key)])
 
@@ -65,14 +66,16 @@ class LimitsOracle(Oracle):
 
     def _is_current(self, step):
         """False for the attempt of a frozen process, or of a run that was ended from outside."""
-        record, state = StoredRun.of(self.records[step.run_id])
-        journal = self.journals[record.id, record.incarnation]
+        if step.run_id not in self._runs:
+            return False
+        record, state = run = self._runs[step.run_id]
+        journal = self.journals.entries(run)
         about = [each for each in journal if getattr(each, "position", 0) == step.call.position]
         is_held = state.holder == step.run.state.holder and record.status not in FINAL
         is_last = about and type(about[-1]) is j.Attempted and about[-1].attempt == step.attempt
         return is_held and record.incarnation == step.run.record.incarnation and is_last
 
-    def check_bounds(self, has_skew):
+    def check_bounds(self):
         for (limit, key), spans in self._spans.items():
             for first, _ in spans.values():
                 inside = [who for who, span in spans.items() if span[0] <= first <= span[1]]
@@ -81,45 +84,38 @@ class LimitsOracle(Oracle):
                 self.expect(fits, f"limit {limit.name} {key} had too many holders: {inside}")
         for (limit, key), starts in self._starts.items():
             _, admissions, period = limit.numbers
-            shortest = period - 1e-4 - 2 * MAX_SKEW * has_skew
+            shortest = period - 1e-4 - 2 * MAX_SKEW * self.world.has_skew
             for first, last in zip(starts, starts[admissions:], strict=False):
                 self.expect(last - first >= shortest, f"the rate of {limit.name} {key} was passed")
 
     # The writes.
 
-    def created(self, record, page):
+    def wrote_other(self, record, entries):
         if record.kind == "limit":
-            self._queues.pop(record.id, None)
-        self.wrote(record, page)
-
-    def wrote(self, record, page):
-        if record.kind == "limit":
+            if record.revision == 0:
+                self._queues.pop(record.id, None)
             self._wrote_limit(record)
-        if record.kind != "run":
-            return
-        before = self.records.get(record.id)
-        super().wrote(record, page)
-        if page and type(j.read_page(page)[1][0]) is j.Rewound:
-            self.seen[f"retry of {record.id}"] += 1
-        claims = StoredRun.of(record).state.claims
+
+    def wrote_run(self, before, run, entries):
+        record = run.record
+        claims = run.state.claims
         for claim in claims:
             self._claimed_after.setdefault(claim[0], self._written_at.get(record.id, 0))
         # A run arrives when it reads the limit, and may renew its lease while that read is frozen.
-        if page or before is None or claims != StoredRun.of(before).state.claims:
+        if entries or before is None or claims != before.state.claims:
             self._written_at[record.id] = self._tick()
         for step in [*self._running]:
             if step.run_id == record.id and not self._is_current(step):
                 self.attempt_ended(step)
 
     def deleted(self, record):
-        self.limits.pop(record.id, None)
+        self.holders.pop(record.id, None)
 
-    def appended(self, record, text):
-        message = j.read_message(text)
+    def appended(self, record, message):
         number = self._inboxes[record.origin]
         self._inboxes[record.origin] += 1
         if message.kind == "join" and (claim := self._claim(message.value, message.name)):
-            rank = self.records[message.value].priority, claim.has_turn
+            rank = self._runs[message.value].record.priority, claim.has_turn
             joined = Joined(message.value, message.name, number, rank)
             self._queues[record.id][message.name] = joined
             self.seen["joined"] += 1
@@ -129,7 +125,9 @@ class LimitsOracle(Oracle):
 
     def _claim(self, run_id, ticket):
         """The claim, if its run still wants it."""
-        record, state = StoredRun.of(self.records[run_id])
+        if run_id not in self._runs:
+            return None
+        record, state = self._runs[run_id]
         for claim in itertools.starmap(Claim, state.claims):
             is_live = record.status not in FINAL and record.incarnation.startswith(ticket[:8])
             if claim.ticket == ticket and is_live and not claim.is_leaving:
@@ -137,11 +135,12 @@ class LimitsOracle(Oracle):
         return None
 
     def _wrote_limit(self, record):
-        before = {holder.ticket for holder in _holders(self.limits.get(record.id))}
-        self.limits[record.id] = record
+        before = {holder.ticket for holder in self.holders.get(record.id, ())}
+        state = read_state(record, LimitState)
+        self.holders[record.id] = [*itertools.starmap(Holder, state.holders)]
         queue = self._queues[record.id]
-        counted = read_state(record, LimitState).counted
-        new = [holder for holder in _holders(record) if holder.ticket not in before]
+        counted = state.counted
+        new = [holder for holder in self.holders[record.id] if holder.ticket not in before]
         called = {holder.ticket: queue.pop(holder.ticket, None) for holder in new}
         left = [each for each in queue.values() if each.number < counted and self._waits(each)]
         for waiter in left:
@@ -165,12 +164,9 @@ class LimitsOracle(Oracle):
 
     def check_leaks(self):
         """Call it every few seconds, once nothing but rings is lost any more."""
-        for record in self.limits.values():
-            for holder in _holders(record):
+        now = self.journals.now
+        for holders in self.holders.values():
+            for holder in holders:
                 if self._claim(holder.run_id, holder.ticket) is None:
-                    since = self._unwanted_since.setdefault(holder.ticket, true_time())
-                    self.expect(true_time() - since < 120, f"{holder.run_id} leaked a place")
-
-
-def _holders(record):
-    return [*itertools.starmap(Holder, read_state(record, LimitState).holders)] if record else []
+                    since = self._unwanted_since.setdefault(holder.ticket, now)
+                    self.expect(now - since < 120, f"{holder.run_id} leaked a place")

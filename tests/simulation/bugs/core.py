@@ -1,0 +1,139 @@
+"""Bugs in wakes, inboxes and replay."""
+
+import asyncio
+import dataclasses
+import os
+
+from tests.simulation.bugs.planting import planted
+from torpor.control.lifecycle import Lifecycle
+from torpor.engine import Engine, wake
+from torpor.engine.inbox import Inbox
+from torpor.engine.lease import Lease
+from torpor.engine.live import LiveRun
+from torpor.engine.runner import Runner
+from torpor.engine.wake import Wake
+from torpor.model.ledger import Ledger
+from torpor.model.memory import MemoryStore
+from torpor.replay import pairing
+from torpor.replay.matching import Pair
+from torpor.replay.mixups import MixUps
+from torpor.replay.patches import Patches
+from torpor.workflow.identity import functions
+
+
+@planted("core", "ran twice|ran again|two outcomes")
+def no_fencing(patch):
+    def unchanged(self, seen):
+        row = self._rows.get(seen.id)
+        return row if row and row.record.incarnation == seen.incarnation else None
+
+    patch(MemoryStore, "_unchanged", unchanged)
+
+
+@planted("core", "never ends|was lost")
+def no_inbox_check(patch):
+    release = Lease.release
+    patch(Lease, "release", lambda self, commit: release(self, commit._replace(check_inbox=False)))
+
+
+@planted("core", "ran before it was recorded")
+def effect_before_record(patch):
+    commit_progress = Wake._commit_progress
+
+    async def start_first(self, plan, now):
+        recorded = [*plan.attempts]
+        plan.attempts.clear()
+        self._runner.launch(self._lease.run, recorded, [])
+        await asyncio.sleep(0)
+        return await commit_progress(self, plan._replace(attempts=recorded), now)
+
+    patch(Wake, "_commit_progress", start_first)
+
+
+@planted("core", "accepted twice")
+def messages_have_no_keys(patch):
+    append = MemoryStore.append
+
+    async def forget_the_key(self, record, key, message, **conditions):
+        return await append(self, record, os.urandom(8).hex(), message, **conditions)
+
+    patch(MemoryStore, "append", forget_the_key)
+
+
+@planted("core", "ended early")
+def timers_fire_early(patch):
+    patch("torpor.engine.live._is_ripe", lambda item, read_at: item.at <= read_at + 3)
+
+
+@planted("core", "came in time")
+def timeouts_beat_signals(patch):
+    patch(Inbox, "_time_sent", lambda self, message, now: now)
+
+
+@planted("core", "never ends|came in time")
+def deferred_signals_are_not_fetched(patch):
+    patch(LiveRun, "signal_to_fetch", lambda self: None)
+
+
+@planted("core", "was lost|got signals")
+def a_signal_overtakes_the_deferred_ones(patch):
+    patch(Inbox, "_must_defer", lambda self, name: name in self._live.ledger.signals)
+
+
+@planted("core", "was lost|got signals|came in time")
+def restart_drops_unread_signals(patch):
+    patch(Ledger, "carried_over", lambda self: [])
+
+
+@planted("core", "never ends")
+def no_sweep(patch):
+    patch(Engine, "sweep", lambda self, budget: asyncio.sleep(0))
+
+
+@planted("core", "never ends")
+def the_report_to_a_parent_is_not_owed(patch):
+    conclude = wake.conclude
+
+    async def finish_first(host, lease, commit):
+        not_owed = commit.state._replace(reports_pending=False)
+        done = await conclude(host, lease, commit._replace(state=not_owed))
+        if done:
+            await host.control.lifecycle.report(lease.run._replace(state=commit.state))
+        return done
+
+    patch(wake, "conclude", finish_first)
+
+
+@planted("core", "at-most-once")
+def at_most_once_is_forgotten(patch):
+    work = Runner._work
+    patch(Runner, "_work", lambda self, call: dataclasses.replace(work(self, call), options={}))
+
+
+@planted("core", "given the result of|key")
+def calls_are_matched_by_order(patch):
+    def match(calls, records, accept, traits):
+        return list(map(Pair, calls, records))
+
+    patch(pairing, "match", match)
+    patch(MixUps, "compare", lambda *args: None)
+
+
+@planted("core", "given the result of|key")
+def closures_are_not_looked_at(patch):
+    patch(functions, "variables_of", lambda fn: [])
+
+
+@planted("core", "given the result of|key")
+def methods_may_change_places(patch):
+    patch(MixUps, "compare", lambda *args: None)
+
+
+@planted("core", "never ends")
+def old_code_ignores_a_patch(patch):
+    patch(Patches, "note_turn", lambda self, recorded: None)
+
+
+@planted("core", "two outcomes")
+def a_finished_run_can_be_cancelled(patch):
+    patch(Lifecycle, "cancel", lambda self, run, force: self._end(run))

@@ -1,0 +1,1 @@
+"""Bugs in forks and in deletes."""

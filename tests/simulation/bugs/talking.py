@@ -1,0 +1,85 @@
+"""Bugs in events, questions and `signal_with_start`."""
+
+import asyncio
+import os
+
+from tests.simulation.bugs.planting import planted
+from torpor.control.events import Events
+from torpor.control.messaging import Messaging
+from torpor.control.signal_start import SignalStarter
+from torpor.engine import talking
+from torpor.engine.events import EventWake
+from torpor.model import journal as j
+from torpor.model.ledger import Ledger
+
+
+@planted("jobs", "job.* was lost")
+def a_restart_drops_unread_signals(patch):
+    patch(Ledger, "carried_over", lambda _: [])
+
+
+@planted("jobs", "job.* was lost")
+def a_run_ends_with_its_signal_unread(patch):
+    patch(talking, "find_unread_start", lambda *_: asyncio.sleep(0))
+
+
+@planted("jobs", "job.* was lost")
+def a_fresh_start_drops_unread_signals(patch):
+    patch(SignalStarter, "_unread_signals", lambda *_: asyncio.sleep(0, []))
+
+
+@planted("jobs", "job.* was taken twice")
+def a_repeated_call_gets_a_new_key(patch):
+    signal = SignalStarter.signal
+    patch(SignalStarter, "signal", lambda self, *args: signal(self, *args[:4], None))
+
+
+@planted("waiters", "event of .* was lost")
+def a_refused_waiter_is_taken_as_queued(patch):
+    enqueue = Events.enqueue
+
+    async def ignore_refusal(*args):
+        await enqueue(*args)
+        return True
+
+    patch(Events, "enqueue", ignore_refusal)
+
+
+@planted("waiters", "event of .* was lost")
+def a_timeout_does_not_look_for_its_event(patch):
+    patch(Events, "look_up", lambda *_: asyncio.sleep(0))
+
+
+@planted("waiters", "event of .* was lost")
+def a_review_drops_every_waiter(patch):
+    patch(EventWake, "_still_waits", lambda *_: asyncio.sleep(0, False))
+
+
+@planted("waiters", "piled up")
+def a_review_drops_no_waiter(patch):
+    patch(EventWake, "_still_waits", lambda *_: asyncio.sleep(0, True))
+
+
+@planted("waiters", "published twice|wrongly")
+def a_repeated_publish_is_not_known(patch):
+    publish = Events.publish
+    patch(Events, "publish", lambda self, *args: publish(self, *args[:4], os.urandom(8).hex()))
+
+
+@planted("questions", "answer to .* was lost")
+def answers_count_as_sent_before_they_are(patch):
+    send_answers = talking.send_answers
+
+    async def record_first(host, lease, live):
+        sent = j.AnswersSent(len(live.ledger.answers))
+        await lease.hold(talking.RunCommit(lease.state, entries=[sent]))
+        await send_answers(host, lease, live)
+        live.committed(lease.record)
+
+    patch(talking, "send_answers", record_first)
+
+
+@planted("questions", "taken twice|wrong answer")
+def a_repeated_question_is_put_again(patch):
+    send = Messaging.send
+    patch(Messaging, "send", lambda self, run, message, *_, **__: send(self, run, message))

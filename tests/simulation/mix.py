@@ -1,0 +1,39 @@
+"""The kinds of seed, and each one's share of a range of seeds."""
+
+import random
+
+from tests.simulation.outages import Outages
+from tests.simulation.runs import Contention, Core, Everything, Streaming
+from tests.simulation.schedules import Schedules
+from tests.simulation.talking import Jobs, Questions, Waiters
+
+SHARES = {
+    Everything: 16,
+    Core: 14,
+    Contention: 4,
+    Waiters: 4,
+    Jobs: 4,
+    Questions: 3,
+    Streaming: 3,
+    Schedules: 1,
+    Outages: 1,
+}
+KINDS = {kind.__name__.lower(): kind for kind in SHARES}
+_CYCLE = [name for name, kind in KINDS.items() for _ in range(SHARES[kind])]
+random.Random(0).shuffle(_CYCLE)
+
+
+def kind_of(seed):
+    return _CYCLE[seed % len(_CYCLE)]
+
+
+def simulate(seed, kind):
+    """What the seed exercised. Raises AssertionError, with the seed, if a promise was broken."""
+    world = KINDS[kind](seed)
+    world.run()
+    if not (world.broken or world.errors):
+        return world.seen
+    complaint = world.broken[0] if world.broken else f"{world.errors[0]!r} was raised"
+    again = f"python -m tests.simulation --kind {kind} --first {seed} --seeds 1"
+    cause = world.errors[0] if world.errors else None
+    raise AssertionError(f"Seed {seed}: {complaint}\n    {again}") from cause

@@ -1,0 +1,325 @@
+"""The kinds of seed in which runs play random programs, while an operator meddles with them.
+
+They differ only in what their programs are made of, and in what the operator does. Every oracle
+watches every one of them.
+"""
+
+import asyncio
+import contextlib
+
+import torpor
+from tests.simulation import player, programs
+from tests.simulation.clock import EPOCH, true_time
+from tests.simulation.faults import MAX_SKEW, Crash
+from tests.simulation.oracles.events import KEEPS, Events
+from tests.simulation.oracles.families import Families
+from tests.simulation.oracles.limits import Limits
+from tests.simulation.oracles.signals import Signals
+from tests.simulation.oracles.streams import Streams
+from tests.simulation.storm import PATIENCE, STORM, Storm
+from torpor.model import journal as j
+from torpor.model.backend import Start
+from torpor.model.start_options import NO_OPTIONS, StartOptions
+from torpor.model.store import FINAL
+from torpor.model.values import encode
+
+
+class Runs(Storm):
+    """What an operator can do, and how a seed ends. A subclass gives `plan`."""
+
+    app = staticmethod(player.app_of)
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.signals = Signals(self)
+        self.events = Events(self)
+        self.limits = Limits(self)
+        self.streams = Streams(self)
+        self.families = Families(self)
+        self._starts = []
+        self._payloads = 0
+
+    def payload(self):
+        self._payloads += 1
+        return f"outside {self._payloads}"
+
+    def start(self, seconds, id, program, restarts=0, workflow="free", options=NO_OPTIONS):
+        around = [["a", id]] if workflow == "limited" else []
+        request = Start(
+            id, workflow, [id, encode(program), restarts, around], {}, {}, "sim", options
+        )
+        self._starts.append(self.later(seconds, self.call, "start", request))
+
+    def meddle(self, chance, operation, *args):
+        """Perhaps do this, at some time in the storm, to one of the runs that there then are."""
+        if self.rng.random() < chance:
+            self.later(self.soon(), self.on_any_run, operation, *args)
+
+    async def on_any_run(self, operation, *args):
+        if self.journals.runs:
+            await operation(self.rng.choice([*self.journals.runs]), *args)
+
+    def settle_later(self, promise_id, value):
+        if self.workers:
+            self.later(self.rng.choice([0, 1, 10]), self.call, "resolve", promise_id, value)
+
+    async def signal(self, id, name):
+        payload = self.payload()
+        if self.rng.random() < 0.5:
+            await self.call("signal", id, name, payload, payload)
+        else:
+            try:
+                await self.client().signal(id, name, payload)
+            except (Crash, torpor.StoreUnavailable):
+                return  # With no key, it is not safe to repeat.
+        self.expect(payload in self.signals.delivered, f"signal {payload} was not delivered")
+
+    async def ask(self, id, name):
+        payload = self.payload()
+        await self.call("ask", id, name, payload, payload, 0)
+        self.expect(payload in self.signals.delivered, f"question {payload} was not delivered")
+
+    async def publish(self, name):
+        payload = f"{name} {self.payload()}"
+        is_new = await self.call("publish", name, payload, keep=KEEPS[name], key=payload)
+        self.events.was_told(payload, is_new)
+
+    async def pause(self, id):
+        await self.call("suspend", id)
+        await asyncio.sleep(self.rng.choice([0, 3, 30]))
+        await self.call("resume", id)
+
+    async def cancel(self, id, force=False):
+        await self.call("cancel", id, force)
+
+    async def retry(self, id):
+        await self.call("retry", id)
+
+    async def fork(self, id):
+        """At the first call of one of its turns."""
+        places = [1]
+        calls = 0
+        for entry in self.journals.entries(self.journals.runs[id]):
+            calls += type(entry) is j.Called
+            if isinstance(entry, j.Turn):
+                places.append(calls + 1)
+        fork_id = f"fork {self.payload()}".replace(" ", "-")
+        at = self.rng.choice(places)
+        if self.rng.random() < 0.8:
+            await self.call("fork", id, at, fork_id)
+            self.seen["forks"] += 1
+        else:  # Nobody repeats this one, so what it leaves must be cleared away.
+            with contextlib.suppress(Crash, torpor.StoreUnavailable):
+                await self.client().fork(id, at, fork_id)
+
+    async def delete(self, id):
+        await self.call("delete", id, force=True)
+
+    async def erase(self, id):
+        """Delete a run with its descendants, once no start could bring it back."""
+        await asyncio.wait(self._starts)
+        with contextlib.suppress(torpor.RunNotFound):
+            await self.call("delete", id, force=True, descendants=True)
+        self.families.erased.add(id)
+        self.seen["erased"] += 1
+
+    async def finish(self):
+        await self._wait_for_every_run()
+        await self._wait_for_idle_limits()
+        await self.wait_for_errands()
+        if self.broken or self.errors:
+            return
+        for run in self.journals.runs.values():
+            await self.signals.check(run)
+            await self.streams.check(run)
+        self.streams.check_none_is_left()
+        self.limits.check_bounds()
+        self.families.check()
+
+    async def _wait_for_every_run(self):
+        """Each must end, given only the signals and events that it waits for without a timeout."""
+        idle = 0
+        while not (self.broken or self.errors):
+            runs = self.journals.runs.values()
+            unfinished = [
+                run for run in runs if run.record.status not in FINAL or run.record.due_at
+            ]
+            if not unfinished:
+                return
+            for run in unfinished:
+                self._feed(run)
+            before = self.seen["Settled"]
+            await asyncio.sleep(30)
+            self.limits.check_leaks()
+            is_stuck = self.seen["Settled"] == before and not any(map(_is_backing_off, unfinished))
+            idle = idle + 30 if is_stuck else 0
+            if idle >= PATIENCE:
+                for run in unfinished:
+                    self.events.check(run)
+                stuck = [(record.id, record.status, s.error or s.waits) for record, s in unfinished]
+                self.expect(False, f"a run never ends: {stuck}")
+
+    def _feed(self, run):
+        if run.record.status != "waiting" or run.state.wake_at is not None:
+            return
+        endless = [call for call in self.journals.open_calls(run) if call.until is None]
+        for name in sorted({call.name for call in endless if call.kind == "signal"}):
+            if not self.signals.unread(run, name):
+                self.later(0, self.signal, run.record.id, name)
+        for call in endless:
+            if call.kind == "event" and not self.events.owed(run, call):
+                self.later(0, self.publish, call.name)
+
+    async def _wait_for_idle_limits(self):
+        give_up_at = true_time() + 300
+        while self.limits.holders and not (self.broken or self.errors):
+            await asyncio.sleep(30)
+            self.limits.check_leaks()
+            self.expect(true_time() < give_up_at, f"an idle limit is left: {self.limits.holders}")
+
+
+def _is_backing_off(run):
+    """Whether it stalled in the storm, so often that its next try may be a long way off."""
+    record, state = run
+    stalled_in_storm = record.status == "stalled" and state.at < EPOCH + STORM + MAX_SKEW
+    return stalled_in_storm and record.due_at > true_time()
+
+
+class Core(Runs):
+    """Steps, sleeps, races, signals, children, cancels, restarts, retries and deploys."""
+
+    grammar = programs.CORE
+    sizes = (1, 1, 2, 3)
+    overlap_share = 0.15
+
+    def plan(self):
+        rng = self.rng
+        overlaps = rng.random() < self.overlap_share
+        patches = [("choice", 5), ("choice", 20)] if overlaps else []
+        # What arrives while a failing run cleans up is what a retry has to record again.
+        fails = self.has_small_bounds and rng.random() < 0.25
+        failure = [("finally", [("step", "fatal")], [("sleep", 5)])] if fails else []
+        for id in programs.ROOTS[: rng.choice(self.sizes)]:
+            program = failure + self.grammar.program(rng) + patches
+            details = id, program, rng.choice([0, 0, 0, 1]), *self.workflow_and_options()
+            for _ in range(rng.choice([1, 2])):
+                self.start(0, *details)
+            if fails:
+                self.later(rng.uniform(20, STORM), self.retry, id)
+        for _ in range(rng.randint(0, 6)):
+            self.meddle(1, self.message(), rng.choice(programs.SIGNALS))
+        for _ in range(rng.randint(0, 10) if self.has_small_bounds else 0):
+            name = rng.choice(programs.SIGNALS)
+            self.later(rng.uniform(0, 3), self.on_any_run, self.message(), name)
+        self.meddle(0.25, self.pause)
+        self.meddle(0.2, self.cancel)
+        self.meddle(0.08, self.cancel, True)
+        self.meddle(0.5, self.retry)
+        if overlaps:
+            self.later(0, self.overlap)
+        elif rng.random() < 0.3:
+            self.later(self.soon(), self.roll_out, rng.choice([[2], [0, 1], [0, 2]]))
+
+    def workflow_and_options(self):
+        return "free", NO_OPTIONS
+
+    def message(self):
+        return self.signal
+
+
+class Everything(Core):
+    """All that, with limits, events, questions, streams, forks, deletes, delays and outages."""
+
+    grammar = programs.EVERYTHING
+    sizes = (1, 2, 2, 3)
+    overlap_share = 0.2
+
+    def plan(self):
+        super().plan()
+        rng = self.rng
+        for _ in range(rng.randint(0, 3)):
+            self.later(self.soon(), self.publish, rng.choice([*KEEPS]))
+        self.meddle(0.4, self.fork)
+        self.meddle(0.15, self.fork)
+        self.meddle(0.1, self.cancel, True)
+        self.meddle(0.1, self.delete)
+        if rng.random() < 0.15:
+            self.later(self.soon(), self.erase, "r0")
+        if rng.random() < 0.1:
+            self.later(rng.uniform(0, 30), self.go_down, rng.uniform(5, 60))
+
+    def workflow_and_options(self):
+        rng = self.rng
+        options = StartOptions(priority=rng.choice([0, 0, 3]), delay=rng.choice([0, 0, 0, 0, 10]))
+        return rng.choice(["free", "free", "limited"]), options
+
+    def message(self):
+        return self.rng.choice([self.signal, self.ask])
+
+
+class Contention(Runs):
+    """Many runs compete for a few limits."""
+
+    small_share = 0
+
+    def plan(self):
+        rng = self.rng
+        # Some seeds only keep a rate full, which the others seldom do for long.
+        rush = [("step", "long", rng.choice("def"))] * 3 if rng.random() < 0.3 else None
+        for number in range(rng.randint(3, 6)):
+            self.start(
+                0 if rush else rng.choice([0, rng.uniform(0, 10), rng.uniform(0, STORM)]),
+                f"r{number}",
+                rush or programs.LIMITS.program(rng),
+                rng.choice([0, 0, 0, 1]),
+                rng.choice(["free", "limited"]),
+                StartOptions(priority=rng.choice([0, 0, 0, 3, -2])),
+            )
+        self.meddle(0.5, self.pause)
+        self.meddle(0.5, self.cancel)
+        self.meddle(0.5, self.cancel, True)
+        self.meddle(0.2, self.fork)
+        for _ in range(rng.randint(0, 6)):
+            self.meddle(1, self.retry)
+        if rng.random() < 0.25:
+            self.later(self.soon(), self.roll_out, [0, 1])
+
+
+class Streaming(Runs):
+    """A reader follows a run that emits, and that is forked. Another such run is deleted."""
+
+    small_share = 0.8
+
+    def plan(self):
+        rng = self.rng
+        pause = rng.choice([0, 0.05, 2])
+        program = [("emit",), ("step", "emits"), ("sleep", pause)] * 3
+        self.start(0, "r0", program)
+        self.start(0, "r1", program)
+        self.later(rng.uniform(0, 1 + 10 * pause), self.erase, "r1")
+        self.later(rng.uniform(0, STORM), self.fork_the_first)
+        self.read = []
+        self.later(0, self.follow)
+
+    async def fork_the_first(self):
+        await asyncio.wait(self._starts)
+        await self.fork("r0")
+
+    async def follow(self):
+        await asyncio.wait(self._starts)
+        pause = 2
+        while true_time() < EPOCH + PATIENCE:
+            page = await self.call("items", "r0", after=self.read[-1].offset if self.read else 0)
+            self.read += page.items
+            if page.ended:
+                return
+            pause = 2 if page.items else min(pause * 2, 16)
+            await asyncio.sleep(pause)
+
+    async def finish(self):
+        await super().finish()
+        self.expect(self.read == await self.streams.read("r0"), "a reader missed an item")
+        for id, run in self.journals.runs.items():
+            self.expect(run.record.status == "completed", f"{id} is {run.record.status}")
+            order = [item.value[0].split(".")[1] for item in await self.streams.read(id)]
+            self.expect(order == sorted(order), f"the items of {id} are out of order: {order}")

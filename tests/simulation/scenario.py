@@ -1,0 +1,126 @@
+"""What every kind of seed has: workers, a store, faults, and a way to fail."""
+
+import asyncio
+import contextlib
+import gc
+import pkgutil
+import random
+from collections import Counter
+
+from tests.simulation.clock import VirtualLoop, true_time
+from tests.simulation.faults import Process
+from torpor.model.logs import log
+from torpor.model.memory import MemoryStore
+
+
+class Scenario:
+    """One seed. A subclass gives `rates` and `live`."""
+
+    current = None
+    """The seed that is running. Apps are built once, so their code finds it here."""
+    rates: dict[str, float]
+    """For each fault, its chance at each point where it can happen."""
+
+    def __init__(self, seed):
+        rng = self.rng = random.Random(seed)
+        self.loop = VirtualLoop()
+        # Each seed has only some kinds of fault, so that a rare one is not drowned by the rest.
+        self._chances = {name: rate for name, rate in self.rates.items() if rng.random() < 2 / 3}
+        self.has_skew = "skew" in self._chances
+        self.bills_for_due_times = rng.random() < 0.3
+        self.store = MemoryStore()
+        self.is_calm = False
+        self.is_down = False
+        self.outages = []
+        self.workers = []
+        self.engines = []
+        self.seen = Counter()
+        self.broken = []
+        self.errors = []
+        self.patches = {
+            # A real thread has a timing that no seed could repeat.
+            "torpor.engine.attempt.in_thread": _call_at_once,
+            # Or each process that boots would read the simulation's own files.
+            "torpor.engine.engine.build_of": lambda app: app.simulated_build,
+        }
+        """What stands in for these names of the product while the seed runs."""
+
+    async def live(self):
+        raise NotImplementedError
+
+    def expect(self, holds, complaint):
+        if not holds:
+            self.broken.append(complaint)
+
+    def happens(self, fault):
+        if fault in self._chances and self.rng.random() < self._chances[fault]:
+            self.seen[fault] += 1
+            return True
+        return False
+
+    def calm_down(self):
+        """From now on there are no faults, apart from the wrong clocks."""
+        self.is_calm = True
+        self._chances = {}
+
+    def boot(self, app):
+        self.workers.append(Process(self, app))
+        return self.workers[-1]
+
+    def stop(self, worker):
+        worker.kill()
+        self.workers.remove(worker)
+
+    def deliver(self, ring):
+        if self.workers:
+            worker = self.rng.choice(self.workers)
+            worker.invoke(worker.engine.wake, ring, self.budget(worker))
+
+    def budget(self, worker):
+        """The time limit of an invocation."""
+        return
+
+    async def go_down(self, seconds):
+        """Take the store away from everybody."""
+        self.outages.append((true_time(), true_time() + seconds))
+        self.is_down = True
+        await asyncio.sleep(seconds)
+        self.is_down = False
+        self.seen["outage"] += 1
+
+    def run(self):
+        """Live through the seed. What went wrong is then in `broken` and `errors`."""
+        with contextlib.ExitStack() as stack:
+            for name, value in self.patches.items():
+                module, _, attribute = name.rpartition(".")
+                owner = pkgutil.resolve_name(module)
+                stack.callback(setattr, owner, attribute, getattr(owner, attribute))
+                setattr(owner, attribute, value)
+            # `logging.disable` would go through every logger of the process.
+            stack.callback(setattr, log, "disabled", log.disabled)
+            log.disabled = True
+            if gc.isenabled():
+                gc.disable()
+                stack.callback(gc.enable)
+            Scenario.current = self
+            runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: self.loop))
+            try:
+                runner.get_loop().run_until_complete(self._live_and_end())
+            except AssertionError as error:
+                self.broken.append(str(error))
+                self.errors.append(error)
+            except Exception as error:
+                self.errors.append(error)
+
+    async def _live_and_end(self):
+        try:
+            await self.live()
+        finally:
+            for worker in [*self.workers]:
+                self.stop(worker)
+            for engine in self.engines:
+                await engine.close()
+
+
+async def _call_at_once(fn, /, *args, **kwargs):
+    return fn(*args, **kwargs), None
