@@ -17,6 +17,7 @@ from tests.simulation.oracles.limits import Limits
 from tests.simulation.oracles.signals import Signals
 from tests.simulation.oracles.streams import Streams
 from tests.simulation.storm import PATIENCE, STORM, Storm
+from tests.simulation.triggers import Triggers
 from torpor.model import journal as j
 from torpor.model.backend import Start
 from torpor.model.start_options import NO_OPTIONS, StartOptions
@@ -36,6 +37,7 @@ class Runs(Storm):
         self.limits = Limits(self)
         self.streams = Streams(self)
         self.families = Families(self)
+        self.triggers = Triggers(self)
         self._starts = []
         self._payloads = 0
 
@@ -52,12 +54,24 @@ class Runs(Storm):
 
     def meddle(self, chance, operation, *args):
         """Perhaps do this, at some time in the storm, to one of the runs that there then are."""
-        if self.rng.random() < chance:
+        if self.rng.random() >= chance:
+            return
+        if operation != self.retry and self.rng.random() < 0.5:
+            self.triggers.at_some_write(operation, *args)
+        else:
             self.later(self.soon(), self.on_any_run, operation, *args)
 
     async def on_any_run(self, operation, *args):
-        if self.journals.runs:
-            await operation(self.rng.choice([*self.journals.runs]), *args)
+        """As a rule it is one that has not ended for good."""
+        runs = self.journals.runs
+        open_runs = [id for id in runs if runs[id].record.status not in ("completed", "cancelled")]
+        if runs:
+            ids = open_runs if open_runs and self.rng.random() < 0.7 else [*runs]
+            await operation(self.rng.choice(ids), *args)
+
+    def message(self):
+        """The operation that sends the next signal."""
+        return self.signal
 
     def settle_later(self, promise_id, value):
         if self.workers:
@@ -97,6 +111,8 @@ class Runs(Storm):
 
     async def fork(self, id):
         """At the first call of one of its turns."""
+        if id not in self.journals.runs:
+            return
         places = [1]
         calls = 0
         for entry in self.journals.entries(self.journals.runs[id]):
@@ -223,9 +239,6 @@ class Core(Runs):
     def workflow_and_options(self):
         return "free", NO_OPTIONS
 
-    def message(self):
-        return self.signal
-
 
 class Everything(Core):
     """All that, with limits, events, questions, streams, forks, deletes, delays and outages."""
@@ -243,8 +256,7 @@ class Everything(Core):
         self.meddle(0.15, self.fork)
         self.meddle(0.1, self.cancel, True)
         self.meddle(0.1, self.delete)
-        if rng.random() < 0.15:
-            self.later(self.soon(), self.erase, "r0")
+        self.meddle(0.2, lambda _: self.erase("r0"))
         if rng.random() < 0.1:
             self.later(rng.uniform(0, 30), self.go_down, rng.uniform(5, 60))
 
