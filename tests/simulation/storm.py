@@ -34,7 +34,7 @@ SMALL_BOUNDS = {
     "torpor.control.reading.MAX_READ": 0,
     "torpor.control.reading._WORTH_A_REFERENCE": 4,
     "torpor.control.streams.BATCH_ITEMS": 3,
-    "torpor.control.waiters.BATCH": 2,
+    "torpor.control.deletion.event_waiters.BATCH": 2,
     "torpor.engine.events.BATCH": 2,
     "torpor.engine.events.FIRST_REVIEW": 10,
     "torpor.engine.events._FEW": 1,
