@@ -9,7 +9,7 @@ import pytest
 from tests.proof.fuzz_targets import TARGETS
 from tests.proof.mutations import mutate_bytes, mutate_json
 from torpor import StoreError
-from torpor.control import paging
+from torpor.control.inspection import paging
 from torpor.model import journal as j
 from torpor.model import segments
 from torpor.model.values import decoding
