@@ -1,6 +1,6 @@
 """Fuzzes one parser, guided by coverage. It needs `pip install atheris`, which no test does.
 
-python -m tests.proof.fuzz journal|value|cursor|segment [-max_total_time=40] [libFuzzer's options]
+python -m tests.proof.fuzz journal|value|cursor|cloud-cursor|segment [libFuzzer's options]
 
 An input that breaks the parser is saved in the folder that is printed first.
 """
@@ -12,9 +12,16 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["torpor", "torpor_sql"]):
+PACKAGES = ["torpor", "torpor_sql", "torpor_aws", "torpor_gcp", "torpor_azure"]
+
+with atheris.instrument_imports(include=PACKAGES):
     from tests.proof.fuzz_targets import TARGETS
     from tests.proof.mutations import mutate_json
+
+    # Much of Torpor is imported on first use, and would give no guidance if that came later.
+    for each in TARGETS.values():
+        for good_input in each.seeds():
+            each.check(good_input)
 
 
 def mutate(data, most, seed):

@@ -8,6 +8,7 @@ import contextlib
 import enum
 import functools
 import json
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,19 +22,23 @@ from zoneinfo import ZoneInfo
 import pydantic
 
 import torpor
+from tests.proof.fuzz_cloud_cursors import check_cloud_cursor, cloud_cursor_seeds
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.model import journal as j
 from torpor.model import values
-from torpor.model.errors import BadInput, StoreError, UnknownClass, Unserializable
+from torpor.model.errors import BadInput, PromiseNotFound, StoreError, UnknownClass, Unserializable
 from torpor.model.failures import decode_error, describe_error, encode_error, error_traceback
 from torpor.model.memory import MemoryStore
+from torpor.model.names import PromiseAddress, promise_address
 from torpor.model.segments import Segment
-from torpor.model.store import Query
+from torpor.model.store import Query, Record
+from torpor.model.views import to_json
 from torpor.testing import Simulator
 from torpor_sql import rows
 
 ENTRIES = get_args(j.Entry)
+PROMISE = PromiseAddress("order-é", 7, True).sign("seed")
 
 
 class Target(NamedTuple):
@@ -58,6 +63,15 @@ def check_journal(data):
         read = [ENTRIES.index(type(entry)), *entry]
         assert read[0] == row[0]
         assert repr(read[1:]) == repr(row[1:] + [None] * (len(read) - len(row)))
+    with contextlib.suppress(StoreError):
+        to_json(history_with_only(text))
+
+
+def history_with_only(page):
+    store = MemoryStore()
+    record = stored_run().record._replace(pages=1)
+    finish(store.create(record, page))
+    return finish(Control(Table(store)).history(record.id))
 
 
 def journal_seeds():
@@ -125,14 +139,28 @@ def value_seeds():
 
 class StoredRun(NamedTuple):
     control: Control
+    record: Record
     pages: list
     events: list
+    items: list
+
+
+def fail_at_first():
+    torpor.current_step().heartbeat(Money(1))
+    if torpor.current_step().attempt == 1:
+        raise KeyError("first")
 
 
 async def count_up(ctx):
-    for number in range(3):
-        await ctx.run(abs, number)
+    for number in range(12):  # More pages of items than a stream's state has room to name.
+        ctx.emit(number)
         await ctx.sleep(1)
+    ctx.report(ctx.patched("new"))
+    await ctx.run(fail_at_first)
+    ctx.reply(await ctx.wait_for_signal("ask"), {1})
+    await ctx.wait_for_signal("never", timeout=1)
+    with contextlib.suppress(ValueError):
+        await ctx.options(retry=torpor.Retry(attempts=1)).run(int, "one")
 
 
 def finish(coroutine):
@@ -149,18 +177,21 @@ def stored_run():
     app = torpor.App("fuzz")
     app.workflow(count_up)
     store = MemoryStore()
-    with Simulator(app, store=lambda: asyncio.sleep(0, store)) as simulator:
+    with Simulator(app, store=lambda: asyncio.sleep(0, store), warm=True) as simulator:
         for id in "abc":
-            simulator.start(id, count_up).result()
+            run = simulator.start(id, count_up)
+            run.ask("ask", timeout="1h")
+            run.result()
     control = Control(Table(store))
     record = finish(store.load("a"))
     pages = finish(store.read_journal(record, 0, record.pages))
-    return StoredRun(control, pages, finish(control.history("a")).events)
+    items = asyncio.run(control.items("a")).items
+    return StoredRun(control, record, pages, finish(control.history("a")).events, items)
 
 
 def check_cursor(data):
     cursor = data.decode(errors="surrogateescape")
-    control, _, events = stored_run()
+    control, _, _, events, items = stored_run()
     with contextlib.suppress(BadInput):
         place = rows.read_cursor(cursor)
         assert 0 < place.serial < 2**63
@@ -173,12 +204,21 @@ def check_cursor(data):
         earlier = finish(control.history("a", cursor=page.earlier)).events if page.earlier else []
         later = finish(control.history("a", cursor=page.later)).events if page.later else []
         assert earlier + page.events + later == events
+    if re.fullmatch("-?[0-9]{1,30}", cursor):  # An offset in a stream.
+        with contextlib.suppress(BadInput):
+            rest = asyncio.run(control.items("a", after=int(cursor))).items
+            assert rest == [item for item in items if item.offset > int(cursor)]
+    with contextlib.suppress(PromiseNotFound):
+        promise_address(cursor).verify(cursor, "seed")
+        assert cursor == PROMISE
 
 
 def cursor_seeds():
     listing = finish(stored_run().control.table.store.list(Query(), None, 1))
     of_sql = "41dad27480000000" + "0000000000000007"
-    return [cursor.encode() for cursor in ["last", "a1", "b3.1", listing.cursor, of_sql]]
+    offsets = [str(item.offset) for item in stored_run().items[::5]]
+    cursors = ["last", "a1", "b3.1", listing.cursor, of_sql, PROMISE, *offsets]
+    return [cursor.encode() for cursor in cursors]
 
 
 def check_segment(data):
@@ -203,5 +243,6 @@ TARGETS = {
     "journal": Target(check_journal, journal_seeds),
     "value": Target(check_value, value_seeds),
     "cursor": Target(check_cursor, cursor_seeds),
+    "cloud-cursor": Target(check_cloud_cursor, cloud_cursor_seeds),
     "segment": Target(check_segment, segment_seeds),
 }

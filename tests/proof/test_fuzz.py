@@ -6,19 +6,23 @@ import zlib
 
 import pytest
 
-from tests.proof.fuzz_targets import TARGETS
+from tests.proof.fuzz_targets import TARGETS, history_with_only
 from tests.proof.mutations import mutate_bytes, mutate_json
 from torpor import StoreError
 from torpor.control.inspection import paging
 from torpor.model import journal as j
 from torpor.model import segments
 from torpor.model.values import decoding
+from torpor_gcp import finding
+
+FEWER_TRIES = {"cursor": 200, "cloud-cursor": 40, "segment": 200}
+"""For the targets that are slow."""
 
 
 def fuzz_blindly(name):
     target = TARGETS[name]
     seeds = target.seeds()
-    for number in range(1000):
+    for number in range(FEWER_TRIES.get(name, 1000)):
         data = random.Random(number).choice(seeds)
         target.check(mutate_bytes(data, number))
         with contextlib.suppress(ValueError):
@@ -43,6 +47,11 @@ def a_cursor_skips_a_page(patch):
     patch(paging._Place, "cursor", lambda place, way: f"{way}{place.page + bool(place.page)}")
 
 
+def firestore_misreads_the_name(patch):
+    read = finding._read_cursor
+    patch(finding, "_read_cursor", lambda cursor: (read(cursor)[0], "torpor_records/~"))
+
+
 def a_segment_that_was_cut_short_is_read(patch):
     def unpack(data, most):
         with contextlib.suppress(zlib.error, UnicodeError):
@@ -58,6 +67,7 @@ def a_segment_that_was_cut_short_is_read(patch):
         ("journal", a_negative_tag_counts_from_the_end, AssertionError),
         ("value", a_malformed_value_raises_what_it_likes, (KeyError, TypeError, ValueError)),
         ("cursor", a_cursor_skips_a_page, AssertionError),
+        ("cloud-cursor", firestore_misreads_the_name, AssertionError),
         ("segment", a_segment_that_was_cut_short_is_read, zlib.error),
     ],
     ids=[*TARGETS],
@@ -76,6 +86,12 @@ def test_planted_bug_is_caught(name, bug, error, monkeypatch):
 def test_damaged_page_is_named(page):
     with pytest.raises(StoreError, match="page of the journal .* changed in the store"):
         j.read_pages([page])
+
+
+@pytest.mark.parametrize("page", ["[1e99,[0,null]]", "[NaN,[0,null]]", '[1,[0,{"$":7}]]'])
+def test_page_of_the_right_shape_with_wrong_fields_is_named_in_a_history(page):
+    with pytest.raises(StoreError, match="page of the journal .* changed in the store"):
+        history_with_only(page)
 
 
 @pytest.mark.parametrize("message", ["", "[]", "{}", "[[]]", '["signal"]', '["signal",1'])

@@ -286,7 +286,8 @@ _FORMAT_1_FIELDS = (1, 2, 7, 4, 6, 7, 3, 1, 3, 2, 4, 1, 1, 1, 2, 4, 1, 1)
 _FORMAT_1_MESSAGE_FIELDS = 6
 _FORMAT_2_CALLS = ("hold", "event", "publish")
 _MESSAGE_KINDS = frozenset(get_args(MessageKind))
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What reading a damaged page or message may raise, before `damaged` names it."""
 
 # `JSONEncoder.encode` makes one of these at every call, which takes longer than most encoding does.
 _encode = vars(json.encoder)["c_make_encoder"](
@@ -406,11 +407,12 @@ def _parse(texts: list[str]) -> tuple[list[float], list[Entry]]:
             for page in pages
             for row in page[1:]
         ]
-    except _MALFORMED as error:
-        raise _damaged("A page of the journal") from error
+    except MALFORMED as error:
+        raise damaged() from error
 
 
-def _damaged(what: str) -> StoreError:
+def damaged(what: str = "A page of the journal") -> StoreError:
+    """The error for a stored text that Torpor cannot have written."""
     return StoreError(
         f"{what} cannot be read: it was changed in the store. Restore it from a backup."
     )
@@ -433,8 +435,8 @@ def read_message(text: str) -> Message:
         fields = json.loads(text)
         if fields[0] in _MESSAGE_KINDS and len(fields) <= len(Message._fields):
             return Message(*fields)
-    except _MALFORMED as error:
-        raise _damaged("A message in the inbox") from error
+    except MALFORMED as error:
+        raise damaged("A message in the inbox") from error
     raise NewerFormat(
         f"A message of the kind {fields[0]!r} was sent by a newer Torpor. It was left "
         "unread. Upgrade Torpor."

@@ -157,7 +157,11 @@ async def _first_batch(table: Table, record: Record, start: int, stop: int) -> l
 
 def _events(pages: list[str], first_page: int) -> Iterable[tuple[_Place, Event]]:
     for page, text in enumerate(pages, first_page):
-        for index, event in enumerate(history.events(*j.read_page(text))):
+        try:
+            events = [*history.events(*j.read_page(text))]
+        except j.MALFORMED as error:  # `read_page` checks a page's shape, but not each field.
+            raise j.damaged() from error
+        for index, event in enumerate(events):
             yield _Place(page, index), event
 
 
