@@ -10,7 +10,7 @@ from torpor.control.messaging import MAX_UNREAD
 from torpor.engine.conclusion import MAX_CRASHED_WAKES
 from torpor.model import names, start_options, streams
 from torpor.model.values import encoding, large
-from torpor.workflow import app, limits
+from torpor.workflow import app, cron, limits
 from torpor_cli.main import COMMANDS
 from torpor_http import openapi, wire
 from torpor_http.operations import OPERATIONS
@@ -23,6 +23,7 @@ LIMITS = {
     "A run's id": names.MAX_NAME,
     "An app's or a schedule's name": app._MAX_NAME,
     "A `Limit`'s name": limits._MAX_NAME,
+    "A cron expression": cron._LONGEST,
     "A run's tags": start_options.MAX_TAGS,
     "A run's unread signals": MAX_UNREAD,
     "A run's steps at once": App("shop").max_parallel_steps,
