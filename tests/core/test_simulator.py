@@ -334,3 +334,16 @@ def test_a_check_that_fails_in_a_fake_fails_the_test_though_the_workflow_catches
         sim.mock(abs, fake)
         with pytest.raises(AssertionError, match="the wrong amount"):
             sim.start("run", pay).result()
+
+
+def test_clock_moves_on_when_one_wake_puts_off_another_that_was_due(app):
+    @app.workflow
+    async def wait(ctx):
+        await ctx.wait_for_event("paid")
+
+    with Simulator(app, start=START) as sim:
+        for _ in range(2):  # The second makes the event due, and the run's wait puts it off.
+            sim.publish("paid", keep=0)
+        with pytest.raises(TimeoutError, match="is still waiting"):
+            sim.start("a", wait).result("2h")
+        assert sim.now() == after(hours=2)

@@ -281,5 +281,8 @@ class World:
             return
         finally:
             self.mocks.raise_failed_check()
-        if before and before.due_at is not None and before == await self.store.load(id):
+        # An earlier wake of the same batch may have put it off.
+        if before is None or before.due_at is None or before.due_at > self.now:
+            return
+        if before == await self.store.load(id):
             self._left[Due(id, before.due_at)] = later(self.now, _SWEEP_EVERY)
