@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from pydantic import SecretStr
 
-from torpor import BadInput, Client, Limit, Retry, WorkflowNotFound, connect_sync
+from torpor import BadInput, Client, Limit, Retry, RunFailed, WorkflowNotFound, connect_sync
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.model.memory import MemoryStore
-from torpor.testing import Simulator
+from torpor.testing import Simulator, crash_everywhere
 
 MEMBERS = [StrEnum("Name", {"PAID": "paid"}).PAID, Enum("Name", {"PAID": "paid"}, type=str).PAID]
 enum_members = pytest.mark.parametrize("member", MEMBERS, ids=["StrEnum", "str and Enum"])
@@ -129,3 +129,33 @@ def test_value_of_the_wrong_type_is_named(app, sim):
         Simulator(app, store=Path("runs.db"))
     with pytest.raises(TypeError, match="start= takes a datetime"):
         Simulator(app, start="2026-01-01")
+
+
+def test_hook_or_middleware_that_could_never_be_called_is_refused(app):
+    async def wrap(step): ...
+
+    with pytest.raises(TypeError, match="a function of one argument"):
+        app.on_trouble(lambda: None)
+    with pytest.raises(TypeError, match="an async def of two arguments"):
+        app.middleware(wrap)
+    assert app.on_trouble(print) is print
+
+
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_hold_without_async_with_shows_the_right_call(app, is_awaited):
+    @app.workflow
+    async def lock(ctx):
+        hold = ctx.hold(Limit("ledger", concurrent=1))
+        with await hold if is_awaited else hold:
+            pass
+
+    with Simulator(app) as sim, pytest.raises(RunFailed, match="right: async with ctx.hold"):
+        sim.start("a", lock).result()
+
+
+def test_scenario_that_yields_does_not_pass_without_running(app):
+    def scenario(sim):
+        yield
+
+    with pytest.raises(TypeError, match="none of it would run"):
+        crash_everywhere(app, scenario)

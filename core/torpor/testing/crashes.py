@@ -31,11 +31,14 @@ def crash_everywhere(
     Raises:
         AssertionError: The scenario failed after a crash. The message says where that was.
             What the scenario raises with no crash is passed on as it is.
+        TypeError: The scenario is a generator.
     """
 
     def attempt(fuse: CrashPoints) -> None:
         with Simulator(app, *others, warm=warm, fuse=fuse) as sim:
             outcome = scenario(sim)
+            if inspect.isgenerator(outcome) or inspect.isasyncgen(outcome):
+                raise TypeError("The scenario has a `yield`, so none of it would run. Remove that.")
             if inspect.isawaitable(outcome):
                 portal = Portal()
                 try:

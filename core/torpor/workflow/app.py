@@ -25,6 +25,7 @@ from torpor.workflow.registration import (
     check_workflow,
     may_be_decorated_again,
     skipped_decorator,
+    takes_arguments,
     wrapper_of,
 )
 from torpor.workflow.schedule import Schedule, check_zone
@@ -179,10 +180,13 @@ class App:
             `hook` itself.
 
         Raises:
-            TypeError: `hook` cannot be called.
+            TypeError: `hook` is not a function of one argument.
         """
-        if not callable(hook):
-            raise TypeError(f"on_trouble takes a function, and got {hook!r}.")
+        if not takes_arguments(hook, 1):
+            raise TypeError(
+                f"on_trouble takes a function of one argument, and got {hook!r}.\n"
+                "    right: def alert(run: torpor.RunInfo): ..."
+            )
         self._append("on_trouble", self.trouble_hooks, hook)
         return hook
 
@@ -196,11 +200,12 @@ class App:
             `fn` itself.
 
         Raises:
-            TypeError: `fn` is not an `async def`.
+            TypeError: `fn` is not an `async def` of two arguments.
         """
-        if not (inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)):
+        is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+        if not (is_async and takes_arguments(fn, 2)):
             raise TypeError(
-                f"app.middleware takes an async def, and got {fn!r}.\n"
+                f"app.middleware takes an async def of two arguments, and got {fn!r}.\n"
                 "    right: async def wrap(step, call_next): return await call_next()"
             )
         self._append("middleware", self.middlewares, fn)

@@ -6,7 +6,7 @@ leaves it at the same point. So the engine learns which places a run needs by lo
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from torpor.interpreter.bytecode import Site
 from torpor.model.errors import BadInput
@@ -103,6 +103,15 @@ class Block:
         hold = (in_this_task or self._entered)[-1]
         self._entered.remove(hold)
         self._holds.end(hold)
+
+    def _refuse(self, *unused: object) -> NoReturn:
+        raise TypeError(
+            "ctx.hold() is entered with `async with`.\n"
+            "    wrong: with ctx.hold(...), or await ctx.hold(...)\n"
+            "    right: async with ctx.hold(...):"
+        )
+
+    __enter__ = __exit__ = __await__ = _refuse
 
 
 def _open_holds() -> tuple[Hold, ...]:

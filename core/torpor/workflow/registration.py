@@ -57,6 +57,17 @@ def check_workflow(fn: Any) -> None:
         )
 
 
+def takes_arguments(fn: Any, count: int) -> bool:
+    """False if `fn` surely cannot be called with so many arguments by position."""
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
+
+
 def may_be_decorated_again(fn: Any, caller: FrameType) -> bool:
     """False where `caller` is applying the topmost decorator of `fn`, or did not define it."""
     code = getattr(inspect.unwrap(fn), "__code__", None)

@@ -24,7 +24,7 @@ _BODY_READ = "__body__"
 Parts = dict[str, Any]
 
 
-class Kind(NamedTuple):
+class Converter(NamedTuple):
     """How one class is taken apart, and how it is built again with the module that has it."""
 
     take: Callable[[Any, Redactor], Parts]
@@ -264,26 +264,28 @@ KINDS = {
         f"{httpx}:{name}": kind
         for httpx in ("httpx", "httpx2")
         for name, kind in {
-            "Response": Kind(_take_response, _httpx_response),
-            "Request": Kind(_take_request, _httpx_request),
-            "Headers": Kind(_take_headers, _httpx_headers),
-            "URL": Kind(_take_url, lambda httpx, parts: httpx.URL(parts["url"])),
+            "Response": Converter(_take_response, _httpx_response),
+            "Request": Converter(_take_request, _httpx_request),
+            "Headers": Converter(_take_headers, _httpx_headers),
+            "URL": Converter(_take_url, lambda httpx, parts: httpx.URL(parts["url"])),
         }.items()
     },
-    "requests:Response": Kind(_take_response, _requests_response),
-    "requests:PreparedRequest": Kind(_take_request, _requests_request),
-    "requests.structures:CaseInsensitiveDict": Kind(_take_headers, _requests_headers),
-    "urllib3:HTTPResponse": Kind(_take_response, _urllib3_response),
-    "urllib3:HTTPHeaderDict": Kind(_take_headers, lambda m, parts: m.HTTPHeaderDict(_pairs(parts))),
-    "aiohttp:RequestInfo": Kind(_take_request, _aiohttp_request),
-    "aiohttp:ClientResponse": Kind(_take_response, lambda _, parts: AsyncResponse(parts)),
-    "multidict:CIMultiDict": Kind(_take_headers, _multidict),
-    "multidict:CIMultiDictProxy": Kind(_take_headers, _multidict),
-    "yarl:URL": Kind(_take_url, lambda yarl, parts: yarl.URL(parts["url"], encoded=True)),
-    "httplib2:Response": Kind(_take_httplib2, _httplib2_response),
-    "http.client:HTTPMessage": Kind(_take_headers, _message),
-    ":response": Kind(_take_response, lambda _, parts: Response(parts)),
-    ":request": Kind(_take_request, lambda _, parts: Request(parts)),
+    "requests:Response": Converter(_take_response, _requests_response),
+    "requests:PreparedRequest": Converter(_take_request, _requests_request),
+    "requests.structures:CaseInsensitiveDict": Converter(_take_headers, _requests_headers),
+    "urllib3:HTTPResponse": Converter(_take_response, _urllib3_response),
+    "urllib3:HTTPHeaderDict": Converter(
+        _take_headers, lambda m, parts: m.HTTPHeaderDict(_pairs(parts))
+    ),
+    "aiohttp:RequestInfo": Converter(_take_request, _aiohttp_request),
+    "aiohttp:ClientResponse": Converter(_take_response, lambda _, parts: AsyncResponse(parts)),
+    "multidict:CIMultiDict": Converter(_take_headers, _multidict),
+    "multidict:CIMultiDictProxy": Converter(_take_headers, _multidict),
+    "yarl:URL": Converter(_take_url, lambda yarl, parts: yarl.URL(parts["url"], encoded=True)),
+    "httplib2:Response": Converter(_take_httplib2, _httplib2_response),
+    "http.client:HTTPMessage": Converter(_take_headers, _message),
+    ":response": Converter(_take_response, lambda _, parts: Response(parts)),
+    ":request": Converter(_take_request, lambda _, parts: Request(parts)),
 }
 """By the class's "module:name", which is stored. The last two are for all other classes."""
 
