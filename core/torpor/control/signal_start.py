@@ -15,7 +15,7 @@ from torpor.control.deletion.removal import dropping_journal
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.reading import Amended, JournalReader
-from torpor.control.starting import Accepted, check_same_workflow, create_run
+from torpor.control.starting import CheckedStart, check_same_workflow, create_run
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
 from torpor.model import journal as j
@@ -38,7 +38,7 @@ class SignalStarter:
         self._lifecycle = lifecycle
 
     async def signal(
-        self, request: Start, new: Accepted, name: str, payload: Any, key: str | None
+        self, request: Start, new: CheckedStart, name: str, payload: Any, key: str | None
     ) -> bool:
         """Send the signal. True if the run had to be started for it."""
         table = self._table
@@ -67,7 +67,7 @@ class SignalStarter:
         await retry_on_conflict(send)
         return has_started
 
-    async def _start_afresh(self, run: StoredRun, new: Accepted) -> None:
+    async def _start_afresh(self, run: StoredRun, new: CheckedStart) -> None:
         table = self._table
         record, state = run
         if record.status not in FINAL:

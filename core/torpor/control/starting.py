@@ -18,7 +18,7 @@ from torpor.workflow.app import App
 from torpor.workflow.inputs import accept_unseen, input_digest, same_input
 
 
-class Accepted(NamedTuple):
+class CheckedStart(NamedTuple):
     """Where a request to start leads, and its arguments as they are stored."""
 
     app: str
@@ -26,7 +26,7 @@ class Accepted(NamedTuple):
     input: Any
 
 
-async def accept(directory: Directory, request: Start, code: App | None) -> Accepted:
+async def accept(directory: Directory, request: Start, code: App | None) -> CheckedStart:
     """Check a request against the code, or else the deployment.
 
     Raises:
@@ -39,13 +39,13 @@ async def accept(directory: Directory, request: Start, code: App | None) -> Acce
     if code is not None:
         await directory.check_key(code.name)
         definition = code.latest(name)
-        return Accepted(code.name, definition.version, definition.inputs.accept_encoded(*given))
+        return CheckedStart(code.name, definition.version, definition.inputs.accept_encoded(*given))
     app = None if request.app is None else check_app_name(request.app)
     deployed = await directory.find(name, app)
     if deployed is None:
-        return Accepted(app or "", None, accept_unseen(name, None, *given))
+        return CheckedStart(app or "", None, accept_unseen(name, None, *given))
     input = accept_unseen(name, deployed.parameters, *given)
-    return Accepted(deployed.app, max(deployed.versions), input)
+    return CheckedStart(deployed.app, max(deployed.versions), input)
 
 
 async def start(
@@ -80,7 +80,7 @@ async def start(
 async def create_run(
     table: Table,
     request: Start,
-    accepted: Accepted,
+    accepted: CheckedStart,
     parent: Record | None = None,
     link: Link | None = None,
     *,

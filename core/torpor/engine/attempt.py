@@ -18,7 +18,7 @@ from torpor.engine.watchdog import Watchdog
 from torpor.model.errors import UnknownClass, Unserializable
 from torpor.model.ledger import OpenCall
 from torpor.model.names import step_key
-from torpor.model.streams import Allowance, Item, Source
+from torpor.model.streams import Item, Quota, Source
 from torpor.model.values import decode_or_plain, encode
 from torpor.model.wrappers import setting
 from torpor.workflow.calls import StepWork
@@ -60,7 +60,7 @@ class Attempt:
         """It was cancelled, and did stop short of an outcome of its own."""
         self.saved = call.progress
         """The last progress, encoded."""
-        self.emitted: Allowance | None = None
+        self.emitted: Quota | None = None
         """None until it emits."""
         self._table = table
         self._on_item = on_item
@@ -95,7 +95,7 @@ class Attempt:
             return
         if self.emitted is None:
             source = Source(self.name, self.attempt, self.call.position)
-            self.emitted = Allowance(f"An attempt of step {self.name}", source)
+            self.emitted = Quota(f"An attempt of step {self.name}", source)
         self._on_item(self.emitted.admit(encoded))
 
     def start(

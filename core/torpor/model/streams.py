@@ -69,7 +69,7 @@ class Item(NamedTuple):
     size: int
 
 
-class Allowance:
+class Quota:
     """Counts what one attempt, or one body, emits. `who` begins the message of a refusal."""
 
     def __init__(self, who: str, source: Source) -> None:

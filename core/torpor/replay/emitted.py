@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torpor.model.store import Record
-from torpor.model.streams import Allowance, Item, Note, Source
+from torpor.model.streams import Item, Note, Quota, Source
 
 
 class BodyItems:
@@ -23,7 +23,7 @@ class BodyItems:
         """One less than `turns_begun` if the run stalled in its last turn."""
         self.batch = ""
         """The name of the batch that is waiting, once it has been noted."""
-        self._allowance = Allowance("A workflow's body, until it restarts,", Source())
+        self._quota = Quota("A workflow's body, until it restarts,", Source())
         self._waiting: list[tuple[int, Item]] = []
         self._gather_from: float = math.inf
 
@@ -37,7 +37,7 @@ class BodyItems:
 
     def add(self, value: Any, is_replay: bool) -> None:
         """Take an encoded value. Raises `StreamFull`, in a replay as it did the first time."""
-        item = self._allowance.admit(value)
+        item = self._quota.admit(value)
         if not is_replay or self.turns_begun >= self._gather_from:
             self._waiting.append((self.turns_begun, item))
 

@@ -92,7 +92,7 @@ class Checkups:
         if await self._table.load(canary_id) is None:
             input = accept_unseen(CANARY, None, [long], {}, {})
             request = Start(canary_id, CANARY, [], {}, {})
-            await starting.create_run(self._table, request, starting.Accepted(app, 1, input))
+            await starting.create_run(self._table, request, starting.CheckedStart(app, 1, input))
             await self._ring(app)
         checkup = await self._read(app)
         if checkup.notes.ring_error and checkup.canary.is_untouched:
