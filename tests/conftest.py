@@ -1,5 +1,6 @@
 """Settings for every test: nothing leaves loopback, and in CI nothing is skipped."""
 
+import gc
 import os
 
 import pytest
@@ -25,6 +26,27 @@ settings.load_profile("torpor")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "server: a behaviour test on a store that needs a server")
+    config.addinivalue_line(
+        "markers", "varies_only_code(parameter): the emulators run only its first and last value"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests and their imports live to the end, so the garbage collector need not look there."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    from tests.support.scheduling import Scheduling
+
+    return Scheduling(config, log) if config.option.dist == "loadfile" else None
 
 
 @pytest.fixture

@@ -9,8 +9,12 @@ store, cold (each wake replays the whole journal) and warm (parked runs stay in 
 
 Slow emulators run these tests too, so a test makes few wakes. Heavy ones are in tests/core.
 A server starts when a test first needs it, and serves the rest of that process's tests.
+
+The mark `varies_only_code("PARAMETER")` has the emulators run only that parameter's first and last
+value. Use it where the values between them give a store no new sequence of calls.
 """
 
+import collections
 import contextlib
 import functools
 import os
@@ -37,6 +41,7 @@ def on(store, wakes, marks=()):
     return pytest.param((store, wakes), id=f"{store}-{wakes}", marks=marks)
 
 
+EMULATED = ("firestore", "dynamodb", "azure")
 PLATFORMS = [
     on("memory", "cold"),
     on("memory", "warm"),
@@ -45,10 +50,22 @@ PLATFORMS = [
     on("postgres", "cold", pytest.mark.server),
     on("postgres", "warm", pytest.mark.server),
     # The emulators are slow, and cold wakes ask the most of a store.
-    on("firestore", "cold", pytest.mark.server),
-    on("dynamodb", "cold", pytest.mark.server),
-    on("azure", "cold", pytest.mark.server),
+    *(on(store, "cold", pytest.mark.server) for store in EMULATED),
 ]
+
+
+def pytest_collection_modifyitems(items):
+    """Leave out, on the emulators, the values that `varies_only_code` spares them."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        mark = item.get_closest_marker("varies_only_code")
+        if mark and item.callspec.params["platform"][0] in EMULATED:
+            cases[item.function].append((item, item.callspec.params[mark.args[0]]))
+    spared = set()
+    for of_one_test in cases.values():
+        values = [value for _, value in of_one_test]
+        spared |= {item for item, value in of_one_test if value not in (values[0], values[-1])}
+    items[:] = [item for item in items if item not in spared]
 
 
 @pytest.fixture(params=PLATFORMS)

@@ -97,6 +97,7 @@ EDITS = [
 
 @pytest.mark.parametrize("edited", EDITS)
 @pytest.mark.parametrize("direction", ["made", "undone"])
+@pytest.mark.varies_only_code("edited")
 def test_edit_keeps_the_values_that_were_handed_out(simulate, edited, direction):
     old, new = (original, edited) if direction == "made" else (edited, original)
     _, run = change(simulate, old, new)

@@ -90,6 +90,7 @@ MISUSES = [
 
 
 @pytest.mark.parametrize(("use", "wrong", "right"), MISUSES, ids=[each[1] for each in MISUSES])
+@pytest.mark.varies_only_code("wrong")
 def test_misuse_in_a_helper_stalls_with_its_line_and_the_right_call(begin, use, wrong, right):
     async def flow(ctx):
         if "time.sleep" not in wrong:

@@ -110,6 +110,7 @@ def one_by_one(shape, names):
 
 @each_shape
 @pytest.mark.parametrize("order", [(1, 0, 2, 3), (2, 3, 0, 1), (0, 2, 1, 3)], ids=str)
+@pytest.mark.varies_only_code("shape")
 def test_loop_in_another_order_stalls_and_pays_nobody_twice(simulate, shape, order):
     reordered = [NAMES[index] for index in order]
     _, run = change(simulate, one_by_one(shape, NAMES), one_by_one(shape, reordered))
@@ -118,6 +119,7 @@ def test_loop_in_another_order_stalls_and_pays_nobody_twice(simulate, shape, ord
 
 
 @each_shape
+@pytest.mark.varies_only_code("shape")
 def test_fan_out_in_another_order_gives_each_its_own_result(simulate, shape):
     def together(names):
         async def payroll(ctx):
@@ -170,6 +172,7 @@ BOXES = {
 
 @pytest.mark.parametrize("box", BOXES.values(), ids=BOXES)
 @pytest.mark.parametrize("order", [(1, 0, 2, 3), (2, 3, 0, 1), (0, 2, 1, 3)], ids=str)
+@pytest.mark.varies_only_code("box")
 def test_body_that_edits_one_object_in_another_order_stalls(simulate, box, order):
     make, put, get = box
 

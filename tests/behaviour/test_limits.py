@@ -163,8 +163,12 @@ def test_list_is_taken_in_order_of_name(app, simulate):
     async def both(ctx):
         return "done"
 
-    sim = simulate(napping(ONE, app))
-    start_all(sim, "nap", "x")
+    @app.workflow(limit=ONE)
+    async def short_nap(ctx):
+        await ctx.sleep("2min")  # A limit checks on its holders three times a minute.
+
+    sim = simulate(app)
+    start_all(sim, short_nap, "x")
     (run,) = start_all(sim, both, "y")
     assert run.info().waiting_on == ["limit one"]
     assert busy(sim) == [("a", "", 1, 0), ("one", "", 1, 1)]

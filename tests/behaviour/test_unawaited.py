@@ -37,6 +37,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("method", CALLS)
+@pytest.mark.varies_only_code("method")
 def test_returning_with_a_call_never_awaited_stalls_and_names_its_line(begin, method):
     async def flow(ctx):
         CALLS[method](ctx)
