@@ -1,6 +1,7 @@
 """`torpor list` and `show`."""
 
 import asyncio
+import contextlib
 import re
 import runpy
 import shlex
@@ -13,6 +14,7 @@ from torpor.model.memory import MemoryStore
 from torpor.model.plugins import DEFAULT_STORE, open_store
 from torpor.testing import Simulator
 from torpor_cli.output import span
+from torpor_sql.sqlite import file
 from torpor_sql.sqlite.store import SqliteStore
 
 SHOP = """
@@ -187,18 +189,20 @@ def test_show_of_10_000_steps_reads_only_the_page_that_it_shows(torpor, flow, re
 
 
 def test_list_of_100_000_runs_reads_only_the_page_that_it_shows(torpor, shop, reads):
-    async def fill():
+    async def load_model():
         store = await open_store(DEFAULT_STORE)
         model = await store.load("good-ship")
-        for thousand in range(0, 100_000, 1000):
-            copies = (
-                model._replace(id=f"copy-{n}", origin=f"o{n}", created_at=model.created_at + n + 1)
-                for n in range(thousand, thousand + 1000)
-            )
-            await asyncio.gather(*(store.create(copy, None) for copy in copies))
         await store.close()
+        return model
 
-    asyncio.run(fill())
+    model = asyncio.run(load_model())
+    with contextlib.closing(file.connect_writer(file.path_of(DEFAULT_STORE))) as connection:
+        connection.execute("BEGIN")  # One transaction is far quicker than the store's own writes.
+        tables = file.tables_of(connection)
+        for n in range(100_000):
+            at = model.created_at + n + 1
+            tables.create(model._replace(id=f"copy-{n}", origin=f"o{n}", created_at=at), None)
+        connection.execute("COMMIT")
     reads.clear()
     first = torpor("list")
     assert reads == {"records": 100}

@@ -36,6 +36,7 @@ def query(url, sql, params=None):
 
 class _Server:
     def __init__(self):
+        _program("postgres")  # Without the program, there is no user "postgres" either.
         self.port = free_port()
         self._process = None
         self.folder = Path(tempfile.mkdtemp(prefix="torpor-postgres-"))

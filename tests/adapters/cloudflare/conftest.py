@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import pytest
@@ -10,7 +11,11 @@ from tests.support.rigs import COUNTDOWN, ROOT
 @pytest.fixture(scope="session")
 def modules(tmp_path_factory):
     """python_modules, as build.py makes it from a copy of this checkout."""
-    project = tmp_path_factory.mktemp("checkout")
+    return _modules_in(tmp_path_factory.getbasetemp() / "worker-checkout")
+
+
+@functools.cache  # tests/formats imports the fixture, and pytest takes that for another.
+def _modules_in(project):
     for name in ("core", "adapters", "cli"):
         shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
     for path in (ROOT / "pyproject.toml", ROOT / "README.md", *ROOT.glob("LICENSE*")):

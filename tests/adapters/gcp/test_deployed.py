@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import flask
@@ -29,9 +30,10 @@ def folder(tmp_path_factory):
     """Holds `source`, and `venv` with nothing but what its requirements name."""
     folder = tmp_path_factory.mktemp("function")
     subprocess.run([ROOT / "infra" / "gcp" / "package.sh", folder / "source"], check=True)
-    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    venv.create(folder / "venv", symlinks=True)
     pins = [f"--constraint={ROOT / 'requirements' / name}.txt" for name in ("core", "adapters")]
-    install = [folder / "venv" / "bin" / "pip", "install", "--quiet", "--no-compile", *pins]
+    pip = [sys.executable, "-m", "pip", "--python", folder / "venv" / "bin" / "python"]
+    install = [*pip, "install", "--quiet", "--no-compile", *pins]
     subprocess.run([*install, "-r", "requirements.txt"], cwd=folder / "source", check=True)
     return folder
 
