@@ -21,6 +21,7 @@ _LARGEST_FILE = 16 * MAX_BYTES
 def request_for(
     id: str | None, workflow: str, app: str | None, pairs: Sequence[str], input: Path | None
 ) -> Start:
+    """The start that was typed. A pair overrides the file's value. Raises `BadInput`."""
     text = _read_pairs(pairs)
     values = {} if input is None else _read_file(input)
     kwargs = {
@@ -68,6 +69,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def read_json(data: str | bytes, what: str, advice: str = "") -> Any:
+    """The value of JSON that a user wrote. `BadInput` calls it `what`, and gives `advice`."""
     try:
         return json.loads(
             data, object_pairs_hook=_object, parse_float=finite, parse_constant=finite
@@ -90,6 +92,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def seconds_of(option: str, duration: str, least: float = 0) -> float:
+    """The value of an option such as "--grace". Raises `BadInput`, naming the option."""
     try:
         seconds = to_seconds(duration)
     except ValueError as error:

@@ -52,11 +52,15 @@ def _write(command: Any, context: Any, formatter: Any, sections: dict[str, Any])
 
 
 class Command(TyperCommand):
+    """A command, with this layout of its help."""
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _write(self, ctx, formatter, {})
 
 
 class Group(TyperGroup):
+    """`torpor` itself, whose help lists the commands under headings."""
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)
         widest = max(map(len, self.commands))

@@ -12,6 +12,7 @@ from torpor_cli.output import clock, err, now, safe, safe_lines, write
 
 
 def stamped(line: Text, run_id: str | None = None) -> Text:
+    """The line, after the time of day and the run's id."""
     who = (f"{safe(run_id)}  ", "cyan") if run_id else ""
     return Text.assemble((f"{clock(now())}  ", "dim"), who, line)
 

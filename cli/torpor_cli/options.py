@@ -2,12 +2,11 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated
 
 import typer
 
 from torpor.model.errors import TorporError
-from torpor.model.store import Status
 from torpor_cli.target import Target
 
 
@@ -95,35 +94,6 @@ Host = Annotated[
         # To a socket, an empty address is all of them too.
         callback=lambda host: host.strip() or "127.0.0.1",
     ),
-]
-StatusFilter = Annotated[
-    str | None,
-    typer.Option(
-        "--status",
-        help=f"Runs with this status: {', '.join(get_args(Status))}.",
-        autocompletion=lambda: list(get_args(Status)),
-    ),
-]
-WorkflowFilter = Annotated[
-    str | None, typer.Option("--workflow", metavar="NAME", help="Runs of this workflow.")
-]
-TagFilter = Annotated[
-    list[str] | None, typer.Option("--tag", metavar="TEXT", help="Runs with this tag.")
-]
-ParentFilter = Annotated[
-    str | None, typer.Option("--parent", metavar="ID", help="Runs that this run started.")
-]
-SearchFilter = Annotated[
-    str | None, typer.Option("--search", metavar="TEXT", help="Runs with this text in their ids.")
-]
-SinceFilter = Annotated[
-    str | None,
-    typer.Option(
-        "--since", metavar="TIME", help="Runs started since 2026-03-02T09:00Z, or 2h ago with 2h."
-    ),
-]
-UntilFilter = Annotated[
-    str | None, typer.Option("--until", metavar="TIME", help="Runs started before this time.")
 ]
 AppFilter = Annotated[str | None, typer.Option("--app", metavar="NAME", help="Runs of this app.")]
 Cursor = Annotated[

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -26,6 +27,8 @@ STATUS_STYLES = {
     "failed": "red",
     "cancelled": "dim",
 }
+WIDEST_COLUMN = 40
+"""A longer cell is still shown whole, but does not push every other row to the right."""
 
 # Control characters, line separators, what reverses the direction of text, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -45,10 +48,12 @@ def safe(text: str) -> str:
 
 
 def safe_lines(text: str) -> list[str]:
+    """Each line of the text, made `safe`."""
     return [safe(line.removesuffix("\r").expandtabs(4)) for line in text.rstrip().split("\n")]
 
 
 def write(console: Console, lines: Iterable[Text]) -> None:
+    """Print the lines, with their styles only on a terminal."""
     if console.is_terminal:
         console.print(Text("\n").join(lines))
     else:
@@ -68,23 +73,36 @@ def prose(text: str, style: str = "", indent: int = 0) -> list[Text]:
     return [Text(" " * indent + line, style) for line in lines]
 
 
+def table(heading: list[str], rows: Iterable[list[str]]) -> Iterator[Text]:
+    """The rows in columns, under a bold heading. It makes each cell `safe`."""
+    lines = [heading, *([*map(safe, row)] for row in rows)]
+    widths = [min(max(map(cell_len, column)), WIDEST_COLUMN) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        padded = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells)
+        yield Text(padded.rstrip(), "bold" if line is heading else "")
+
+
 def say(text: str, style: str = "") -> None:
     """Tell the user something that is not the command's output."""
     write(err, prose(text, style))
 
 
 def complain(text: str, label: str = "Error: ") -> None:
+    """Tell the user of an error."""
     lines = prose(label + text)
     lines[0].stylize("bold red", 0, len(label) or None)
     write(err, lines)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON in which anything that a terminal would act on is escaped."""
     text = json.dumps(value, ensure_ascii=False, indent=indent, default=datetime.isoformat)
     return _UNSAFE.sub(lambda c: c[0] if c[0] == "\n" else f"\\u{ord(c[0]):04x}", text)
 
 
 def print_json(value: Any, indent: int | None = None) -> None:
+    """Print to stdout, in ASCII where that is not Unicode."""
     text = to_json(value, indent)
     if not sys.stdout.encoding.lower().startswith("utf"):
         text = json.dumps(json.loads(text), indent=indent)
@@ -104,6 +122,7 @@ def quote(word: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Such as "1 run" or "1,200 runs"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
@@ -123,10 +142,12 @@ def span(seconds: float) -> str:
 
 
 def now() -> datetime:
+    """The time, in the local zone."""
     return datetime.now().astimezone()
 
 
 def relative(at: datetime) -> str:
+    """Such as "in 5m" or "2h ago"."""
     seconds = round((at - now()).total_seconds())
     if not seconds:
         return "now"
@@ -134,6 +155,7 @@ def relative(at: datetime) -> str:
 
 
 def clock(at: datetime) -> str:
+    """The local time of day."""
     return f"{at.astimezone():%H:%M:%S}"
 
 
@@ -144,7 +166,7 @@ def moment(at: datetime) -> str:
 
 
 @contextlib.contextmanager
-def looking() -> Iterator[Callable[[int], None]]:
+def search_progress() -> Iterator[Callable[[int], None]]:
     """Show a terminal how a long search gets on. Call what it gives with each page's matches."""
     pages = 0
     found = 0

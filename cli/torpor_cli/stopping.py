@@ -22,7 +22,12 @@ _SECONDS_PAST_GRACE = 10.0
 
 
 class Stop:
-    """It ends the process even where a step blocks the event loop."""
+    """Takes over SIGINT and SIGTERM. It ends the process even where a step blocks the event loop.
+
+    Args:
+        grace: The seconds that steps get to finish after the first signal.
+        hurry_on_interrupt: Whether the first Ctrl-C already stops them at once.
+    """
 
     def __init__(self, grace: float, *, hurry_on_interrupt: bool = False) -> None:
         self._grace = grace

@@ -1,4 +1,4 @@
-"""Standing between users' code and stdout or stderr, to share them with a result and a display."""
+"""Intercepts what users' code prints, so that it mixes with neither the display nor the result."""
 
 import contextlib
 import io

@@ -1,23 +1,23 @@
-"""What `--store` points at: opening it, going through its runs, and naming it without secrets."""
+"""What `--store` points at: opening it, and naming it without secrets."""
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any
 
 from torpor.client import open_backend
-from torpor.control.control import MAX_PAGE, Control
+from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.model.backend import Backend
 from torpor.model.errors import BadInput, RunNotFound
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import DEFAULT_STORE, missing_package
-from torpor.model.views import RunInfo, RunPage
 from torpor_cli.output import quote, without_passwords
 
 
 class Target:
+    """A store or a function: `store`, or else TORPOR_STORE, or else the default file."""
+
     def __init__(self, store: str | None, token: str | None = None) -> None:
         # An unset variable in `--store "$STORE"` must not lead to another store's runs.
         if store is not None and not store.strip():
@@ -84,41 +84,9 @@ class Target:
         return " ".join(["torpor", name, *map(quote, words)])
 
 
-async def full_page(
-    backend: Backend,
-    limit: int,
-    cursor: str | None,
-    on_page: Callable[[int], None] = lambda found: None,
-    **query: Any,
-) -> RunPage:
-    """A store may give a short page though there is more."""
-    runs: list[RunInfo] = []
-    while len(runs) < limit:
-        page = await backend.runs(**query, cursor=cursor, limit=min(limit - len(runs), MAX_PAGE))
-        runs += page.runs
-        on_page(len(page.runs))
-        cursor = page.cursor
-        if cursor is None:
-            break
-    return RunPage(runs, cursor)
-
-
-async def every_run(
-    backend: Backend, on_page: Callable[[int], None] = lambda found: None, **query: Any
-) -> AsyncIterator[RunInfo]:
-    cursor = None
-    while True:
-        page = await backend.runs(**query, cursor=cursor, limit=MAX_PAGE)
-        on_page(len(page.runs))
-        for run in page.runs:
-            yield run
-        cursor = page.cursor
-        if cursor is None:
-            return
-
-
 @contextlib.contextmanager
 def needs_extra(extra: str, what: str) -> Iterator[None]:
+    """Turn a missing module into a `BadInput` that says which extra `what` needs."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -80,6 +80,8 @@ class Row:
 
 
 class Timeline:
+    """Folds events into rows. `open` has the rows of unfinished calls, by position."""
+
     def __init__(self) -> None:
         self.open: dict[int, Row] = {}
 
@@ -105,6 +107,7 @@ class Timeline:
 
 
 def value_text(value: Any, longest: int | None = 200) -> str:
+    """The value as one line of JSON, cut to `longest` characters."""
     text = to_json(value)
     return text if longest is None or len(text) <= longest else f"{text[: longest - 1]}…"
 

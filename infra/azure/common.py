@@ -17,6 +17,7 @@ IN_KEY_VAULT = "@Microsoft.KeyVault("
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
+    """A parser that has `--group`."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -37,6 +38,7 @@ def settings_of(*app: str) -> dict[str, str]:
 
 
 def exit_after(main: Callable[[], int]) -> None:
+    """Exit with the status that `main` gives, or with the message of its `BuildError`."""
     try:
         sys.exit(main())
     except BuildError as error:

@@ -27,6 +27,7 @@ ROLES_ARRIVE_WITHIN = 600
 
 
 def main() -> int:
+    """Deploy, and give the doctor's exit status."""
     parser = options(__doc__)
     parser.add_argument("--location", help="the region of a new group, such as eastus")
     given = parser.parse_args()
@@ -81,6 +82,7 @@ def merge_settings(app: tuple[str, str], wanted: dict[str, str], scratch: Path) 
 
 
 def upload(app: tuple[str, str], package: Path) -> None:
+    """Upload the code. It tries again while the app's roles have not arrived."""
     command = "functionapp", "deployment", "source", "config-zip"
     give_up_at = time.monotonic() + ROLES_ARRIVE_WITHIN
     pause = 1

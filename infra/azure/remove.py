@@ -9,6 +9,7 @@ APP = "microsoft.web/sites"
 
 
 def main() -> int:
+    """Delete what main.bicep has tagged as removable."""
     parser = options(__doc__)
     parser.add_argument(
         "--keys-are-saved", action="store_true", help="you have a copy of the app's TORPOR_KEYS"

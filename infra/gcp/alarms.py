@@ -124,6 +124,7 @@ class Monitoring:
 
 
 def make(api: Monitoring, options: argparse.Namespace) -> None:
+    """Create the alarms, or bring those that exist up to date."""
     existing = {each["displayName"]: each for each in api.ours("alertPolicies")}
     emails = options.email
     if not (emails or existing) and options.default_email:
@@ -147,6 +148,7 @@ def make(api: Monitoring, options: argparse.Namespace) -> None:
 
 
 def remove(api: Monitoring) -> None:
+    """Delete the deployment's alarms and their channels."""
     for collection in ("alertPolicies", "notificationChannels"):
         for each in api.ours(collection):
             api.call("DELETE", each["name"])
@@ -174,6 +176,7 @@ def _gcloud(*arguments: str) -> str:
 
 
 def main() -> None:
+    """Run the command."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("verb", choices=["make", "remove"])
     parser.add_argument("--project", required=True)

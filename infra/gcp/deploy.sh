@@ -279,7 +279,7 @@ done
 alarms make "--timeout=$timeout" ${alarm_options[@]+"${alarm_options[@]}"} ||
     echo "The alarms were NOT made. Mend what is said above, and deploy again." >&2
 
-# As the caller, with gcloud's own login. Leave to act as a new account takes a while to arrive.
+# As the caller, with gcloud's own login. The right to act as a new account takes a while to arrive.
 caller_token() {
     local pause
     for pause in 5 10 15 30 30 30 0; do

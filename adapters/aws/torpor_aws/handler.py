@@ -29,7 +29,7 @@ from torpor_aws.services import Services
 from torpor_aws.store import DynamoStore, read_url
 from torpor_aws.timer import Address, SqsTimer
 from torpor_http.function import Engines, Function, Wiring
-from torpor_http.triggers import OnEvent, own_ring
+from torpor_http.triggers import OnEvent, check_app_and_hook, own_ring
 
 if TYPE_CHECKING:
     from torpor_aws.web import Web
@@ -55,11 +55,7 @@ def lambda_handler(
     Raises:
         TypeError: `app` is not an `App`, or `on_event` is not such a function.
     """
-    if not isinstance(app, App):
-        raise TypeError(
-            f"lambda_handler() takes an App, and got {type(app).__name__}.\n"
-            "    right: handler = torpor_aws.lambda_handler(app)"
-        )
+    check_app_and_hook("lambda_handler", app, on_event)
     services_in = functools.cache(Services)  # One session parses botocore's data files once.
     if root := os.environ.get("LAMBDA_TASK_ROOT"):
         # Half of a cold start. Made now, it is a part of what provisioned concurrency prepares.
@@ -115,7 +111,8 @@ class Handler:
         if self._loop is not None:
             self._loop.run_until_complete(self._engines.close())
             self._loop.close()
-        self._loop = self._web = None
+        self._loop = None
+        self._web = None
 
     async def _connect(self) -> Wiring:
         store, self._timer = await self._open()

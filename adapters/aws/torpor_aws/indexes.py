@@ -38,6 +38,7 @@ class _Window(NamedTuple):
 
 
 async def listing(items: Items, query: Query, cursor: str | None, limit: int) -> Listing:
+    """As `Store.list`. Raises `BadInput` for a cursor that this store did not give."""
     if cursor is None and query.before is not None:
         cursor = struct.pack(">d", query.before).hex() + "0" * 16  # The lowest rank of that time.
     window = await _read_window(items, query, cursor, max(limit, _LEAST_WINDOW))
@@ -54,6 +55,7 @@ async def listing(items: Items, query: Query, cursor: str | None, limit: int) ->
 
 
 async def count(items: Items, query: Query, cursor: str | None) -> Count:
+    """As `Store.count`, for one window."""
     entries, cursor = await _read_window(items, query, cursor, _COUNT_WINDOW)
     # A label's entry outlives its record for a while, if the process that deleted it died.
     if query.label is None and _entries_show_status(query):

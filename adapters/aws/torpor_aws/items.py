@@ -17,11 +17,14 @@ _BATCH_TRIES = 8
 
 
 class Write(NamedTuple):
+    """One write, as TransactWriteItems takes it."""
+
     action: str
     request: dict[str, Any]
 
 
 def put(item: Item, when: str | None = None, **values: Any) -> Write:
+    """Replace an item, if the condition `when` holds. `values` fill in its `:names`."""
     return Write("Put", {"Item": _pack(item), **_expressions(values, ConditionExpression=when)})
 
 
@@ -38,6 +41,7 @@ def update(key: Item, changes: Item, when: str, **values: Any) -> Write:
 
 
 def delete(key: Item, when: str | None = None, **values: Any) -> Write:
+    """Remove an item, if the condition `when` holds."""
     return Write("Delete", {"Key": _pack(key), **_expressions(values, ConditionExpression=when)})
 
 
@@ -53,7 +57,7 @@ def size_of(item: Item) -> int:
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but a failure leaves no call running: Lambda would freeze it in mid-air."""
+    """Like `gather`, but a failure leaves no call running: Lambda would freeze it half done."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):
@@ -62,6 +66,7 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def back_off(tries: int) -> None:
+    """Pause for a random time, which grows with `tries` up to a second."""
     await asyncio.sleep(random.uniform(0, min(0.01 * 2**tries, 1)))
 
 

@@ -120,6 +120,7 @@ def next_tail(after: Record, tail: Segment | None, head: str) -> tuple[Segment, 
 
 
 def put_segment(record: Record, segment: Segment) -> Write:
+    """The write that gives a full tail an item of its own."""
     return put(layout.page_key(record, segment.stop - 1) | {"head": segment.data})
 
 

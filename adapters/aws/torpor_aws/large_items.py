@@ -8,12 +8,12 @@ dies first, the manifest comes due, and `Garbage.collect` removes the parts.
 import contextlib
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from typing import NamedTuple
 
 from torpor.model.errors import StoreUnavailable
 from torpor.model.segments import unpack
-from torpor.model.store import MAX_READ
+from torpor.model.store import MAX_READ, take_one_read
 from torpor.model.times import Clock
 from torpor_aws import layout
 from torpor_aws.items import Items, Write, back_off, delete, put, together, update
@@ -74,21 +74,7 @@ class LargeItems:
 
     async def texts(self, heads: list[str]) -> list[str]:
         """The texts of these heads, up to `MAX_READ` or to the first whose parts are gone."""
-        texts: list[str] = []
-        size = 0
-        for batch in _batches(heads):
-            blobs = [head for head in batch if _is_blob(head)]
-            fetched = dict(zip(blobs, await together(map(self._fetch, blobs)), strict=True))
-            # One at a time, since a small blob can unpack to megabytes.
-            for head in batch:
-                text = await self._unpack(fetched[head]) if _is_blob(head) else head[1:]
-                if text is None:
-                    return texts
-                texts.append(text)
-                size += len(text)
-                if size >= MAX_READ:
-                    return texts
-        return texts
+        return await take_one_read(self._each_text(heads))
 
     async def discard(self, manifest: Item) -> None:
         """Remove a large text, unless it has been published. From now on it cannot be."""
@@ -99,6 +85,14 @@ class LargeItems:
             await self._items.write(update(key, changes, unpublished, published="published"))
             await self._items.delete_many(layout.part_keys(manifest["blob"]))
             await self._items.write(delete(key))
+
+    async def _each_text(self, heads: list[str]) -> AsyncGenerator[str | None, None]:
+        for batch in _batches(heads):
+            blobs = [head for head in batch if _is_blob(head)]
+            fetched = dict(zip(blobs, await together(map(self._fetch, blobs)), strict=True))
+            # One at a time, since a small blob can unpack to megabytes.
+            for head in batch:
+                yield await self._unpack(fetched[head]) if _is_blob(head) else head[1:]
 
     async def _put_part(self, part: Item) -> None:
         # Megabytes at once are throttled, and the core's retry would send every part again.

@@ -110,30 +110,37 @@ class Owner(NamedTuple):
 
 
 def key_of(item: Item) -> Item:
+    """The item's own key."""
     return {"pk": item["pk"], "sk": item["sk"]}
 
 
 def record_key(id: str) -> Item:
+    """The key of a record's item."""
     return {"pk": id, "sk": RECORD}
 
 
 def second_look_key(origin: str) -> Item:
+    """The key of the reminder to look for garbage once more after a delete."""
     return {"pk": origin, "sk": "again"}
 
 
 def journal_prefix(incarnation: str) -> str:
+    """What the sort keys of one journal's items begin with."""
     return f"j#{incarnation}#"
 
 
 def page_key(record: Record, number: int) -> Item:
+    """The key of the segment that ends with this page."""
     return {"pk": record.origin, "sk": f"{journal_prefix(record.incarnation)}p#{number:012}"}
 
 
 def message_key(record: Record, number: int) -> Item:
+    """The key of the item that holds this message of the inbox."""
     return {"pk": record.origin, "sk": f"m#{number:012}"}
 
 
 def receipt_key(record: Record, key: str) -> Item:
+    """The key of the item which says that a message had this `key`."""
     return {"pk": record.origin, "sk": f"k#{key}"}
 
 
@@ -151,11 +158,13 @@ def named_by(item: Item) -> list[Item]:
 
 
 def due_key(app: str, priority: int, shard: int) -> str:
+    """The key in the due index for one shard of an app's records of one priority."""
     scope = f"{_digest(app)}#p{priority}" if priority else _digest(app)
     return f"{scope}#{shard}"
 
 
 def priorities_key(app: str) -> str:
+    """The partition of an app's notes for the due index."""
     return f"priorities#{_digest(app)}"
 
 
@@ -170,15 +179,18 @@ def garbage_due(name: str, at: float) -> Item:
 
 
 def list_keys(kind: str, group: str, workflow: str | None = None) -> list[str]:
+    """Each shard's key in the index `list`, or with a workflow in the index `workflow`."""
     scope = kind if workflow is None else f"{kind}#{_digest(workflow)}"
     return [f"{scope}#{group}#{shard}" for shard in range(LIST_SHARDS)]
 
 
 def group_of(kind: str, status: Status) -> str:
+    """Where a record is listed. Only runs are listed by their status."""
     return STATUS_GROUPS[status] if kind == "run" else "all"
 
 
 def label_keys(kind: str, label: str) -> list[str]:
+    """Each shard's partition for the entries of one label."""
     return [f"label#{kind}#{_digest(label)}#{shard}" for shard in range(LIST_SHARDS)]
 
 
@@ -199,10 +211,12 @@ def label_items(record: Record) -> list[Item]:
 
 
 def pick(keys: list[str], by: str) -> str:
+    """The one of these shards' keys that the name `by` always gets."""
     return keys[shard_of(by, len(keys))]
 
 
 def shard_of(name: str, shards: int) -> int:
+    """The number of the shard that this name always gets."""
     return int(_digest(name), 16) % shards
 
 
@@ -228,6 +242,7 @@ def changing(record: Record) -> Item:
 
 
 def to_item(record: Record) -> Item:
+    """The item of a new record, without its tail."""
     return {
         **record_key(record.id),
         "kind": record.kind,
@@ -253,6 +268,7 @@ def check_format(item: Item) -> None:
 
 
 def to_record(item: Item) -> Record:
+    """The record that an item holds."""
     fields: Item = {name: item.get(name) for name in Record._fields} | {"id": item["pk"]}
     for name in ("created_at", "due_at", "expires_at"):
         fields[name] = None if fields[name] is None else float(fields[name])

@@ -10,7 +10,7 @@ from typing import Any
 from torpor.model.errors import StoreError, StoreUnavailable
 
 _THREADS = 32
-_PASSING = {
+_TRANSIENT = {
     "InternalFailure",
     "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
@@ -147,7 +147,7 @@ def _explain(reply: dict[str, Any], service: str, operation: str, on: str) -> Ex
         return Refused([reason == "ConditionalCheckFailed" for reason in reasons])
     if _CONFLICTS & {code, *reasons}:
         return Contended(f"Writes to an item of {on} got in each other's way.")
-    if _PASSING & {code, *reasons} or reply["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+    if _TRANSIENT & {code, *reasons} or reply["ResponseMetadata"]["HTTPStatusCode"] >= 500:
         return StoreUnavailable(f"AWS cannot serve {on} just now ({code}): {said}")
     if code in ("AccessDenied", "AccessDeniedException"):
         needed = _PERMISSIONS.get(operation, f"{service}:{operation}")

@@ -18,11 +18,14 @@ _HOST = re.compile(r"[a-z0-9]+\.lambda-url\.([a-z0-9-]+)\.on\.aws")
 
 
 def signer_for(url: str) -> httpx.Auth | None:
+    """The entry point: a signer for a Lambda Function URL, and None for any other."""
     match = _HOST.fullmatch(httpx.URL(url.strip()).host)
     return SigV4(match[1]) if match else None
 
 
 class SigV4(httpx.Auth):
+    """Signs with the default AWS credentials. Raises `BadInput` if botocore is missing."""
+
     def __init__(self, region: str) -> None:
         try:
             import botocore.session
@@ -74,7 +77,7 @@ class SigV4(httpx.Auth):
 
 
 def _explain_denial(reply: httpx.Response) -> None:
-    """Torpor itself never answers 403, so this one is Lambda's."""
+    """Torpor answers 403 only to a read-only token, so this one is Lambda's."""
     if reply.status_code == 403:
         raise Unauthorized(
             f"Lambda does not let these AWS credentials call {reply.request.url.host} (403). They "

@@ -6,7 +6,7 @@ time and however often.
 
 A transaction, at twice the price, is used where other items must appear with the write: for a
 message, for a large page, and for the write that gives a record its labels. layout.py shows the
-items. journals.py, large_items.py, garbage.py, indexes.py and priorities.py each do one part.
+items. journals.py, large_items.py, garbage.py, indexes.py and due_index.py each do one part.
 """
 
 import builtins
@@ -21,12 +21,12 @@ from torpor.model.segments import Segment
 from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
 from torpor.model.times import Clock
 from torpor_aws import indexes, layout
+from torpor_aws.due_index import DueIndex
 from torpor_aws.garbage import Garbage, or_later
 from torpor_aws.items import Items, Write, back_off, delete, put, update
 from torpor_aws.journals import Journals, next_tail, put_segment
 from torpor_aws.large_items import LargeItems, Staged
 from torpor_aws.layout import Item, Owner
-from torpor_aws.priorities import DueIndex
 from torpor_aws.services import Contended, Refused, Services
 
 _URL = re.compile(r"dynamodb://([\w.-]{3,255})/?(?:\?region=([a-z0-9-]+))?", re.ASCII | re.I)
@@ -101,7 +101,9 @@ class DynamoStore:
             tail = await self._journals.tail(before, before.pages)
             if tail is None or tail.stop != before.pages:
                 return False
-        changes = layout.changing(after) | await self._due_index.move(before, after)
+        changes = layout.changing(after)
+        if after.due_at not in (None, before.due_at):  # Only then is a change of shard free.
+            changes |= await self._due_index.move(after)
         if restarts:
             await self._garbage.remind(journal)
             changes["tail"] = None

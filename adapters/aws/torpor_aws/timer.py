@@ -34,6 +34,8 @@ _ADDRESS = re.compile(
 
 
 class Address(NamedTuple):
+    """The parts of the timer's URL, which is this one's `str`."""
+
     region: str
     account: str
     queue: str
@@ -61,6 +63,7 @@ class Address(NamedTuple):
 
 
 async def open_timer(address: str) -> "SqsTimer":
+    """The entry point for `sqs://`. Raises `BadInput` if the address cannot be read."""
     where = Address.read(address)
     return SqsTimer(Services(where.region), where)
 

@@ -47,7 +47,7 @@ class SecretTokens:
                 self.values[name] = secret.get("SecretString", "")
 
     async def admits(self, secret: str, scope: Scope) -> bool:
-        """Whether the request has this secret's token. Raises `StoreUnavailable` if none knows."""
+        """Whether the request has the secret's token. Raises if the secret could not be read."""
         if bearer_token(scope) and secret not in self.values:
             # The caller may be a stranger, who is not told of the account or its secrets.
             raise StoreUnavailable(

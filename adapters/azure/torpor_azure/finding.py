@@ -17,12 +17,12 @@ from torpor.model.store import MAX_PRIORITY, MIN_PRIORITY, Count, Due, Listing, 
 from torpor_azure import layout
 from torpor_azure.rows import Row, Rows, Span, Write, key
 
-_LOOKED_AT = 100
+_LEAST_WINDOW = 100
 """A listing looks at this many entries at least, so that a filter seldom leaves its page empty."""
-_COUNTED = 1000
+_COUNT_WINDOW = 1000
 
 
-class _Stretch(NamedTuple):
+class _Window(NamedTuple):
     ids: dict[str, str]
     """By rank, newest first, the records that may match."""
     cursor: str | None
@@ -56,7 +56,7 @@ class Finder:
         if cursor is None and query.before is not None:
             # The last rank of that time.
             cursor = layout.time_key(query.before, newest_first=True) + "f" * 16
-        ids, end = await self._stretch(query, cursor, max(limit, _LOOKED_AT))
+        ids, end = await self._read_window(query, cursor, max(limit, _LEAST_WINDOW))
         ranks = [*ids]
         records: list[Record] = []
         read = 0
@@ -71,9 +71,9 @@ class Finder:
     async def count(self, query: Query, cursor: str | None) -> Count:
         is_mixed = query.label is not None or query.status in layout.ACTIVE
         if query.status is not None and is_mixed:  # Only the records say which status they have.
-            ids, end = await self._stretch(query, cursor, _LOOKED_AT)
+            ids, end = await self._read_window(query, cursor, _LEAST_WINDOW)
             return Count(len(await self._matching(query, ids)), end)
-        ids, end = await self._stretch(query, cursor, _COUNTED)
+        ids, end = await self._read_window(query, cursor, _COUNT_WINDOW)
         return Count(len(ids), end)
 
     async def _due_lists(self, app: str) -> list[str]:
@@ -96,12 +96,12 @@ class Finder:
             for entry in entries:
                 times.setdefault(layout.id_in(entry), []).append(layout.time_of(_rank_in(entry)))
             if len(times) >= limit or len(entries) < size:
-                found = await asyncio.gather(*map(self._own_time, times, times.values()))
+                found = await asyncio.gather(*map(self._true_due_time, times, times.values()))
                 return sorted(found, key=lambda due: due.at)[:limit]
             size *= 2
         return []
 
-    async def _own_time(self, id: str, times: list[float]) -> Due:
+    async def _true_due_time(self, id: str, times: list[float]) -> Due:
         """During a write, or after a crash, a record has two entries. It says which one counts."""
         if len(times) > 1:
             with contextlib.suppress(NewerFormat):
@@ -110,7 +110,7 @@ class Finder:
                     return Due(id, record.due_at)
         return Due(id, min(times))
 
-    async def _stretch(self, query: Query, cursor: str | None, size: int) -> _Stretch:
+    async def _read_window(self, query: Query, cursor: str | None, size: int) -> _Window:
         """Look at the next `size` entries of the query's list."""
         name = layout.list_for(query)
         span = Span.under(name)
@@ -122,7 +122,7 @@ class Finder:
         filters = {"app": query.app, "workflow": query.workflow}
         wanted = {field: layout.digest(text) for field, text in filters.items() if text is not None}
         ids = {_rank_in(e): layout.id_in(e) for e in entries if wanted.items() <= e.items()}
-        return _Stretch(ids, _rank_in(entries[-1]) if len(entries) == size else None)
+        return _Window(ids, _rank_in(entries[-1]) if len(entries) == size else None)
 
     async def _first_entries(self, spans: Iterable[Span], size: int) -> list[Row]:
         scans = [self._rows.scan(shard, span, size) for span in spans for shard in layout.shards()]

@@ -28,7 +28,7 @@ from torpor_azure.settings import read_location, read_timeout
 from torpor_azure.store import TableStore
 from torpor_azure.timer import QueueTimer
 from torpor_http.function import Engines, Function, Wiring
-from torpor_http.triggers import OnEvent, own_ring
+from torpor_http.triggers import OnEvent, check_app_and_hook, own_ring
 
 if TYPE_CHECKING:
     import httpx
@@ -55,11 +55,7 @@ def function_app(
         TypeError: `app` is not an `App`, or `on_event` is not such a function.
         StoreError: The host's `functionTimeout` cannot be read.
     """
-    if not isinstance(app, App):
-        raise TypeError(
-            f"function_app() takes an App, and got {type(app).__name__}.\n"
-            "    right: functions = torpor_azure.function_app(app)"
-        )
+    check_app_and_hook("function_app", app, on_event)
     queue = Location(AZURITE).queue
     # An error here would show only as an app with no functions. Each invocation raises it instead.
     with contextlib.suppress(StoreError):
@@ -139,7 +135,7 @@ class Functions(func.FunctionApp):
             await self._function.wake(ring, budget)
 
     async def _sweep(self) -> None:
-        """Azure skips a timer while it is running, so one that met a long step sweeps on itself."""
+        """Azure skips this trigger while it is running. So during a long step, it sweeps again."""
         budget = self._budget()
         sweeps: list[asyncio.Task[int]] = []
         while not sweeps or not all(sweep.done() for sweep in sweeps):

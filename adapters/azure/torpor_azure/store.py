@@ -9,16 +9,25 @@ leaves, and finding.py reads the indexes.
 """
 
 import asyncio
-import builtins
 import contextlib
 import math
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Literal
 
 from torpor.model.errors import StoreError
-from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor.model.store import (
+    FINAL,
+    MAX_READ,
+    Appended,
+    Count,
+    Due,
+    Listing,
+    Query,
+    Record,
+    take_one_read,
+)
 from torpor.model.times import Clock
 from torpor_azure import layout
 from torpor_azure.account import Account, Refused
@@ -79,7 +88,7 @@ class TableStore:
 
     async def read_journal(self, record: Record, start: int, stop: int) -> list[str]:
         prefix = layout.page_prefix(record.origin, record.incarnation)
-        return await self._texts(record, prefix, start, stop)
+        return await take_one_read(self._texts(record, prefix, start, stop))
 
     async def append(
         self,
@@ -123,7 +132,8 @@ class TableStore:
         return "appended" if refusal is None else refusal
 
     async def read_inbox(self, record: Record, start: int, stop: int) -> list[str]:
-        return await self._texts(record, layout.message_prefix(record.origin), start, stop)
+        prefix = layout.message_prefix(record.origin)
+        return await take_one_read(self._texts(record, prefix, start, stop))
 
     async def due(self, app: str, until: float, limit: int) -> list[Due]:
         # Every deployment has a sweep, a worker or a scheduler, and each of them calls this.
@@ -166,24 +176,15 @@ class TableStore:
 
     async def _texts(
         self, record: Record, prefix: str, start: int, stop: int
-    ) -> builtins.list[str]:
-        """The pages or messages from `start`, up to the first that is missing."""
+    ) -> AsyncGenerator[str | None, None]:
+        """The pages or messages from `start`. None stands for one that is missing."""
         partition = layout.partition_of(record.id)
-        texts: list[str] = []
-        size = 0
         for first in range(start, stop, _TEXTS_AT_ONCE):
             span = Span(layout.numbered(prefix, first), layout.numbered(prefix, stop))
             count = min(stop - first, _TEXTS_AT_ONCE)
             rows = {row["RowKey"]: row for row in await self._rows.scan(partition, span, count)}
             for number in range(first, first + count):
-                text = await self._text_in(rows.get(layout.numbered(prefix, number)))
-                if text is None:
-                    return texts
-                texts.append(text)
-                size += len(text)
-                if size >= MAX_READ:
-                    return texts
-        return texts
+                yield await self._text_in(rows.get(layout.numbered(prefix, number)))
 
     async def _text_in(self, row: Row | None) -> str | None:
         if row is None:

@@ -123,7 +123,7 @@ class Writer:
                 await self._settle(prepared, stored)
                 return None
         await self._settle(prepared, stored)
-        raise StoreUnavailable(f'Too many are writing to "{id}" at once.')
+        raise StoreUnavailable(f'Too many processes are writing to "{id}" at once.')
 
     async def _keep_place(self, id: str) -> Stored:
         stored = Stored(None, (), layout.token())

@@ -8,6 +8,7 @@ from torpor_http import fetch
 
 
 async def boot(entry: str, on_change: Callable[[], None]) -> Tab:
+    """Import the module `entry`, and open its one `Tab`. Raises `LookupError` with none."""
     fetch.install()
     tabs = [item for item in vars(importlib.import_module(entry)).values() if isinstance(item, Tab)]
     if len(tabs) != 1:

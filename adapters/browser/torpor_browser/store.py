@@ -24,7 +24,7 @@ from torpor.model.store import (
 from torpor_sql.notifier import WorkNotifier, brings_work
 from torpor_sql.rows import LISTED_FIELDS, from_fields, refuse_cursor, start_of, to_listing
 
-_PASSING = {"AbortError", "InvalidStateError", "TimeoutError", "UnknownError"}
+_TRANSIENT = {"AbortError", "InvalidStateError", "TimeoutError", "UnknownError"}
 _PRIORITIES = [*range(MAX_PRIORITY, MIN_PRIORITY - 1, -1)]
 
 
@@ -152,7 +152,7 @@ class IndexedDBStore:
             )
         if name == "QuotaExceededError":
             raise StoreError("The browser's storage for this site is full. Delete finished runs.")
-        error = StoreUnavailable if name in _PASSING else StoreError
+        error = StoreUnavailable if name in _TRANSIENT else StoreError
         raise error(f"IndexedDB refused: {name}: {message}")
 
 

@@ -3,7 +3,7 @@
 import sys
 
 from torpor import App
-from torpor_http.triggers import OnEvent, check_hook
+from torpor_http.triggers import OnEvent, check_app_and_hook
 
 __all__ = ["entrypoints"]
 
@@ -33,13 +33,11 @@ def entrypoints(
     """
     apps = (app, *others)
     for given in apps:
-        if not isinstance(given, App):
-            raise TypeError(f"entrypoints() takes a torpor.App, and got {given!r}.")
+        check_app_and_hook("entrypoints", given, on_event)
     if len({given.name for given in apps}) < len(apps):
         raise ValueError("entrypoints() got two apps with the same name.")
     if type(parallel_steps) is not int or parallel_steps < 1:
         raise ValueError(f"parallel_steps={parallel_steps!r}: it must be 1 or more.")
-    check_hook(on_event)
     if sys.platform != "emscripten":
         raise RuntimeError(
             "This file runs only inside a Cloudflare Worker. Deploy it from infra/cloudflare, or "

@@ -15,7 +15,7 @@ log = logging.getLogger("torpor.cloudflare")
 
 _LIMIT = 15 * 60
 """Cloudflare ends an alarm after this many seconds."""
-_INDEX_PATIENCE = 3
+_INDEX_TIMEOUT = 3
 """How long the index may keep an object from its next wake."""
 _TELL_EVERY = 1
 """How often the index hears from a run that stays awake."""
@@ -23,6 +23,8 @@ _LONGEST_PAUSE = 600
 
 
 class Alarm:
+    """The alarm of one record's object."""
+
     def __init__(self, isolate: Isolate, env: Any, storage: RecordStorage) -> None:
         self._isolate = isolate
         self._env = env
@@ -43,17 +45,17 @@ class Alarm:
         try:
             found = storage.record()
             worked = found is None or found.due_at is None or await self._wake(found, began)
-            told = await self._tell_index()
+            is_indexed = await self._tell_index()
             self._isolate.tidy(storage)
 
             times = []
             record = storage.record()
-            news = storage.news()
+            update = storage.index_update()
             if record and record.due_at is not None:
                 stuck = not worked or (record == found and record.due_at <= began)
-                times.append(max(record.due_at, _try_again(record.due_at) if stuck else 0))
-            if news:
-                times.append(began if told else _try_again(news.since))
+                times.append(max(record.due_at, _next_try_at(record.due_at) if stuck else 0))
+            if update:
+                times.append(began if is_indexed else _next_try_at(update.since))
             storage.rest(min(times, default=None))
         except Exception:
             log.exception("An object cannot use its storage.")
@@ -69,7 +71,7 @@ class Alarm:
         try:
             engine = await self._isolate.take_engine(self._env, self._storage, record)
             self._working = engine, record.id
-            left = began + _LIMIT - 2 * _INDEX_PATIENCE - time.time()
+            left = began + _LIMIT - 2 * _INDEX_TIMEOUT - time.time()
             await engine.wake(record.id, engine.budget(left))
             after = self._storage.record()
             if after and after.kind == "run" and after.status not in FINAL:
@@ -88,18 +90,18 @@ class Alarm:
             await self._tell_index()
 
     async def _tell_index(self) -> bool:
-        if news := self._storage.news():
+        if update := self._storage.index_update():
             try:
-                async with asyncio.timeout(_INDEX_PATIENCE):
-                    await ObjectStore(self._env).tell_index(news)
+                async with asyncio.timeout(_INDEX_TIMEOUT):
+                    await ObjectStore(self._env).tell_index(update)
             except Exception as error:
-                log.warning("The index has not heard of %r yet: %r", news.id, error)
+                log.warning("The index has not heard of %r yet: %r", update.id, error)
                 return False
-            self._storage.told(news)
+            self._storage.mark_indexed(update)
         return True
 
 
-def _try_again(since: float) -> float:
+def _next_try_at(since: float) -> float:
     """The pauses double, with no counter that would be lost along with the object."""
     now = time.time()
     return now + min(max(now - since, 1), _LONGEST_PAUSE)

@@ -29,6 +29,7 @@ _DROP_OLD_TOMBSTONES = f"""
 
 
 def shard_of(id: str) -> int:
+    """The number of the shard that indexes this id."""
     return zlib.crc32(id.encode()) % SHARDS
 
 

@@ -51,8 +51,8 @@ class Isolate:
         self.apps = {app.name: app for app in apps}
         self.env: Any = None
         """The Worker's bindings, which come only with an invocation. Set it before each."""
-        self._fronts = Engines(apps[0], self._connect, apps[1:], delegate=self._ring)
-        self.function = Function(self._fronts, on_event)
+        self._api_engines = Engines(apps[0], self._connect, apps[1:], delegate=self._ring)
+        self.function = Function(self._api_engines, on_event)
         """It works no record itself: its wakes and its sweep ring the records' objects."""
         self._parked: OrderedDict[RecordStorage, tuple[Engine, int]] = OrderedDict()
         self._lifespans = {app.name: _SharedLifespan(app) for app in apps}
@@ -61,7 +61,7 @@ class Isolate:
     async def take_engine(self, env: Any, storage: RecordStorage, record: Record) -> Engine:
         """The engine of the object that has this storage."""
         self.env = env
-        deployments = {front.app.name: await front.deploy() for front in await self._fronts()}
+        deployments = {each.app.name: await each.deploy() for each in await self._api_engines()}
         engine, _ = self._parked.pop(storage, (None, 0))
         if engine and engine.app.name == record.app:
             return engine

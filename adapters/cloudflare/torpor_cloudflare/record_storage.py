@@ -24,7 +24,7 @@ _STANDBY = 2
 """After how many seconds an alarm that died is followed by another."""
 
 
-class News(NamedTuple):
+class IndexUpdate(NamedTuple):
     """What the index has yet to hear of one id."""
 
     id: str
@@ -49,7 +49,7 @@ class RecordStorage:
         self._storage = storage
         self._tables = Tables(storage.execute, indexed=False)
         self._prepared = False
-        self._ringing = False
+        self._has_alarm = False
         self.traffic = 0
         """How many characters of pages and messages were committed or read."""
 
@@ -110,7 +110,7 @@ class RecordStorage:
         """For an alarm that may have been lost."""
         if self._exists():
             self._storage.set_alarm(time.time())
-            self._ringing = True
+            self._has_alarm = True
 
     def record(self) -> Record | None:
         if not self._exists():
@@ -118,7 +118,7 @@ class RecordStorage:
         rows = self._storage.execute(f"SELECT {COLUMNS} FROM torpor_records")
         return to_record(rows[0]) if rows else None
 
-    def news(self) -> News | None:
+    def index_update(self) -> IndexUpdate | None:
         if not self._exists():
             return None
         rows = self._storage.execute("SELECT origin, id, since FROM torpor_news ORDER BY since")
@@ -127,14 +127,14 @@ class RecordStorage:
             return None
         record = self.record()
         gone = [each.origin for each in changes if record is None or each.origin != record.origin]
-        return News(changes[0].id, record, gone, changes[0].since)
+        return IndexUpdate(changes[0].id, record, gone, changes[0].since)
 
-    def told(self, news: News) -> None:
-        """The index has taken this. Whatever was written in the meantime is still news."""
+    def mark_indexed(self, update: IndexUpdate) -> None:
+        """The index has taken this. Whatever was written in the meantime is in the next update."""
         execute = self._storage.execute
-        record = news.record
+        record = update.record
         unchanged = [record.origin] if record and record == self.record() else []
-        for origin in news.gone + unchanged:
+        for origin in update.gone + unchanged:
             execute("DELETE FROM torpor_news WHERE origin = ?", (origin,))
         execute("UPDATE torpor_news SET since = ?", (time.time(),))
 
@@ -144,12 +144,12 @@ class RecordStorage:
         An object runs one alarm at a time, so this one waits, and `rest` replaces it.
         """
         self._storage.set_alarm(time.time() + _STANDBY)
-        self._ringing = True
+        self._has_alarm = True
         await self._storage.flush()
 
     def rest(self, until: float | None) -> None:
         """Call it as an alarm ends."""
-        self._ringing = False
+        self._has_alarm = False
         self._storage.set_alarm(until)
         if until is None and self.record() is None:
             self._prepared = False
@@ -171,12 +171,12 @@ class RecordStorage:
                     (record.origin, record.id, now),
                 )
                 # Set again and again by a stream of signals, an alarm might never go off.
-                if not self._ringing:
+                if not self._has_alarm:
                     self._storage.set_alarm(now)
             return result
 
         result = self._storage.atomically(write)
         self._prepared = True
-        self._ringing |= result in (True, "appended")
+        self._has_alarm |= result in (True, "appended")
         await self._storage.flush()
         return result

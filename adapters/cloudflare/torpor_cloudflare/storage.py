@@ -24,6 +24,7 @@ _YIELD_EVERY = 32
 
 @contextmanager
 def unavailable_on_error() -> Iterator[None]:
+    """Turn JavaScript's errors into `StoreUnavailable`."""
     try:
         yield
     except JsException as error:

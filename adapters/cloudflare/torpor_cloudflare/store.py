@@ -14,7 +14,7 @@ from torpor.model.errors import StoreError
 from torpor.model.store import Appended, Count, Due, Listing, Query, Record
 from torpor_cloudflare.calls import call, read_record
 from torpor_cloudflare.index import SHARDS, shard_of
-from torpor_cloudflare.record_storage import News, RecordStorage
+from torpor_cloudflare.record_storage import IndexUpdate, RecordStorage
 from torpor_sql.rows import read_cursor, refuse_cursor, to_listing
 
 _SEE_LOG = "Read the Worker's log:\n    npx wrangler tail"
@@ -112,14 +112,16 @@ class ObjectStore:
         """Have the record's object look at it now."""
         await self._ask(id, "ring")
 
-    async def tell_index(self, news: News) -> None:
-        await call(self._index, str(shard_of(news.id)), "take", news.id, news.record, news.gone)
+    async def tell_index(self, update: IndexUpdate) -> None:
+        await call(
+            self._index, str(shard_of(update.id)), "take", update.id, update.record, update.gone
+        )
 
     async def _index_now(self, id: str, record: Record | None) -> None:
         """Do not wait for the object's alarm: a delete of descendants trusts a listing by label."""
         record = record or await self.load(id)
         if record is not None:
-            await self.tell_index(News(id, record, gone=[], since=0))
+            await self.tell_index(IndexUpdate(id, record, gone=[], since=0))
 
     async def _ask(self, id: str, method: str, *args: Any) -> Any:
         if id == self._home:

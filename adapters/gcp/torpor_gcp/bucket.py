@@ -17,7 +17,7 @@ from torpor.model.errors import StoreError, StoreUnavailable
 
 T = TypeVar("T")
 
-_PASSING = (
+_TRANSIENT = (
     exceptions.ServerError,
     exceptions.TooManyRequests,
     requests.RequestException,
@@ -76,7 +76,7 @@ class StorageBucket:
         bucket = f"gs://{self._name}"
         try:
             return await asyncio.to_thread(function)
-        except _PASSING as error:
+        except _TRANSIENT as error:
             raise StoreUnavailable(f"Cannot reach {bucket}: {error}") from None
         except exceptions.Forbidden as error:
             raise StoreError(

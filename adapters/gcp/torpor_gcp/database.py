@@ -41,6 +41,8 @@ _KINDS = {
 
 
 class Document(NamedTuple):
+    """A document as it was read. Its path begins with its collection."""
+
     path: str
     fields: Fields
     version: Version
@@ -225,6 +227,7 @@ class Database:
 
 
 def to_value(value: Any) -> dict[str, Any]:
+    """The value as Firestore's `Value` message."""
     if isinstance(value, list):
         return {"array_value": {"values": [*map(to_value, value)]}}
     return {next(kind for cls, kind in _KINDS.items() if isinstance(value, cls)): value}
@@ -240,10 +243,12 @@ def where(*filters: tuple[str, str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def order(direction: str, *fields: str) -> list[dict[str, Any]]:
+    """A query's `order_by`. `direction` is "ASCENDING" or "DESCENDING"."""
     return [{"field": {"field_path": field}, "direction": direction} for field in fields]
 
 
 def select(*fields: str) -> dict[str, Any]:
+    """A query's `select`, so that it reads only these fields."""
     return {"fields": [{"field_path": field} for field in fields]}
 
 

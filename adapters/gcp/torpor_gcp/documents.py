@@ -57,14 +57,17 @@ LISTS = Index(RECORDS, (("lists", "array-config=contains"), ("created_at", "orde
 
 
 def digest(*values: str | None) -> str:
+    """Stands for the values in a document's name or an index."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
 
 
 def record_path(id: str) -> str:
+    """The path of a record's document."""
     return f"{RECORDS}/{digest(id)}"
 
 
 def priorities_path(app: str) -> str:
+    """The path of the document that has an app's notes for the due index."""
     return f"{RECORDS}/{digest(app)}-priorities"
 
 
@@ -74,43 +77,54 @@ def owned(record: Record) -> str:
 
 
 def journal(record: Record) -> str:
+    """What the paths of the record's present journal begin with."""
     return f"{owned(record)}j.{record.incarnation}."
 
 
 def page_path(record: Record, number: int) -> str:
+    """The path of this page, or of the segment that ends with it."""
     return f"{journal(record)}{number:012}"
 
 
 def message_path(record: Record, number: int) -> str:
+    """The path of this message of the inbox."""
     return f"{owned(record)}m.{number:012}"
 
 
 def key_path(record: Record, key: str) -> str:
+    """The path of the document which says that a message had this key."""
     return f"{owned(record)}k.{key}"
 
 
 def due_scope(app: str, priority: int) -> Scope:
+    """The scope in the due index of an app's records that have this priority."""
     return (app, str(priority)) if priority else (app,)
 
 
 def list_scope(query: Query) -> Scope:
+    """The scope that has all the records which the query matches."""
     if query.label is not None:
         return query.kind, query.label
     return query.kind, query.app, query.status, query.workflow
 
 
-def shards(scope: Scope, number: int = SHARDS) -> list[str]:
-    """Every value under which the scope's records are indexed."""
-    name = digest(*scope)
-    return [f"{shard:x}.{name}" for shard in range(number)]
+def index_key(scope: Scope, shard: int) -> str:
+    """The value under which the scope's records on one shard are indexed."""
+    return f"{shard:x}.{digest(*scope)}"
 
 
-def shard(id: str, scope: Scope, number: int = SHARDS) -> str:
-    """The one of those values that the record with this id has."""
-    return f"{shard_of(id, number):x}.{digest(*scope)}"
+def shards(scope: Scope) -> list[str]:
+    """The scope's `index_key` for each of the default shards."""
+    return [index_key(scope, shard) for shard in range(SHARDS)]
+
+
+def shard(id: str, scope: Scope) -> str:
+    """The one of those that the record with this id has."""
+    return index_key(scope, shard_of(id, SHARDS))
 
 
 def shard_of(id: str, number: int) -> int:
+    """Which of `number` shards the record with this id is on."""
     return int(digest(id), 16) % number
 
 
@@ -138,6 +152,7 @@ def check_format(fields: Fields) -> None:
 
 
 def to_record(fields: Fields) -> Record:
+    """The record that a document's fields hold."""
     record = Record._make(map(fields.get, Record._fields))
     labels = tuple(json.loads(fields.get("labels", "[]")))
     return record._replace(labels=labels, priority=fields.get("priority", 0))
@@ -152,4 +167,5 @@ def split(path: str, text: str, writer: str) -> dict[str, Fields]:
 
 
 def piece_paths(path: str, head: Fields) -> list[str]:
+    """The paths of the documents in which a long text goes on."""
     return [f"{path}.{head['writer']}.{number}" for number in range(head["more"])]

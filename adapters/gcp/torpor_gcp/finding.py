@@ -25,6 +25,7 @@ _BEFORE_ANY_NAME = "0" * 32
 
 
 async def listing(database: Database, query: Query, cursor: str | None, limit: int) -> Listing:
+    """As `Store.list`. Raises `BadInput` for a cursor that this store did not give."""
     if cursor is None and query.before is not None:
         cursor = _cursor(query.before, _BEFORE_ANY_NAME)
     clauses = _clauses(database, query, cursor)
@@ -43,6 +44,7 @@ async def listing(database: Database, query: Query, cursor: str | None, limit: i
 
 
 async def count(database: Database, query: Query, cursor: str | None) -> Count:
+    """As `Store.count`."""
     if query.label is not None and query != Query(query.kind, label=query.label):
         records, cursor = await listing(database, query, cursor, _FILTERED_AT_ONCE)
         return Count(len(records), cursor)

@@ -25,21 +25,23 @@ from torpor.model.plugins import open_store
 from torpor.model.store import Store
 from torpor.model.times import Clock
 from torpor.workflow.app import App
-from torpor_gcp.events import with_events
 from torpor_gcp.logs import log_as_json
 from torpor_gcp.settings import Settings, read_settings
 from torpor_gcp.timer import CloudTasksTimer
 from torpor_gcp.tokens import IdTokens
 from torpor_http.api import function_api
 from torpor_http.auth import Authenticator, bearer
+from torpor_http.events import with_events
 from torpor_http.exchange import problem
 from torpor_http.function import Engines, Function, Wiring
-from torpor_http.triggers import OnEvent, check_hook
+from torpor_http.triggers import OnEvent, check_app_and_hook
 
 log = logging.getLogger("torpor.gcp")
 
-_HOPELESS = (400, 413, 422, 500)
+_NOT_WORTH_A_RETRY = (400, 413, 422, 500)
 """A wake that gets one of these would get it again. A passing fault is a 503."""
+_MAX_EVENT = 16 * 1024 * 1024
+"""A Pub/Sub message holds 10 MB, and is pushed in base64."""
 _CHUNK = 64 * 1024
 _budget = contextvars.ContextVar[Budget]("budget")
 
@@ -64,9 +66,7 @@ def http_function(
         TypeError: `app` is not an `App`, or `on_event` is not such a function.
         BadInput: On Google Cloud, a setting is missing or wrong.
     """
-    if not isinstance(app, App):
-        raise TypeError(f"http_function takes an App, and got {app!r}.")
-    check_hook(on_event)
+    check_app_and_hook("http_function", app, on_event)
     if revision := os.environ.get("K_REVISION"):
         log_as_json()
         # So every deploy retries stalled runs, even one that changed only a setting or a library.
@@ -133,7 +133,8 @@ class Instance:
         callers: list[Authenticator] = [bearer(settings.token), id_tokens]
         function = Function(self._engines, on_event)
         api = function_api(function, callers, lambda _: _budget.get())
-        self._api = httpx.ASGITransport(with_events(api, function, callers))
+        api = with_events(api, function, callers, "a caller's ID token", _MAX_EVENT)
+        self._api = httpx.ASGITransport(api)
 
     def serve(self, request: flask.Request) -> flask.Response:
         """All the work is done before this returns, as Google takes the CPU away after a reply."""
@@ -148,7 +149,7 @@ class Instance:
         reply = self._portal.wait(self._exchange(sent))
         status = reply.status_code
         is_task = request.path == "/wake" and "X-CloudTasks-TaskName" in request.headers
-        if is_task and status in _HOPELESS:
+        if is_task and status in _NOT_WORTH_A_RETRY:
             # Cloud Tasks would retry it, and slow the whole queue down. The run is still due.
             log.error("A task was dropped, and its run is left to the sweep: %s", reply.text)
             status = 200

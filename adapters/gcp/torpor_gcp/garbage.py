@@ -38,6 +38,7 @@ def note(app: str, start: str, stop: str | None = None) -> Document:
 
 
 def is_note(document: Document) -> bool:
+    """Whether an entry of the due index is a note of garbage, and not a record."""
     return "litter_from" in document.fields
 
 

@@ -17,7 +17,7 @@ TIMEOUT = 15.0
 """Short enough that a call which hangs is tried again within a lease."""
 LOG_IN = "gcloud auth application-default login"
 
-_PASSING = (
+_TRANSIENT = (
     api.Aborted,
     api.Cancelled,
     api.DeadlineExceeded,
@@ -59,7 +59,7 @@ class Service:
             return await run(self._threads, request, self._client)
         except (auth.DefaultCredentialsError, api.Unauthenticated) as error:
             raise self._not_logged_in() from error
-        except _PASSING as error:
+        except _TRANSIENT as error:
             # gRPC reports a login that has run out as a server that cannot be reached.
             if "invalid_grant" in str(error) or "Reauthentication is needed" in str(error):
                 raise self._not_logged_in() from error

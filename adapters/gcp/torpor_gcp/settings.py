@@ -22,6 +22,8 @@ _REQUIRED = {
 
 
 class Settings(NamedTuple):
+    """The function's environment variables, read and checked."""
+
     store: str
     queue: str
     url: str

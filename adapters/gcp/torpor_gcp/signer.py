@@ -21,6 +21,7 @@ _NO_IDENTITY = (
 
 
 def signer_for(url: str) -> httpx.Auth | None:
+    """The entry point: a signer for a function's URL at Google, and None for any other."""
     parsed = httpx.URL(url)
     if parsed.scheme != "https":
         return None
@@ -74,7 +75,7 @@ class IdentitySigner(httpx.Auth):
             raise StoreUnavailable(f"Google could not be asked for a token: {error}") from error
         except exceptions.GoogleAuthError as error:
             raise StoreError(
-                f"Google gave no ID token: {error}\nLog in again, or get leave to act as the "
+                f"Google gave no ID token: {error}\nLog in again, or get permission to act as the "
                 "service account:\n    gcloud iam service-accounts add-iam-policy-binding "
                 f"{os.environ.get(_CALLER, 'ACCOUNT')} --member=user:EMAIL "
                 "--role=roles/iam.serviceAccountTokenCreator"

@@ -7,7 +7,7 @@ an instance that is paused holds up nobody.
 
 A write is one Firestore commit, which holds the record and its page or message. Firestore bills by
 the document, so a short page joins the record's `tail`, as `torpor.model.segments` describes.
-documents.py shows the documents. texts.py, finding.py, priorities.py and garbage.py each do one
+documents.py shows the documents. texts.py, finding.py, due_index.py and garbage.py each do one
 part of the work.
 """
 
@@ -27,7 +27,7 @@ from torpor.model.segments import MAX_PAGES, Segment
 from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
 from torpor_gcp import documents, finding, garbage
 from torpor_gcp.database import Conflict, Database, Version, Write
-from torpor_gcp.priorities import DueIndex
+from torpor_gcp.due_index import DueIndex
 from torpor_gcp.texts import read_texts
 
 _TRIES = 25
@@ -98,7 +98,7 @@ class FirestoreStore:
         self._due_index = DueIndex(database)
         self._seen: dict[str, _Seen] = {}
         # This process's writes to one record take turns, where they would otherwise race.
-        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._write_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def create(self, record: Record, page: str | None) -> bool:
         database = self._database
@@ -146,7 +146,7 @@ class FirestoreStore:
                 planned.append(database.put(segment_path, {"segment": full.data}))
             return _Plan(planned, tail)
 
-        if not await self._swap(before, after, plan, check_inbox):
+        if not await self._write_if_unchanged(before, after, plan, check_inbox):
             await self._unstage(after, staged)
             return False
         await garbage.clear_or_leave(database, notes)
@@ -185,7 +185,7 @@ class FirestoreStore:
         key_fields = {}
         if key_expires_at is not None and key_expires_at < _LAST_TIME:
             key_fields[documents.KEY_EXPIRY] = datetime.fromtimestamp(key_expires_at, UTC)
-        async with self._turn(record.id):
+        async with self._write_lock(record.id):
             for tries in range(_TRIES):
                 found = await self._read(record.id, key_path)
                 if found is None or found.record.origin != record.origin:
@@ -239,7 +239,7 @@ class FirestoreStore:
             removal = database.remove(path, seen.version)
             return _Plan([removal, database.put(note.path, note.fields)])
 
-        if not await self._swap(record, None, plan, check_inbox=False):
+        if not await self._write_if_unchanged(record, None, plan, check_inbox=False):
             return False
         await garbage.clear_or_leave(database, [note])
         return True
@@ -247,7 +247,7 @@ class FirestoreStore:
     async def close(self) -> None:
         self._database.close()
 
-    async def _swap(
+    async def _write_if_unchanged(
         self,
         before: Record,
         after: Record | None,
@@ -260,7 +260,7 @@ class FirestoreStore:
             same = (seen.incarnation, seen.revision) == (before.incarnation, before.revision)
             return same and (seen.inbox == before.inbox or not check_inbox)
 
-        async with self._turn(before.id):
+        async with self._write_lock(before.id):
             # What is remembered may save a read, but only a read can refuse.
             seen = self._seen.pop(before.id, None)
             for _ in range(_TRIES):
@@ -311,8 +311,8 @@ class FirestoreStore:
             del self._seen[next(iter(self._seen))]
         return seen
 
-    def _turn(self, id: str) -> asyncio.Lock:
-        return self._turns.setdefault(id, asyncio.Lock())
+    def _write_lock(self, id: str) -> asyncio.Lock:
+        return self._write_locks.setdefault(id, asyncio.Lock())
 
     async def _stage(self, record: Record, page: str | None) -> tuple[list[Write], list[str]]:
         """Write ahead what one request cannot carry. Gives the writes left, and the paths used."""
@@ -358,4 +358,4 @@ def _has_pages(seen: _Seen, record: Record, stop: int) -> bool:
 
 
 def _contended(record: Record) -> StoreUnavailable:
-    return StoreUnavailable(f"Too many writers are at {record.id!r} at once.")
+    return StoreUnavailable(f"Too many processes are writing to {record.id!r} at once.")

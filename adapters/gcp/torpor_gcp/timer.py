@@ -35,6 +35,7 @@ _RETRY = Retry(
 
 
 async def open_timer(address: str) -> "CloudTasksTimer":
+    """The entry point for `cloudtasks://`. Raises `BadInput` if the address cannot be read."""
     queue, _, query = address.removeprefix("cloudtasks://").partition("?")
     options = dict(parse_qsl(query))
     try:

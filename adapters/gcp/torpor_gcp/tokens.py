@@ -65,7 +65,8 @@ class IdTokens:
         self._certs_url = certs_url
         self._clock = clock
         self._certs: dict[str, str] = {}
-        self._fetched = self._tried = -math.inf
+        self._fetched_at = -math.inf
+        self._tried_at = -math.inf
         self._fetching = asyncio.Lock()
 
     async def __call__(self, scope: Scope) -> bool:
@@ -106,9 +107,9 @@ class IdTokens:
         return None
 
     async def _certs_with(self, key: str) -> dict[str, str]:
-        if key not in self._certs or self._clock() >= self._fetched + _FRESH:
+        if key not in self._certs or self._clock() >= self._fetched_at + _FRESH:
             async with self._fetching:
-                if self._clock() >= self._tried + _PAUSE or not self._certs:
+                if self._clock() >= self._tried_at + _PAUSE or not self._certs:
                     await self._fetch()
         return self._certs
 
@@ -118,10 +119,10 @@ class IdTokens:
         try:
             async with httpx.AsyncClient(verify=remote, trust_env=remote) as http:
                 self._certs = (await http.get(self._certs_url)).raise_for_status().json()
-            self._fetched = self._clock()
+            self._fetched_at = self._clock()
         except (httpx.HTTPError, ValueError) as error:
             if not self._certs:
                 raise StoreUnavailable("Google's certificates could not be fetched.") from error
             log.warning("Google's certificates could not be fetched again: %r", error)
         finally:
-            self._tried = self._clock()
+            self._tried_at = self._clock()

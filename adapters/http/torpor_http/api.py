@@ -22,10 +22,10 @@ from torpor.model.timer import Ring
 from torpor_http import read_only, wire
 from torpor_http.auth import Authenticator, bearer
 from torpor_http.bodies import BodyMemory, when_large
-from torpor_http.exchange import Exchange, Platform, Refusal, problem
+from torpor_http.exchange import Exchange, Operation, Platform, Refusal, problem, unauthorized
 from torpor_http.function import Function
 from torpor_http.models import Woken
-from torpor_http.operations import OPERATIONS, Operation
+from torpor_http.operations import OPERATIONS
 
 log = logging.getLogger("torpor.http")
 
@@ -34,6 +34,7 @@ PUBLIC = "torpor.public"
 TRUSTED = "torpor.trusted"
 """A key of the scope: true once the caller's credentials have been accepted."""
 
+_TOKEN = "the function's TORPOR_TOKEN"
 _TRUSTED_BODIES = 32 * 1024 * 1024
 _PUBLIC_BODIES = 16 * 1024 * 1024
 """Those who hold only a promise's id have memory of their own, so that they cannot take it all."""
@@ -93,8 +94,8 @@ def function_api(
 def build_api(
     *,
     backend: Callable[[Scope], Awaitable[Backend]],
-    wake: Callable[[Ring, Scope], Awaitable[object]],
-    sweep: Callable[[Scope], Awaitable[object]],
+    wake: Callable[[Ring, Scope], Awaitable[Woken]],
+    sweep: Callable[[Scope], Awaitable[int]],
     authenticators: Sequence[Authenticator],
     public_promises: bool = True,
     budget: Callable[[Scope], Budget | None] = lambda scope: None,
@@ -103,9 +104,8 @@ def build_api(
 ) -> ASGIApp:
     """The API over any backend. A caller needs a yes from one authenticator.
 
-    `wake` gives a `Woken`, and `sweep` how many records were due; the reply tells them. Without
-    `public_promises`, settling a promise needs credentials as well as its id. The last three
-    are as for `function_api`.
+    `sweep` gives how many records were due. Without `public_promises`, settling a promise needs
+    credentials as well as its id. The last three are as for `function_api`.
     """
     platform = Platform(
         backend, wake, sweep, tuple(authenticators), budget, streams_replies, read_token
@@ -123,15 +123,6 @@ def build_api(
 class _Memory(NamedTuple):
     trusted: BodyMemory
     public: BodyMemory
-
-
-def _unauthorized() -> Refusal:
-    return Refusal(
-        401,
-        "The credentials are missing or wrong. Send the function's TORPOR_TOKEN as "
-        '"Authorization: Bearer TOKEN".',
-        {"www-authenticate": "Bearer"},
-    )
 
 
 class _Endpoint:
@@ -171,7 +162,7 @@ class _Endpoint:
 
     async def _answer(self, exchange: Exchange, is_reader: bool) -> Response:
         if not (self._public or is_reader or await exchange.is_trusted()):
-            raise _unauthorized()
+            raise unauthorized(_TOKEN)
         exchange.request.scope[TRUSTED] = not self._public
         if not self._methods:
             raise Refusal(404, "There is no such route. GET /openapi.json lists them.")
@@ -194,7 +185,7 @@ class _Endpoint:
             return self._memory.trusted.reserve(size, wait=True)
         backend = await exchange.backend()
         if not isinstance(backend, Control):
-            raise _unauthorized()
+            raise unauthorized(_TOKEN)
         await backend.messaging.run_of_promise(exchange.path["id"])
         return self._memory.public.reserve(size, wait=False)
 

@@ -9,18 +9,19 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torpor.engine import Budget, Engine, Observer
-from torpor.model.duration import Duration, to_seconds
-from torpor.model.plugins import DEFAULT_STORE, open_store
+from torpor.model.duration import Duration
+from torpor.model.plugins import DEFAULT_STORE
 from torpor.model.store import Store
 from torpor.workflow.app import App
 from torpor_http.api import function_api, log
 from torpor_http.auth import bearer
 from torpor_http.bodies import paced
 from torpor_http.dashboard import with_dashboard
-from torpor_http.function import Function
-from torpor_http.kept_open import KeptOpen
+from torpor_http.function import Function, read_time_limit
+from torpor_http.kept_open import KeptOpen, open_engine
 from torpor_http.logs import hide_promise_ids
 from torpor_http.read_only import token_from_environment
+from torpor_http.triggers import check_app_and_hook
 
 _Opener = Callable[[], contextlib.AbstractAsyncContextManager[Engine]]
 
@@ -58,11 +59,8 @@ def asgi_app(
         TypeError: `app` is not an `App`.
         ValueError: `time_limit` is not more than zero, or there is no worker for `idle`.
     """
-    if not isinstance(app, App):
-        raise TypeError(f"asgi_app takes an App, and got {app!r}.")
-    limit = None if time_limit is None else to_seconds(time_limit)
-    if limit is not None and limit <= 0:
-        raise ValueError(f"time_limit={time_limit!r}: it must be more than zero.")
+    check_app_and_hook("asgi_app", app)
+    limit = None if time_limit is None else read_time_limit(time_limit)
     if idle is not None and not worker:
         raise ValueError(
             f"idle={idle!r} is for a worker. With worker=False, use torpor scheduler --idle."
@@ -77,15 +75,8 @@ def asgi_app(
         async with working:
             yield working.engine
 
-    @contextlib.asynccontextmanager
-    async def without_worker() -> AsyncIterator[Engine]:
-        async with contextlib.AsyncExitStack() as stack:
-            opened = await open_store(target) if isinstance(target, str) else target
-            if opened is not target:
-                stack.push_async_callback(opened.close)
-            engine = Engine(app, opened, lease=lease, observers=observers)
-            stack.push_async_callback(engine.close)
-            yield engine
+    def without_worker() -> contextlib.AbstractAsyncContextManager[Engine]:
+        return open_engine(app, target, lease=lease, observers=observers)
 
     return Api(
         with_worker if worker else without_worker, worker, token, limit, dashboard, read_token
@@ -101,13 +92,13 @@ def engine_api(
     """The API over one engine, for callers who have the token."""
     token = os.environ.get("TORPOR_TOKEN", "") if token is None else token
     admits = bearer(token)
-    told = False
+    has_warned = False
     hide_promise_ids("uvicorn.access")
 
     async def authenticate(scope: Scope) -> bool:
-        nonlocal told
-        if not token.strip() and not told:
-            told = True
+        nonlocal has_warned
+        if not token.strip() and not has_warned:
+            has_warned = True
             log.error("No token is set, so the API refuses every caller. Set TORPOR_TOKEN.")
         return await admits(scope)
 
@@ -117,7 +108,7 @@ def engine_api(
     def budget(scope: Scope) -> Budget | None:
         return Budget(time.time(), time_limit) if time_limit else None
 
-    def token_to_look(scope: Scope) -> str | None:
+    def read_only_token(scope: Scope) -> str | None:
         return token_from_environment(scope) if read_token is None else read_token
 
     # A host that limits a request's time may also hold its reply back until it is whole.
@@ -126,7 +117,7 @@ def engine_api(
         [authenticate],
         budget,
         streams_replies=not time_limit,
-        read_token=token_to_look,
+        read_token=read_only_token,
     )
     return paced(api)
 
@@ -145,7 +136,7 @@ class Api:
     ) -> None:
         self._engine = KeptOpen(opener)
         self._has_worker = has_worker
-        self._managed = False
+        self._is_in_lifespan = False
         routes = engine_api(self._engine.get, token, time_limit, read_token)
         self._routes = with_dashboard(routes) if dashboard else routes
 
@@ -153,7 +144,7 @@ class Api:
         if scope["type"] == "lifespan":
             await Router(lifespan=self.lifespan)(scope, receive, send)
             return
-        if self._has_worker and not self._managed:
+        if self._has_worker and not self._is_in_lifespan:
             if not self._engine.is_started:
                 log.warning(
                     "The worker is starting with this first request, so runs that fell due "
@@ -165,10 +156,10 @@ class Api:
     @contextlib.asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
         """For the app that mounts this one: `FastAPI(lifespan=api.lifespan)`."""
-        self._managed = True
+        self._is_in_lifespan = True
         try:
             await (await self._engine.get()).deploy()
             yield
         finally:
             await self._engine.close()
-            self._managed = False
+            self._is_in_lifespan = False

@@ -21,7 +21,7 @@ from torpor.model.values import check, decode_or_plain, encode
 from torpor_http import wire
 from torpor_http.auth import Authenticator, Scope
 from torpor_http.calls import ReadValue
-from torpor_http.models import Problem
+from torpor_http.models import Problem, Woken
 
 HEADERS = {wire.MARK: "1", "cache-control": "no-store", "x-content-type-options": "nosniff"}
 
@@ -31,8 +31,8 @@ class Platform:
     """What a platform gives the API. See `build_api`."""
 
     backend: Callable[[Scope], Awaitable[Backend]]
-    wake: Callable[[Ring, Scope], Awaitable[object]]
-    sweep: Callable[[Scope], Awaitable[object]]
+    wake: Callable[[Ring, Scope], Awaitable[Woken]]
+    sweep: Callable[[Scope], Awaitable[int]]
     authenticators: Sequence[Authenticator]
     budget: Callable[[Scope], Budget | None]
     streams_replies: bool
@@ -71,6 +71,13 @@ class Refusal(Exception):
         self.headers = headers
 
 
+def unauthorized(credentials: str) -> Refusal:
+    """The refusal of a caller who should have sent these `credentials`."""
+    advice = f'Send {credentials} as "Authorization: Bearer TOKEN".'
+    detail = f"The credentials are missing or wrong. {advice}"
+    return Refusal(401, detail, {"www-authenticate": "Bearer"})
+
+
 def problem(
     status: int, detail: str, error: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
@@ -101,7 +108,7 @@ class Exchange:
 
     def check_declared_length(self) -> None:
         declared = self.request.headers.get("content-length", "")
-        _check_length(float(declared) if declared.isdecimal() else 0)
+        _check_length(float(declared) if declared.isdecimal() else 0, wire.MAX_BODY)
 
     async def json(self) -> Any:
         """The body, whatever its Content-Type says: `curl -d` calls JSON a form."""
@@ -142,21 +149,21 @@ class Exchange:
         return Response(wire.dump(data), status, HEADERS, media_type)
 
 
-async def read_json(request: Request) -> Any:
-    """The JSON of a body of bounded size. Raises `Refusal`."""
+async def read_json(request: Request, max_bytes: int = wire.MAX_BODY) -> Any:
+    """The JSON of a body of up to `max_bytes`. Raises `Refusal`."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        _check_length(len(body))
+        _check_length(len(body), max_bytes)
     try:
         return wire.load(bytes(body))
     except BadInput as error:
         raise Refusal(400, str(error)) from None
 
 
-def _check_length(length: float) -> None:
-    if length > wire.MAX_BODY:
-        raise Refusal(413, f"The body is larger than {wire.MAX_BODY:,} bytes (4 MiB).")
+def _check_length(length: float, max_bytes: int) -> None:
+    if length > max_bytes:
+        raise Refusal(413, f"The body is larger than {max_bytes:,} bytes ({max_bytes >> 20} MiB).")
 
 
 def _read_encoded(sent: Any, what: str) -> Any:

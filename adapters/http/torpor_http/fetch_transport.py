@@ -19,6 +19,7 @@ _SET_BY_FETCH = {"accept-encoding", "connection", "content-length", "host", "tra
 
 
 def replace_transports() -> None:
+    """Have every httpx client that is made from now on use `fetch`."""
     for module in (httpx, httpx._client):
         vars(module).update(AsyncHTTPTransport=AsyncFetchTransport, HTTPTransport=FetchTransport)
     # The runtime's own proxy settings apply to fetch.
@@ -38,11 +39,15 @@ class _Transport:
 
 
 class AsyncFetchTransport(_Transport, httpx.AsyncBaseTransport):
+    """For `httpx.AsyncClient`."""
+
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         return await _Exchange(request).send(await request.aread())
 
 
 class FetchTransport(_Transport, httpx.BaseTransport):
+    """For `httpx.Client`. It raises `Fatal` where the runtime cannot block."""
+
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         from pyodide.ffi import can_run_sync, run_sync
 
@@ -89,7 +94,7 @@ class _Exchange(httpx.AsyncByteStream, httpx.SyncByteStream):
         options: dict[str, Any] = {"method": request.method, "signal": self._controller.signal}
         left_out = _SET_BY_FETCH
         if hasattr(js, "XMLHttpRequest"):
-            # A browser hides a redirect that it does not follow, and asks the server's leave
+            # A browser hides a redirect that it does not follow, and asks the server's consent
             # before it sends another User-Agent.
             options["cache"] = "no-store"
             left_out = left_out | {"user-agent"}

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torpor.engine import Budget, Engine
 from torpor.engine.dispatcher import report_failure
+from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import BadInput
 from torpor.model.store import Store
 from torpor.model.timer import Ring, Timer
@@ -49,6 +50,14 @@ class Identity(NamedTuple):
     app: str
     store: str
     """The origin of the app's record, which no other store has."""
+
+
+def read_time_limit(time_limit: Duration) -> float:
+    """A user's `time_limit=`, in seconds. Raises `ValueError` unless it is more than zero."""
+    seconds = to_seconds(time_limit)
+    if seconds <= 0:
+        raise ValueError(f"time_limit={time_limit!r}: it must be more than zero.")
+    return seconds
 
 
 class Engines:

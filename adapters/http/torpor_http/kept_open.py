@@ -4,14 +4,33 @@ import asyncio
 import contextlib
 import contextvars
 import logging
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Generic, TypeVar
 
+from torpor.engine import Engine
 from torpor.model.errors import StoreUnavailable
+from torpor.model.plugins import open_store
+from torpor.model.store import Store
+from torpor.model.timer import Timer
+from torpor.workflow.app import App
 
 T = TypeVar("T")
 
 log = logging.getLogger("torpor.http")
+
+
+@contextlib.asynccontextmanager
+async def open_engine(
+    app: App, store: str | Store, timer: Timer | None = None, **options: Any
+) -> AsyncIterator[Engine]:
+    """An engine with these `options`. A store that is given by its URL is closed with it."""
+    async with contextlib.AsyncExitStack() as stack:
+        if isinstance(store, str):
+            store = await open_store(store)
+            stack.push_async_callback(store.close)
+        engine = Engine(app, store, timer, **options)
+        stack.push_async_callback(engine.close)
+        yield engine
 
 
 class KeptOpen(Generic[T]):

@@ -7,6 +7,7 @@ _PROMISE = re.compile(r"(?<=/promises/)(?!resolve\b|reject\b)[^/\s]+")
 
 
 def hide_promise_ids(logger: str) -> None:
+    """Blank them in all that the logger of this name logs from now on."""
     logging.getLogger(logger).addFilter(_hide)
 
 

@@ -96,7 +96,7 @@ class Done:
 
 @dataclass
 class Woken(Done):
-    """Where its platform tells: the function's `app`, and a mark of the `store` that it uses."""
+    """The reply to a wake: the function's `app`, and a mark of the `store` that it uses."""
 
     app: str | None = None
     store: str | None = None
@@ -104,9 +104,9 @@ class Woken(Done):
 
 @dataclass
 class Swept(Done):
-    """`due` is how many records the sweep found, where its platform tells."""
+    """`due` is how many records the sweep found."""
 
-    due: int | None = None
+    due: int = 0
 
 
 @dataclass

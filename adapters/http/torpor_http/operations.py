@@ -22,10 +22,9 @@ from torpor.model.views import StreamItem, fields_of
 from torpor_http import calls, models, openapi, sse, wire
 from torpor_http.exchange import Exchange, Operation
 
-__all__ = ["OPERATIONS", "Operation"]
-
 
 async def serve_verb(verb: Verb, exchange: Exchange) -> Response:
+    """The handler of every verb that has none of its own."""
     arguments = await _read_arguments(verb, exchange)
     backend = await exchange.backend()
     result = await getattr(backend, verb.name)(**arguments)
@@ -109,23 +108,24 @@ async def reject_promise(verb: Verb, exchange: Exchange) -> Response:
 
 
 async def wake(exchange: Exchange) -> Response:
+    """The handler of POST /wake."""
     ring = wire.read_ring(await exchange.json())
-    answer = await exchange.platform.wake(ring, exchange.request.scope)
-    if isinstance(answer, models.Woken):
-        return exchange.reply(answer)
-    return exchange.reply(models.Woken(app=answer if isinstance(answer, str) else None))
+    return exchange.reply(await exchange.platform.wake(ring, exchange.request.scope))
 
 
 async def sweep(exchange: Exchange) -> Response:
+    """The handler of POST /sweep."""
     due = await exchange.platform.sweep(exchange.request.scope)
-    return exchange.reply(models.Swept(due=due if isinstance(due, int) else None))
+    return exchange.reply(models.Swept(due=due))
 
 
 async def health(exchange: Exchange) -> Response:
+    """The handler of GET /healthz."""
     return exchange.reply(models.Done())
 
 
 async def describe_api(exchange: Exchange) -> Response:
+    """The handler of GET /openapi.json."""
     root = exchange.request.scope.get("root_path") or "/"
     return exchange.reply(_document() | {"servers": [{"url": root}]})
 

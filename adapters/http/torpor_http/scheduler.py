@@ -40,10 +40,20 @@ async def run_scheduler(
     idle: float | None = None,
     on_ready: Callable[[str], None] | None = None,
 ) -> None:
-    """Until cancelled. `on_ready` gets the app's name once its runs are being watched.
+    """Have each due run of an app woken, until cancelled.
 
-    `wake_url` is a function's URL, with or without `/wake`, or a timer's, such as `kafka://...`.
-    `idle` is as for `Worker`, in seconds.
+    Args:
+        wake_url: A function's URL, with or without `/wake`, or a timer's, such as `kafka://...`.
+        store: The function's store, or its URL. The default is TORPOR_STORE, or else SQLite.
+        app: Its name, where the function or the topic does not tell.
+        token: What the function asks for. The default is TORPOR_TOKEN.
+        concurrency: How many wakes may be under way at once.
+        idle: As for `Worker`, in seconds.
+        on_ready: Gets the app's name once its runs are being watched.
+
+    Raises:
+        BadInput: The function has another app or another store, or the app must be named.
+        StoreError: The store cannot be opened, or the function refuses the token.
     """
     if concurrency is not None and concurrency < 1:
         raise BadInput(f"The concurrency must be 1 or more, and is {concurrency}.")
@@ -151,19 +161,19 @@ class _Function:
 
     async def _wait_until_up(self, starting: bool = False) -> Woken:
         began = time.monotonic()
-        told = None
+        last_logged = None
         while True:
             try:
                 woken = await self._probe()
             except TorporError as error:
                 if starting and isinstance(error, Unauthorized):
                     raise
-                if str(error) != told:
-                    told = str(error)
+                if str(error) != last_logged:
+                    last_logged = str(error)
                     log.error("%s Runs wait until it answers.", error)
                 await asyncio.sleep(min(max((time.monotonic() - began) / 10, 0.1), 10))
             else:
-                if told:
+                if last_logged:
                     log.warning("%s answers now, and runs go on.", self._remote.url)
                 return woken
 
@@ -195,15 +205,16 @@ class _Topic:
         if isinstance(self._timer, _Checkable):
             await self._timer.check_ringing()
         directory = Directory(table, {})
-        told = False
+        has_warned = False
         while not app:
             deployed = await directory.deployments()
             # The hosts are left out: another machine may know the same brokers by other names.
             own = _without_hosts(self._timer.address)
-            if here := [name for name, it in deployed.items() if _without_hosts(it.timer) == own]:
-                return _only(sorted(here))
-            if not told:
-                told = True
+            consuming = [name for name, it in deployed.items() if _without_hosts(it.timer) == own]
+            if consuming:
+                return _only(sorted(consuming))
+            if not has_warned:
+                has_warned = True
                 log.warning("No app on this store consumes %s yet. Waiting.", self._timer.address)
             await asyncio.sleep(0.5)
         return app

@@ -35,15 +35,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @contextlib.asynccontextmanager
-async def hosting(api: ASGIApp, listener: socket.socket, patience: int = 5) -> AsyncIterator[str]:
-    """Gives the URL. On leaving, open requests get `patience` seconds."""
+async def hosting(api: ASGIApp, listener: socket.socket, grace: int = 5) -> AsyncIterator[str]:
+    """Gives the URL. On leaving, open requests get `grace` seconds."""
     host, port = listener.getsockname()[:2]
     config = uvicorn.Config(
         tracked(api),
         lifespan="off",
         ws="none",
         log_config=None,
-        timeout_graceful_shutdown=patience,
+        timeout_graceful_shutdown=grace,
         h11_max_incomplete_event_size=_MAX_HEADERS,
     )
     server = _Server(config)

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from torpor.model.timer import FRESH, Ring
+from torpor.workflow.app import App
 
 if TYPE_CHECKING:
     from torpor.client.client import Client
@@ -33,6 +34,13 @@ def own_ring(message: object) -> Ring | None:
         return None
     ring = Ring(**message)
     return ring if _is_id(ring.id) and _is_generation(ring.generation) else None
+
+
+def check_app_and_hook(factory: str, app: App, on_event: OnEvent | None = None) -> None:
+    """Check what a user gave a platform's `factory`, such as "asgi_app". Raises `TypeError`."""
+    if not isinstance(app, App):
+        raise TypeError(f"{factory} takes an App, and got {app!r}.\n    right: {factory}(app)")
+    check_hook(on_event)
 
 
 def check_hook(on_event: OnEvent | None) -> None:

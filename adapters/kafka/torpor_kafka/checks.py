@@ -46,11 +46,15 @@ class Needs(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """Why a client would not work, and what to do about it."""
+
     cause: str
     fix: str
 
 
 class Report(NamedTuple):
+    """What an inspection has found."""
+
     faults: list[Fault]
     cluster_id: str | None = None
     """What the brokers call their cluster, if they say."""

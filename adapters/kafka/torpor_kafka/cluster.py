@@ -18,6 +18,8 @@ _URL = re.compile(r"kafka://([\w.:,\[\]-]+)/([\w.-]{1,200})/?", re.ASCII | re.IG
 
 
 class Cluster(NamedTuple):
+    """The brokers, what the app's topics begin with, and librdkafka's settings."""
+
     servers: str
     prefix: str
     config: Mapping[str, Any]

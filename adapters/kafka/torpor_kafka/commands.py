@@ -21,6 +21,8 @@ class ForeignRecord(BadInput):
 
 
 class Signal(NamedTuple):
+    """The arguments of `Backend.signal`, with the payload encoded."""
+
     id: str
     name: str
     payload: Any
@@ -36,6 +38,7 @@ class _SendSignal(Closed):
 
 
 def read_ring(record: Record) -> Ring:
+    """The ring in a record of PREFIX.wakes."""
     ring = own_ring(_read_own(record))
     if ring is None:
         raise ForeignRecord('A wake must be {"id": TEXT, "generation": TEXT or null}.')
@@ -43,6 +46,7 @@ def read_ring(record: Record) -> Ring:
 
 
 def read_command(record: Record) -> Start | Signal:
+    """The start or the signal in a record of PREFIX.commands."""
     sent = _read_own(record)
     kind = str(sent.pop("type", "")).strip().lower() if isinstance(sent, dict) else None
     if kind not in ("start", "signal"):

@@ -21,7 +21,7 @@ from torpor.model.errors import BadInput, TorporError
 from torpor.model.plugins import open_store
 from torpor.model.store import Store
 from torpor.workflow.app import App
-from torpor_http.triggers import OnEvent, check_hook
+from torpor_http.triggers import OnEvent, check_app_and_hook
 from torpor_kafka import checks
 from torpor_kafka.cluster import Cluster
 from torpor_kafka.commands import read_command, read_start
@@ -80,11 +80,9 @@ class Consumer:
         grace: Duration = 20,
         observers: Sequence[Observer] = (),
     ) -> None:
-        if not isinstance(app, App):
-            raise TypeError(f"Consumer takes an App, and got {app!r}.")
+        check_app_and_hook("Consumer", app, on_event)
         if concurrency < 1:
             raise ValueError(f"concurrency={concurrency!r}: it must be 1 or more.")
-        check_hook(on_event)
         if topics and on_event is None:
             raise TypeError("topics= needs on_event=, the function that gets their records.")
         self._on_event = on_event

@@ -31,6 +31,8 @@ class _Waiting(NamedTuple):
 
 
 class DeadLetters:
+    """The queue of letters for one topic."""
+
     def __init__(self, writer: Writer, topic: str) -> None:
         self._writer = writer
         self._topic = topic

@@ -34,6 +34,8 @@ _LONGEST_PAUSE = _WAIT_FOR_START - 1
 
 
 class Handlers:
+    """`wake`, `event` and, once it is given its `read`, `command` are each a `Handle`."""
+
     def __init__(
         self, engine: Engine, app: str, dead_letters: DeadLetters, on_event: OnEvent | None
     ) -> None:

@@ -18,6 +18,7 @@ _CLUSTER = "?cluster="
 
 
 async def open_timer(address: str) -> "KafkaTimer":
+    """The entry point for `kafka://`. Raises `BadInput` if the address cannot be read."""
     return KafkaTimer(Cluster.at(address.partition(_CLUSTER)[0]))
 
 

@@ -43,6 +43,8 @@ _ERRORS: dict[int, type[StoreError]] = {
 
 
 class Writer:
+    """Produces records to any topic of the cluster."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._batching = _Sender(cluster, _FIXED)

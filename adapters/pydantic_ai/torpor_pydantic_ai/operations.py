@@ -31,11 +31,11 @@ def read_options(given: Options, defaults: Options) -> Options:
     options = {**defaults, **checked(given, StepOptions.__annotations__)}
     retry = options.get("retry", Retry())
     if retry.when is None:
-        options["retry"] = dataclasses.replace(retry, when=_may_pass)
+        options["retry"] = dataclasses.replace(retry, when=_is_worth_a_retry)
     return options
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_worth_a_retry(error: BaseException) -> bool:
     return not (isinstance(error, ModelRequestRejectedError) or durable.is_non_retryable(error))
 
 

@@ -22,7 +22,7 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, ToolReturnPart
 from torpor_pydantic_ai import calls, records
 from torpor_pydantic_ai.operations import StepBackend
 
-_UNSEEING = frozenset({
+_STATELESS_CAPABILITIES = frozenset({
     "TorporDurability", "HandleDeferredToolCalls", "Instrumentation", "Thinking", "ToolSearch",
     "PendingMessageDrainCapability",
 })  # fmt: skip
@@ -80,7 +80,7 @@ def _state_if_unwatched(ctx: RunContext[Any]) -> Any:
         return None  # It is counting a tool's failures.
     names: set[str] = set()
     ctx.root_capability.apply(lambda capability: names.add(type(capability).__name__))
-    if not names <= _UNSEEING:
+    if not names <= _STATELESS_CAPABILITIES:
         return None
     frame = inspect.currentframe()
     while frame is not None and frame.f_code is not AbstractAgent.run.__code__:

@@ -23,7 +23,7 @@ _MOST_STARTING = 2
 """How many runs may be between the choice of a step and its start, when it cannot be recalled."""
 _LONGEST_TURN = 1
 """After so many seconds, a run that has started no step is taken to be waiting for something."""
-_LOOK_EVERY = 0.01
+_POLL_EVERY = 0.01
 
 
 class Cpu:
@@ -43,10 +43,10 @@ class Cpu:
         """Wait until the record may be worked. Gives False if it must be handed over instead."""
         async with self._queue:
             while self.others_starting(id):
-                await asyncio.sleep(_LOOK_EVERY)
+                await asyncio.sleep(_POLL_EVERY)
         # However slow the host is, one of the wakes that came together does its work.
-        has_company = self._awake > 0 or self._last_ended_at > budget.sent_at
-        if budget.is_spent and has_company:
+        is_sharing_the_cpu = self._awake > 0 or self._last_ended_at > budget.sent_at
+        if budget.is_spent and is_sharing_the_cpu:
             yield False
             return
         budget.run_id = id

@@ -13,7 +13,7 @@ from torpor.model.errors import StoreError
 from torpor_sql.postgres.driver import explain
 from torpor_sql.postgres.url import tidy_url
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _TRUST = (
     "Download the certificate from the database's settings, put it beside the entry file, deploy "
     "again, and set the secret PGSSLROOTCERT to the file's name."
@@ -43,10 +43,10 @@ class JsDriver:
 
     async def fetch(self, sql: str, params: Sequence[str | None]) -> list[str | None]:
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 reply = json.loads(await self._database.fetch(sql, json.dumps(params)))
         except TimeoutError:
-            raise explain(None, f"no answer for {_PATIENCE} s") from None
+            raise explain(None, f"no answer for {_TIMEOUT} s") from None
         if "rows" not in reply:
             message = str(reply.get("message"))
             if "UnknownIssuer" in message:

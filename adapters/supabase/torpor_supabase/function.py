@@ -15,14 +15,14 @@ from torpor.model.timer import Ring
 from torpor_http import javascript
 from torpor_http.api import function_api
 from torpor_http.auth import bearer, bearer_token
+from torpor_http.events import with_events
 from torpor_http.function import Engines, Function, Identity, Wiring
-from torpor_http.triggers import OnEvent, check_hook
+from torpor_http.triggers import OnEvent, check_app_and_hook
 from torpor_sql.postgres import schema
 from torpor_sql.postgres.store import PostgresStore
 from torpor_supabase.budget import Cpu, CpuBudget
 from torpor_supabase.cron import Cron
 from torpor_supabase.driver import JsDriver, insist_on_tls
-from torpor_supabase.webhooks import Webhooks, is_webhook
 
 _SENT_AT = "torpor.sent_at"
 """A key of the scope: see `CpuBudget.sent_at`."""
@@ -52,9 +52,7 @@ class EdgeFunction:
         observers: Sequence[Observer] = (),
         on_event: OnEvent | None = None,
     ) -> None:
-        if not isinstance(app, App):
-            raise TypeError(f"EdgeFunction takes an App, and got {app!r}.")
-        check_hook(on_event)
+        check_app_and_hook("EdgeFunction", app, on_event)
         self._app = app
         self._time_limit = to_seconds(time_limit)
         if self._time_limit < 10:
@@ -67,7 +65,7 @@ class EdgeFunction:
         self.runtime = runtime
         self._instance = _Instance(self._app, runtime, self._observers, self._on_event)
         has_token = bearer(os.environ.get("TORPOR_TOKEN"))
-        self._api = function_api(
+        api = function_api(
             self._instance,
             [has_token, self._instance.is_ring],
             self._budget,
@@ -76,7 +74,8 @@ class EdgeFunction:
         )
         # A webhook's headers are stored in the database, so it has a token that opens nothing else.
         has_event_token = bearer(os.environ.get("TORPOR_EVENT_TOKEN"))
-        self._webhooks = Webhooks(self._instance, [has_token, has_event_token])
+        senders = [has_token, has_event_token]
+        self._api = with_events(api, self._instance, senders, "the function's TORPOR_EVENT_TOKEN")
 
     async def fetch(self, request: Any, sent_at: float) -> Any:
         """The JavaScript `Response` to a `Request`. For `sent_at`, see `CpuBudget`."""
@@ -85,8 +84,7 @@ class EdgeFunction:
         # Supabase leaves the function's name at the front of the path.
         if scope["path"].split("/")[1] == self.runtime.name:
             scope["root_path"] = f"/{self.runtime.name}"
-        app = self._webhooks if is_webhook(scope) else self._api
-        return await javascript.respond(app, scope, request)
+        return await javascript.respond(self._api, scope, request)
 
     def _budget(self, scope: Scope) -> CpuBudget:
         # The limit is on the instance's life, and it takes requests for the first half of that.

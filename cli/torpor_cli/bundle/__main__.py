@@ -59,6 +59,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command. It exits with 2 if the build fails."""
     try:
         _run(_parser().parse_args(argv))
     except (BuildError, OSError) as error:

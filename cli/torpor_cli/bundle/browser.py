@@ -87,7 +87,8 @@ def _public(found: contents.Files, include: Sequence[str]) -> contents.Files:
     """Every visitor can read the site, so a file that is not code has to be asked for."""
     names = set(fnmatch.filter(found, "*.py"))
     for pattern in include:
-        if not (matches := fnmatch.filter(found, PurePath(pattern).as_posix())):
+        matches = fnmatch.filter(found, PurePath(pattern).as_posix())
+        if not matches:
             raise BuildError(
                 f"--include {pattern} matches no file. Give a path from the entry file's folder."
             )
@@ -126,6 +127,7 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 def server(folder: Path, port: int) -> ThreadingHTTPServer:
+    """A server of the folder, on loopback. Raises `BuildError` if the port is taken."""
     try:
         return ThreadingHTTPServer(
             ("127.0.0.1", port), functools.partial(_Handler, directory=str(folder))

@@ -32,16 +32,19 @@ def read_tree(folder: Traversable, skip: Callable[[Traversable], bool] = lambda 
 
 
 def under(folder: str, found: Files) -> Files:
+    """The same files, inside a folder."""
     return {f"{folder}/{name}": data for name, data in found.items()}
 
 
 def write_tree(folder: Path, found: Files) -> None:
+    """Write the files, and make the folders that they need."""
     for name, data in found.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 
 
 def digest(found: Files) -> str:
+    """A short text that changes with any file's name or content."""
     hashed = hashlib.sha256()
     for name, data in found.items():
         hashed.update(f"{name!a} {len(data)} ".encode() + data)
@@ -58,6 +61,7 @@ def zipped(found: Files) -> bytes:
 
 
 def unzipped(data: bytes) -> Files:
+    """The files in a zip file."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
@@ -91,4 +95,5 @@ def users_files(folder: Path, *generated: Path) -> Files:
 
 
 def library_files(entry: Path, downloads: Downloads) -> Files:
+    """Torpor's libraries for Pyodide, and those that the entry file's folder requires."""
     return read_tree(downloads.libraries(entry.parent), lambda item: item.name == "RECORD")

@@ -16,6 +16,8 @@ POSTGRES = "postgres@3.4.12"
 
 
 class Downloads:
+    """A cache folder. Each method fetches what it lacks, and may raise `BuildError`."""
+
     def __init__(self, cache: Path) -> None:
         self._cache = cache.resolve()
 
@@ -24,9 +26,9 @@ class Downloads:
 
         def install(folder: Path) -> None:
             options = "--ignore-scripts --no-audit --no-fund --no-package-lock --no-save"
+            doing = f"fetch {package}"
             run("npm", "install", *options.split(), "--prefix", folder, package, doing=doing)
 
-        doing = f"fetch {package}"
         return self.once(package, install) / "node_modules"
 
     def pyodide(self) -> Path:
@@ -58,7 +60,8 @@ class Downloads:
         if fresh or not target.exists():
             self._cache.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._cache) as scratch:
-                (folder := Path(scratch) / "new").mkdir()
+                folder = Path(scratch, "new")
+                folder.mkdir()
                 install(folder)
                 if fresh:
                     shutil.rmtree(target, ignore_errors=True)

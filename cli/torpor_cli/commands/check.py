@@ -31,7 +31,9 @@ _LISTED = 5
 
 
 @dataclass
-class Group:
+class Mismatch:
+    """The runs of one workflow that would stall for one cause."""
+
     workflow: str
     cause: str
     runs: list[str]
@@ -39,9 +41,11 @@ class Group:
 
 @dataclass
 class Findings:
+    """What `--json` prints."""
+
     app: str
     checked: int
-    misfits: list[Group]
+    misfits: list[Mismatch]
     mended: list[str]
     """Stalled runs that fit this code."""
     unneeded_versions: dict[str, list[int]]
@@ -109,7 +113,7 @@ async def _examine(app: App, target: Target) -> Findings:
     return Findings(
         app.name,
         len(runs),
-        sorted((Group(*key, ids) for key, ids in groups.items()), key=lambda g: -len(g.runs)),
+        sorted((Mismatch(*key, ids) for key, ids in groups.items()), key=lambda g: -len(g.runs)),
         [run.id for run in runs if run.status == "stalled" and run.id not in causes],
         {name: versions for name, versions in unneeded.items() if versions},
         [] if app.name in deployed else sorted(deployed),

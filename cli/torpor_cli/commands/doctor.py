@@ -6,7 +6,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 from rich.text import Text
@@ -22,10 +22,10 @@ from torpor_cli.output import count, out, print_json, prose, safe, say, write
 from torpor_cli.stopping import Stop
 from torpor_cli.target import Target
 
-_NEEDED = 68
+_SECONDS_FOR_A_SWEEP = 68
 """The seconds that a checkup needs to see a sweep. The rest of the wait may go on reaching it."""
-_TO_JUDGE = 20
-_TO_CLEAN_UP = 5
+_SECONDS_TO_JUDGE = 20
+_SECONDS_TO_CLEAN_UP = 5
 _MARKS = {"ok": ("✓", "green"), "note": ("•", "yellow"), "fault": ("✗", "bold red")}
 _NOT_DEPLOYED = (
     "Check the store's URL. Then start a worker on it, or call its function once:\n"
@@ -62,22 +62,27 @@ async def doctor(
     seconds = seconds_of("--wait", wait, least=1)
     if seconds > LONGEST_WAIT:
         raise BadInput(f"--wait must be at most 1h, and is {wait}.")
-    visit = _Visit(Target(store, token), app, long, seconds)
-    with Stop(_TO_CLEAN_UP) as stop:
-        await visit.make(stop)
+    checkup = _Checkup(Target(store, token), app, long, seconds)
+    with Stop(_SECONDS_TO_CLEAN_UP) as stop:
+        await checkup.run(stop)
     if stop.status is not None:
         raise typer.Exit(stop.status)
-    rows = [(None, finding) for finding in visit.findings]
-    by_app = [(it.app, finding) for it in visit.diagnoses for finding in it.findings]
+    rows = [_Row(each.app, finding) for each in checkup.diagnoses for finding in each.findings]
+    rows += [_Row(None, finding) for finding in checkup.findings]
     if json:
-        print_json([{"app": app, **dataclasses.asdict(it)} for app, it in [*by_app, *rows]], 2)
+        print_json([{"app": row.app, **dataclasses.asdict(row.finding)} for row in rows], indent=2)
     else:
-        write(out, _report([*by_app, *rows]))
-    if any(finding.verdict == "fault" for _, finding in [*by_app, *rows]):
+        write(out, _report(rows))
+    if any(row.finding.verdict == "fault" for row in rows):
         raise typer.Exit(1)
 
 
-class _Visit:
+class _Row(NamedTuple):
+    app: str | None
+    finding: Finding
+
+
+class _Checkup:
     """One use of the command. Whatever goes wrong becomes a finding."""
 
     def __init__(self, target: Target, app: str | None, long: bool, wait: float) -> None:
@@ -86,13 +91,13 @@ class _Visit:
         self._long = long
         self._id = os.urandom(6).hex()
         self._until = time.monotonic() + wait
-        self._limit = wait + _TO_JUDGE + (2 * FAR_SLEEP + wait if long else 0)
+        self._limit = wait + _SECONDS_TO_JUDGE + (2 * FAR_SLEEP + wait if long else 0)
         self._said = ""
         self.diagnoses: list[Diagnosis] = []
         self.findings: list[Finding] = []
         """Those that are about no one app."""
 
-    async def make(self, stop: Stop) -> None:
+    async def run(self, stop: Stop) -> None:
         async with contextlib.AsyncExitStack() as stack:
             await stop.unless_asked(self._check_in_time(stack))
 
@@ -127,15 +132,16 @@ class _Visit:
             try:
                 return await backend.check_up(self._id, self._app, max(left, 1), self._long)
             except (StoreError, WorkflowNotFound) as error:
-                may_pass = self._target.is_function or isinstance(error, WorkflowNotFound)
-                if not may_pass or left < _NEEDED:
+                is_worth_a_retry = self._target.is_function or isinstance(error, WorkflowNotFound)
+                if not is_worth_a_retry or left < _SECONDS_FOR_A_SWEEP:
                     raise
                 self._say(f"Trying again. {error}")
             await asyncio.sleep(2)
 
     async def _check_urls(self) -> None:
         for diagnosis in self.diagnoses:
-            if url := self._target.url if self._target.is_function else diagnosis.url:
+            url = self._target.url if self._target.is_function else diagnosis.url
+            if url:
                 from torpor_http.strangers import check_refuses_strangers
 
                 finding = await check_refuses_strangers(url, diagnosis.url_fix)
@@ -147,7 +153,7 @@ class _Visit:
 
     async def _clean_up(self, backend: Backend) -> None:
         try:
-            async with asyncio.timeout(_TO_CLEAN_UP):
+            async with asyncio.timeout(_SECONDS_TO_CLEAN_UP):
                 await backend.end_checkup(self._id, app=self._app)
         except (TorporError, TimeoutError) as error:
             if self.diagnoses:  # Otherwise the same cause has been reported.
@@ -161,8 +167,8 @@ class _Visit:
             say(text, "dim")
 
 
-def _report(rows: list[tuple[str | None, Finding]]) -> Iterator[Text]:
-    width = max(len(finding.check) for _, finding in rows)
+def _report(rows: list[_Row]) -> Iterator[Text]:
+    width = max(len(row.finding.check) for row in rows)
     indent = width + 4
     heading = None
     for app, finding in rows:
@@ -175,7 +181,7 @@ def _report(rows: list[tuple[str | None, Finding]]) -> Iterator[Text]:
         yield from rest
         if finding.fix:
             yield from prose(f"Fix: {finding.fix}", "cyan", indent)
-    faults = sum(finding.verdict == "fault" for _, finding in rows)
+    faults = sum(row.finding.verdict == "fault" for row in rows)
     yield (
         Text(f"{count(faults, 'fault')}.", "bold red") if faults else Text("All is well.", "green")
     )

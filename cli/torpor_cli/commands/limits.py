@@ -3,15 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-from rich.cells import cell_len
 from rich.text import Text
 
 from torpor.model.views import LimitInfo
 from torpor_cli import options
-from torpor_cli.output import out, print_json, safe, say, write
+from torpor_cli.output import out, print_json, say, table, write
 from torpor_cli.target import Target
-
-_WIDEST_COLUMN = 40
 
 
 async def limits(
@@ -39,12 +36,8 @@ async def limits(
 
 def _table(busy: list[LimitInfo]) -> Iterator[Text]:
     has_many_apps = len({limit.app for limit in busy}) > 1
-    rows = [["LIMIT", "KEY", "HOLDING", "WAITING"]]
+    rows = []
     for limit in busy:
         name = f"{limit.app}/{limit.name}" if has_many_apps else limit.name
-        rows.append([safe(name), safe(limit.key) or "-", str(limit.holding), str(limit.waiting)])
-    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows):
-        cells = zip(row, widths, strict=True)
-        line = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells)
-        yield Text(line.rstrip(), "" if number else "bold")
+        rows.append([name, limit.key or "-", str(limit.holding), str(limit.waiting)])
+    return table(["LIMIT", "KEY", "HOLDING", "WAITING"], rows)

@@ -13,36 +13,31 @@ from rich.text import Text
 from torpor.client.run import count_in_parts
 from torpor.model.views import RunInfo
 from torpor_cli import options
-from torpor_cli.filters import Filter
+from torpor_cli.batches import full_page
+from torpor_cli.filters import Filter, with_filter_options
 from torpor_cli.output import (
     STATUS_STYLES,
-    looking,
+    WIDEST_COLUMN,
     now,
     out,
     print_json,
     relative,
     safe,
     say,
+    search_progress,
     span,
     write,
 )
-from torpor_cli.target import Target, full_page
+from torpor_cli.target import Target
 
-_WIDEST_COLUMN = 40
-"""A longer id is still shown whole, but does not push every other row to the right."""
 _LEAST_DETAIL = 30
 """With less room than this, a detail that does not fit gets a line of its own."""
 
 
+@with_filter_options
 async def list_runs(
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -64,10 +59,10 @@ async def list_runs(
         torpor list --all --json | jq -r '.[].id'
     """
     target = Target(store, token)
-    query = Filter.given(status, workflow, app, tag, parent, search, since, until)._asdict()
+    query = filter._asdict()
     size = sys.maxsize if everything else limit or (20 if out.is_terminal else 100)
     async with target.open() as backend:
-        with looking() as show:
+        with search_progress() as show:
             page = await full_page(backend, size, cursor, show, **query)
     if json:
         print_json([dataclasses.asdict(run) for run in page.runs], indent=2)
@@ -83,15 +78,10 @@ async def list_runs(
         say(f"There are more. Add --all, or for the next page:\n    {more}", "dim")
 
 
+@with_filter_options
 async def count_runs(
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     json: options.Json = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -103,10 +93,10 @@ async def count_runs(
         torpor count --tag customer:42 --workflow checkout
     """
     target = Target(store, token)
-    query = Filter.given(status, workflow, app, tag, parent, search, since, until)._asdict()
+    query = filter._asdict()
     total = 0
     async with target.open() as backend:
-        with looking() as show:
+        with search_progress() as show:
             async for number in count_in_parts(backend, **query):
                 total += number
                 show(number)
@@ -160,7 +150,7 @@ def _table(runs: list[RunInfo]) -> Iterator[Text]:
         age = span(max(round((now() - run.created_at).total_seconds()), 1)).split()[0]
         cells = [safe(run.id), safe(workflow), run.status, age, _detail(run)]
         rows.append((cells, ["", "", STATUS_STYLES[run.status], "dim", ""]))
-    widths = [min(max(cell_len(row[i]) for row, _ in rows), _WIDEST_COLUMN) for i in range(4)]
+    widths = [min(max(cell_len(row[i]) for row, _ in rows), WIDEST_COLUMN) for i in range(4)]
     for cells, styles in rows:
         line = Text()
         detail = Text(cells[-1], styles[-1])

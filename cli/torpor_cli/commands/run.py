@@ -121,6 +121,8 @@ def run(
 
 
 class Foreground(Observer):
+    """Works one run, `locally` or `emulated`, and gives its outcome."""
+
     def __init__(self, app: App, request: Start, progress: Progress, grace: float) -> None:
         self._app = app
         self._request = request

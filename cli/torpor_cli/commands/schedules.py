@@ -1,19 +1,18 @@
 """`torpor schedules`."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich.cells import cell_len, set_cell_size
-from rich.text import Text
 
 from torpor.client import Client
 from torpor.model.errors import BadInput
 from torpor.model.views import ScheduleInfo
 from torpor_cli import options
-from torpor_cli.output import out, print_json, relative, safe, say, write
+from torpor_cli.output import out, print_json, relative, say, table, write
 from torpor_cli.target import Target
+
+_HEADING = ["NAME", "APP", "WORKFLOW", "CRON", "ZONE", "NEXT", "MADE BY"]
 
 
 async def schedules(
@@ -44,21 +43,12 @@ async def schedules(
     if json:
         print_json([dataclasses.asdict(schedule) for schedule in found], indent=2)
     elif found:
-        write(out, _table(found))
+        write(out, table(_HEADING, map(_cells, found)))
     else:
         say(f"No schedules. {target.missing_file_message or ''}", "dim")
-
-
-def _table(found: list[ScheduleInfo]) -> Iterator[Text]:
-    heading = ["NAME", "APP", "WORKFLOW", "CRON", "ZONE", "NEXT", "MADE BY"]
-    rows = [heading, *map(_cells, found)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        line = "  ".join(map(set_cell_size, row, widths)).rstrip()
-        yield Text(line, "bold" if row is heading else "")
 
 
 def _cells(schedule: ScheduleInfo) -> list[str]:
     texts = [schedule.name, schedule.app, schedule.workflow or "", schedule.cron, schedule.tz]
     next_at = "never" if schedule.next_at is None else relative(schedule.next_at)
-    return [*map(safe, texts), next_at, "code" if schedule.declared else "client"]
+    return [*texts, next_at, "code" if schedule.declared else "client"]

@@ -52,7 +52,8 @@ class Activity(Observer):
         for event in events:
             if event.type in ("completed", "cancelled"):
                 took = span((event.at - run.created_at).total_seconds())
-                line = headline(Row(ended := Event(event.type, event.at), ended))
+                ended = Event(event.type, event.at)  # The line leaves out the result.
+                line = headline(Row(ended, ended))
                 line.append(f"  {safe(run.workflow)}, after {took}", "dim")
             elif self._verbose and event.type not in ("attempted", "heartbeat", "failed"):
                 value = json.loads(without_promise_ids(to_json(event.value)))
@@ -120,10 +121,10 @@ def worker(
         torpor worker orders.py --store postgresql://db.internal/orders
     """
     target = Target(store)
-    seconds = seconds_of("--grace", grace)
+    grace_seconds = seconds_of("--grace", grace)
     url = target.store_for("worker")
-    held = seconds_of("--lease", lease, least=1)
-    rest = _seconds_idle(idle)
+    lease_seconds = seconds_of("--lease", lease, least=1)
+    idle_seconds = _seconds_idle(idle)
     code = load_app(file, app)
 
     @contextlib.asynccontextmanager
@@ -136,12 +137,12 @@ def worker(
         code,
         url,
         concurrency=concurrency,
-        lease=held,
-        grace=seconds,
-        idle=rest,
+        lease=lease_seconds,
+        grace=grace_seconds,
+        idle=idle_seconds,
         observers=observers,
     )
-    _work(worker, seconds, announce())
+    _work(worker, grace_seconds, announce())
 
 
 def serve(
@@ -174,17 +175,17 @@ def serve(
         from torpor_http.server import hosting, listen
 
     target = Target(store)
-    seconds = seconds_of("--grace", grace)
+    grace_seconds = seconds_of("--grace", grace)
     url = target.store_for("serve")
     code = load_app(file, app)
     given = (token or "").strip()
     secret = given or secrets.token_hex(24)
-    made = None if given else secret
+    new_token = None if given else secret
     worker = Worker(
         code,
         url,
         concurrency=concurrency,
-        grace=seconds,
+        grace=grace_seconds,
         idle=_seconds_idle(idle),
         observers=[Activity(verbose)],
     )
@@ -195,13 +196,16 @@ def serve(
     @contextlib.asynccontextmanager
     async def serving(listener: socket.socket) -> AsyncIterator[None]:
         api = with_dashboard(engine_api(engine, secret))
-        async with hosting(api, listener, patience=int(seconds) + 5) as address:
+        async with hosting(api, listener, grace=int(grace_seconds) + 5) as address:
             say(f"Serving {_introduce(code, target)}")
-            write(out, facts({"URL": address, "Dashboard": link(address, made), "Token": made}))
+            write(
+                out,
+                facts({"URL": address, "Dashboard": link(address, new_token), "Token": new_token}),
+            )
             yield
 
     with listen(host, port) as listener:
-        _work(worker, seconds, serving(listener))
+        _work(worker, grace_seconds, serving(listener))
 
 
 async def scheduler(

@@ -34,6 +34,7 @@ from torpor_cli.output import (
 from torpor_cli.target import Target
 from torpor_cli.timeline import Timeline, details, headline, value_text
 
+_PAGE_LENGTH = 40
 _UNREAD_SHOWN = 10
 
 
@@ -49,7 +50,7 @@ async def show(
             max=MAX_PAGE,
             help="A page's length, in commits: about one for each call.",
         ),
-    ] = 40,
+    ] = _PAGE_LENGTH,
     cursor: options.Cursor = None,
     everything: Annotated[
         bool, typer.Option("--all", help="The whole timeline, not its last page.")
@@ -86,7 +87,7 @@ async def show(
         return
 
     def link_to_page(word: str, cursor: str | None) -> list[Text]:
-        length = None if limit == 40 else str(limit)
+        length = None if limit == _PAGE_LENGTH else str(limit)
         command = target.command("show", id, cursor=cursor, limit=length, full=full)
         return [Text(f"{word}: {safe(command)}", "dim")] if cursor else []
 
@@ -206,8 +207,15 @@ def _timeline(events: list[Event], full: bool, if_open: str | None) -> Iterator[
             yield from prose(text, style, indent=4 if text.startswith(" ") else len(margin) + 2)
 
 
+def _awaited(run: RunInfo, kind: str) -> list[str]:
+    """The names of the signals, or of the events, that the run waits for."""
+    return [wait.partition(" ")[2] for wait in run.waiting_on if wait.startswith(f"{kind} ")]
+
+
 def _advice(standing: Standing, target: Target) -> Iterator[Text]:
     run = standing.run
+    signals = _awaited(run, "signal")
+    events = _awaited(run, "event")
     if run.overdue_since:
         late = span((now() - run.overdue_since).total_seconds())
         advice = f'\nIt has been due for {late}. Is anything working app "{run.app}"?'
@@ -231,9 +239,9 @@ def _advice(standing: Standing, target: Target) -> Iterator[Text]:
         yield from prose(f"\nIt waits for a run that is stalled:\n    {command}", "yellow")
     elif run.has_news:
         return  # That message may be the answer already.
-    elif names := [w.removeprefix("signal ") for w in run.waiting_on if w.startswith("signal ")]:
-        command = target.command("signal", run.id, names[0], "JSON")
+    elif signals:
+        command = target.command("signal", run.id, signals[0], "JSON")
         yield from prose(f"\nTo answer it:\n    {command}", "dim")
-    elif names := [w.removeprefix("event ") for w in run.waiting_on if w.startswith("event ")]:
-        command = target.command("publish", names[0], "JSON", app=run.app)
+    elif events:
+        command = target.command("publish", events[0], "JSON", app=run.app)
         yield from prose(f"\nTo publish it:\n    {command}", "dim")

@@ -14,7 +14,7 @@ from torpor.model.errors import BadInput, RunNotFound, WrongCall, WrongStatus
 from torpor.model.store import Status
 from torpor_cli import options
 from torpor_cli.batches import ACTIVE, FINISHED, UNFINISHED, find_runs, for_each
-from torpor_cli.filters import Filter
+from torpor_cli.filters import Filter, with_filter_options
 from torpor_cli.output import complain, count, say
 from torpor_cli.target import Target
 
@@ -30,6 +30,8 @@ _LISTED = 5
 
 
 class Action(NamedTuple):
+    """What a command does to each run, and the words for that."""
+
     verb: str
     done: str
     statuses: tuple[Status, ...]
@@ -134,16 +136,11 @@ async def _perform_all(
         raise typer.Exit(2)
 
 
+@with_filter_options
 async def suspend(
     ids: Ids = None,
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -156,21 +153,15 @@ async def suspend(
         torpor suspend order-42
         torpor suspend --workflow checkout
     """
-    action = Action("suspend", "Suspended", ACTIVE, lambda b, id: b.suspend(id))
-    filter = Filter.given(status, workflow, app, tag, parent, search, since, until)
+    action = Action("suspend", "Suspended", ACTIVE, lambda backend, id: backend.suspend(id))
     await _steer(action, ids, filter, yes, Target(store, token))
 
 
+@with_filter_options
 async def resume(
     ids: Ids = None,
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -181,24 +172,18 @@ async def resume(
         torpor resume order-42
         torpor resume --status suspended
     """
-    action = Action("resume", "Resumed", ("suspended",), lambda b, id: b.resume(id))
-    filter = Filter.given(status, workflow, app, tag, parent, search, since, until)
+    action = Action("resume", "Resumed", ("suspended",), lambda backend, id: backend.resume(id))
     await _steer(action, ids, filter, yes, Target(store, token))
 
 
+@with_filter_options
 async def cancel(
     ids: Ids = None,
     force: Annotated[
         bool, typer.Option("--force", help="End it now, and run no code. A stalled run needs this.")
     ] = False,
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -210,24 +195,18 @@ async def cancel(
         torpor cancel --status stalled --force
     """
     done = "Cancelled" if force else "Asked to cancel"
-    action = Action("cancel", done, UNFINISHED, lambda b, id: b.cancel(id, force))
-    filter = Filter.given(status, workflow, app, tag, parent, search, since, until)
+    action = Action("cancel", done, UNFINISHED, lambda backend, id: backend.cancel(id, force))
     await _steer(action, ids, filter, yes, Target(store, token))
 
 
+@with_filter_options
 async def retry(
     ids: Ids = None,
     accept: Annotated[
         bool, typer.Option("--accept", help="Take a step's changed arguments as the recorded ones.")
     ] = False,
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -239,11 +218,13 @@ async def retry(
         torpor retry --status failed --workflow checkout
     """
     statuses: tuple[Status, ...] = ("failed", "stalled")
-    action = Action("retry", "Asked to retry", statuses, lambda b, id: b.retry(id, accept))
-    filter = Filter.given(status, workflow, app, tag, parent, search, since, until)
+    action = Action(
+        "retry", "Asked to retry", statuses, lambda backend, id: backend.retry(id, accept)
+    )
     await _steer(action, ids, filter, yes, Target(store, token))
 
 
+@with_filter_options
 async def delete(
     ids: Ids = None,
     force: Annotated[
@@ -252,14 +233,8 @@ async def delete(
     descendants: Annotated[
         bool, typer.Option("--descendants", help="Also all the runs that it started, at any depth.")
     ] = False,
-    status: options.StatusFilter = None,
-    workflow: options.WorkflowFilter = None,
-    app: options.AppFilter = None,
-    tag: options.TagFilter = None,
-    parent: options.ParentFilter = None,
-    search: options.SearchFilter = None,
-    since: options.SinceFilter = None,
-    until: options.UntilFilter = None,
+    *,
+    filter: Filter,
     yes: Yes = False,
     store: options.Store = None,
     token: options.Token = None,
@@ -277,5 +252,4 @@ async def delete(
 
     statuses = (*UNFINISHED, *FINISHED) if force else FINISHED
     action = Action("delete", "Deleted", statuses, perform, takes_others=descendants)
-    filter = Filter.given(status, workflow, app, tag, parent, search, since, until)
     await _steer(action, ids, filter, yes, Target(store, token))

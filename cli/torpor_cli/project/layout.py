@@ -40,6 +40,8 @@ The rest is in Torpor's manual, in `docs/{manual}`.
 
 
 class Project:
+    """The `files` of a new project. Raises `BadInput` if the folder cannot take one."""
+
     def __init__(self, platform: str, folder: Path) -> None:
         if (folder / "core" / "torpor").is_dir():
             raise BadInput(

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Platform(NamedTuple):
+    """The extras to install, the commands under their heading, and the manual's page."""
+
     extras: str
     heading: str
     commands: tuple[str, ...]

@@ -23,6 +23,8 @@ _METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses")
 
 
 class Wheel:
+    """The files of this Torpor. Raises `BadInput` if its installation does not list them."""
+
     def __init__(self) -> None:
         installed = distribution("torpor")
         if installed.files is None:

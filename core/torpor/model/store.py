@@ -10,8 +10,8 @@ for itself whether a write whose reply was lost was applied. A store only has to
 write which is refused, or applied twice, damages nothing that is published.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, aclosing
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from torpor.model.errors import StoreError
@@ -274,3 +274,18 @@ class Watchable(Protocol):
         a `due_at`, by any process, since this store object's last call of `due` for the app began.
         Returning early is harmless.
         """
+
+
+async def take_one_read(texts: AsyncGenerator[str | None, None]) -> list[str]:
+    """For a store's reads: the texts up to `MAX_READ`, or up to a None, which stands for a gap."""
+    taken: list[str] = []
+    size = 0
+    async with aclosing(texts):
+        async for text in texts:
+            if text is None:
+                break
+            taken.append(text)
+            size += len(text)
+            if size >= MAX_READ:
+                break
+    return taken

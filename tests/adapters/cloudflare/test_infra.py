@@ -59,7 +59,7 @@ def test_a_main_file_that_has_secrets_around_it_is_refused(tmp_path):
 def test_the_entry_file_says_where_it_runs_when_imported_elsewhere():
     with pytest.raises(RuntimeError, match="only inside a Cloudflare Worker"):
         torpor_cloudflare.entrypoints(App("here"))
-    with pytest.raises(TypeError, match="takes a torpor.App"):
+    with pytest.raises(TypeError, match="takes an App"):
         torpor_cloudflare.entrypoints("here")
     with pytest.raises(ValueError, match="same name"):
         torpor_cloudflare.entrypoints(App("here"), App("here"))

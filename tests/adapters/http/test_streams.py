@@ -124,7 +124,7 @@ async def test_server_that_stops_does_not_wait_for_a_streams_end(store):
     api = asgi_app(app, store, token=TOKEN)
     async with asyncio.timeout(60), api.lifespan():
         async with (
-            server.hosting(api, server.listen("127.0.0.1", 0), patience=3600) as url,
+            server.hosting(api, server.listen("127.0.0.1", 0), grace=3600) as url,
             connect(url, token=TOKEN) as client,
         ):
             await client.start("a", "chat")

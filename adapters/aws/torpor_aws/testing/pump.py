@@ -42,6 +42,8 @@ class LambdaContext:
 
 @dataclass(frozen=True)
 class Invocation:
+    """One call of the handler, with its event and its reply."""
+
     at: datetime
     event: Any
     reply: Any
@@ -78,6 +80,8 @@ class _Function(Observer):
 
 
 class Pump:
+    """Delivers an emulator's messages and schedules to instances of the handler."""
+
     def __init__(
         self,
         emulator: Emulator,

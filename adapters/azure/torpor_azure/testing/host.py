@@ -49,7 +49,7 @@ class Invocation:
     """The runs that it moved on, as it left them."""
 
 
-class _Moved(Observer):
+class _RecordedRuns(Observer):
     def __init__(self) -> None:
         self.runs: dict[str, RunInfo] = {}
 
@@ -114,9 +114,9 @@ class Host:
         async def connect() -> Wiring:
             return Wiring(TableStore(self.account, self.clock), self.timer)
 
-        moved = _Moved()
+        recorded = _RecordedRuns()
         queue = self.account.location.queue
-        observers = [*self._observers, moved]
+        observers = [*self._observers, recorded]
         instance = Functions(self.app, connect, queue, observers=observers, **self._options)
         by_name = {each.get_function_name(): each for each in instance.get_functions()}
         at = to_datetime(self.clock())
@@ -126,7 +126,7 @@ class Host:
         finally:
             seconds = time.monotonic() - began
             await instance.close()
-            self._on_invocation(Invocation(function, at, seconds, [*moved.runs.values()]))
+            self._on_invocation(Invocation(function, at, seconds, [*recorded.runs.values()]))
 
     async def sweep(self) -> None:
         """Fire the timer trigger."""

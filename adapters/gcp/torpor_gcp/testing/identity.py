@@ -36,6 +36,8 @@ class Server:
 
 
 class Issuer:
+    """Signs ID tokens, and serves the certificates that verify them."""
+
     def __init__(self) -> None:
         self.fetches = 0
         self.rotate()

@@ -23,6 +23,8 @@ _LISTS = ("IN", "ARRAY_CONTAINS_ANY")
 
 
 class Query:
+    """One StructuredQuery. Raises `Refusal` if it is invalid, or is not supported here."""
+
     def __init__(self, message: Any) -> None:
         plain = len(message.from_) == 1 and not message.from_[0].all_descendants
         _supports(plain and not message.offset, "collection groups or offsets")

@@ -9,6 +9,8 @@ import grpc
 
 
 class Refusal(Exception):
+    """The error with which a call is answered."""
+
     def __init__(self, code: str, message: str) -> None:
         """`code` is the name of a gRPC status."""
         super().__init__(message)
@@ -16,6 +18,7 @@ class Refusal(Exception):
 
 
 def require(condition: object, message: str, code: str = "INVALID_ARGUMENT") -> None:
+    """Raises a `Refusal` unless the condition holds."""
     if not condition:
         raise Refusal(code, message)
 

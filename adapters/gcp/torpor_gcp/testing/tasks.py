@@ -16,6 +16,8 @@ _DAY = 86_400
 
 @dataclass(eq=False)
 class Task:
+    """A task in a queue, which is next dispatched at `at`."""
+
     message: Any
     """The `google.cloud.tasks.v2.Task`, as a plain protobuf message."""
     at: float
@@ -23,6 +25,8 @@ class Task:
 
 
 class CloudTasks(Service):
+    """Holds tasks until `take_due` is called. It makes no request itself."""
+
     NAME = "google.cloud.tasks.v2.CloudTasks"
     METHODS: ClassVar = {"CreateTask": ("_create", CreateTaskRequest, False)}
 

@@ -50,6 +50,7 @@ export function setTimeout(callback, delay) {
 
 function nextSlice() {
   const callbacks = waiting;
-  [waiting, sliceFrom] = [null, busy];
+  waiting = null;
+  sliceFrom = busy;
   for (const callback of callbacks) queueMicrotask(() => metered(callback));
 }

@@ -1,4 +1,4 @@
-"""A function that queues its own sweeps, for a platform whose cron is too rare to do it.
+"""A function that queues its own sweeps, since Vercel's cron is too rare to do it.
 
 Each wake and each call of the API first queues a sweep for the next whole minute. Each sweep
 queues another for just after the next record is due, or else for the end of the idle period. So a
@@ -11,17 +11,14 @@ many instances there are. A sweep that cannot queue the next one fails, and so i
 import contextlib
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from torpor.engine import Budget, Engine
+from torpor.model.backend import Backend
 from torpor.model.logs import log
 from torpor.model.timer import Ring
 from torpor.model.times import Clock
 from torpor_http.function import Function, Identity
 from torpor_http.triggers import OnEvent
-
-if TYPE_CHECKING:
-    from torpor.model.backend import Backend
 
 SWEEP = Ring("sweep/", None)
 """The ring that asks for a sweep. Its id is that of no record."""
@@ -61,7 +58,7 @@ class SelfSweepingFunction(Function):
         await self._sweep_soon()
         return await super().deploy(rung)
 
-    async def backend(self, *, deploy: bool = True) -> "Backend":
+    async def backend(self, *, deploy: bool = True) -> Backend:
         """As `Function.backend`, after queueing a sweep for what the caller may write."""
         await self._sweep_soon()
         return await super().backend(deploy=deploy)
