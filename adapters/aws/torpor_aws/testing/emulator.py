@@ -3,6 +3,7 @@
 It serves moto's other services too, for the steps that use them.
 """
 
+import functools
 import io
 import json
 import secrets
@@ -53,6 +54,8 @@ class Emulator:
         """By message id, when its delay ends by `clock`. moto's own delay knows only real time."""
         self._key = f"torpor{secrets.token_hex(8)}"
         self._moto = moto.DomainDispatcherApplication(moto.create_backend_app)
+        # Otherwise moto lists its own package's folder for every request.
+        vars(self._moto)["get_backend_for_host"] = functools.cache(self._moto.get_backend_for_host)
         self._server = make_server("127.0.0.1", 0, self._serve, request_handler=Quiet)
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
         self._config = Config(
