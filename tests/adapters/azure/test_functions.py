@@ -238,7 +238,7 @@ def test_the_doctor_passes_a_deployment_that_works(local_azure, monkeypatch):
 
 
 def test_function_app_takes_an_app():
-    with pytest.raises(TypeError, match="right: functions = "):
+    with pytest.raises(TypeError, match=r"right: function_app\(app\)"):
         torpor_azure.function_app(nap)
 
 

@@ -14,7 +14,7 @@ import torpor
 import torpor_cloudflare
 from torpor.model.store import Query
 from torpor.testing import contract
-from torpor_cloudflare.record_storage import News
+from torpor_cloudflare.record_storage import IndexUpdate
 from torpor_cloudflare.store import ObjectStore
 
 tries = []
@@ -114,7 +114,7 @@ class Default(_Default):
 
     async def _tell(self, id, fields, gone):
         record = fields and contract.new_record(id=id, **fields)
-        await ObjectStore(self.env).tell_index(News(id, record, gone, 0))
+        await ObjectStore(self.env).tell_index(IndexUpdate(id, record, gone, 0))
 
     async def _labelled(self, label):
         listing = await ObjectStore(self.env).list(Query(label=label), None, 9)
