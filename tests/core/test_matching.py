@@ -50,7 +50,8 @@ def begin(records=(), rules=2, ledger=None, accept=False):
     recorded = RecordedTurn(j.Began(0), ledger or Ledger())
     recorded.calls += records
     positions = Positions("run", "0" * 12, rules)
-    positions.begin_turn(recorded, True, accept)
+    positions.accepts = accept
+    positions.begin_turn(recorded)
     return CallBuilder(app.latest("flow"), rules, lambda name: False), positions
 
 

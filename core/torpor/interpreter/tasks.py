@@ -1,6 +1,7 @@
 """The private parts of asyncio and anyio that a deterministic event loop needs."""
 
 import asyncio
+import dis
 import gc
 import operator
 from collections.abc import Collection
@@ -16,6 +17,7 @@ run_handle: Any = getattr(asyncio.Handle, "_run", None)
 context_of = operator.attrgetter("_context")
 """Gives the context variables under which a handle's callback runs."""
 
+_SEND = dis.opmap.get("SEND", -1)
 _SCOPE_MESSAGES = ("Cancelled via cancel scope ", "Cancelled by cancel scope ")
 
 
@@ -48,6 +50,22 @@ def hand_back(host: Host) -> None:
 def awaited_by(task: Any) -> Any:
     """The future that the task is waiting for, or None."""
     return task._fut_waiter
+
+
+def suspends_its_task(frame: FrameType | None) -> bool:
+    """Whether nothing but `await`s lie between this running frame and the loop's own callback.
+
+    It is false in the first step of an eager task, and in a coroutine that is driven by hand.
+    """
+    while frame is not None:
+        code = frame.f_code
+        if code is run_handle.__code__:
+            return True
+        # Python 3.12 points to the cache that follows the instruction.
+        if _SEND not in code.co_code[frame.f_lasti - 2 : frame.f_lasti + 1 : 2]:
+            return False
+        frame = frame.f_back
+    return False
 
 
 def branches_of(gathering: Any) -> list[asyncio.Future[Any]]:

@@ -73,6 +73,10 @@ class Watchdog:
         if not self._is_awake:
             self._wake()
 
+    def start_over(self) -> None:
+        """Count this thread's stay from now."""
+        self._stays[get_ident()].seconds = 0.0
+
     def leave(self) -> None:
         stay = self._stays.pop(get_ident(), None)
         if stay is None or stay.place is not None:

@@ -51,7 +51,8 @@ class Draws:
         self._recorded: dict[str, int] = {}
         self._sites: dict[str, Site | None] = {}
         self._statements: dict[tuple[int, int], tuple[Site, Statement | None]] = {}
-        self._in_this_turn: dict[str, None] = {}
+        self.in_this_turn: dict[str, None] = {}
+        """The labels that have drawn."""
         self._taken_over: dict[str, str] = {}
         """For the label of each edited statement, the recorded label under which it draws."""
         self._took_over_in_this_turn = False
@@ -67,7 +68,7 @@ class Draws:
             label = self._take_over(written, frame, site) or label
         self._counts[label] += 1
         self._sites[label] = site
-        self._in_this_turn[label] = None
+        self.in_this_turn[label] = None
         return label, self._counts[label]
 
     def end_turn(self, live: bool, last: bool) -> None:
@@ -77,8 +78,8 @@ class Draws:
             ReplayMismatch: A value that was drawn may have changed.
         """
         self.is_used = True
-        drawn = self._in_this_turn
-        self._in_this_turn = {}
+        drawn = self.in_this_turn
+        self.in_this_turn = {}
         if self.expected:
             self._check_turn(drawn)
             self._recorded.update(self.expected)

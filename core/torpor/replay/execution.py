@@ -9,7 +9,8 @@ A turn has four parts, which `take_turn` goes through:
 4. Give the turn's calls their positions (`Positions`), which opens them.
 
 A live turn and a replayed one are the same code. In a replay the journal has recorded the turn's
-calls, and the code must make them again. In a live turn it has none, so all are new.
+calls, and the code must make them again. In a live turn it has none, so all are new. One replayed
+turn may run straight on into the next: see `Shortcut`.
 
 A call is *issued* from when it is awaited to the end of that turn, and then *open* until its
 outcome begins a later one. A cancel withdraws an issued call without trace, and drops an open one
@@ -22,7 +23,7 @@ from contextlib import AbstractContextManager, nullcontext
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from torpor.interpreter.bytecode import Site
+from torpor.interpreter.bytecode import Site, frame_at
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, NotDurable, UnknownClass
 from torpor.model.failures import decode_error, describe_error
@@ -44,10 +45,11 @@ from torpor.replay.own_code import OwnCode
 from torpor.replay.patches import Builds
 from torpor.replay.positions import Positions
 from torpor.replay.seeded_random import SeededRandom
+from torpor.replay.shortcut import Shortcut
 from torpor.replay.turns import RecordedTurn
 from torpor.workflow.app import Definition
 from torpor.workflow.building import CallBuilder
-from torpor.workflow.calls import Call, describe_call
+from torpor.workflow.calls import NOT_RECALLED, Call, describe_call
 from torpor.workflow.context import Context
 from torpor.workflow.holds import Holds
 
@@ -113,6 +115,7 @@ class Execution:
             self._heritage.current.seed, self.loop.is_current, self._draws if rules >= 2 else None
         )
         self._turns = 0
+        self._shortcut: Shortcut | None = None
         self._discarded = False
 
     # Driven by the engine.
@@ -141,13 +144,10 @@ class Execution:
             ReplayMismatch: The run cannot go on under this code. Discard the execution.
         """
         turn = recorded.turn
-        self._turns += 1
-        self.emitted.turns_begun = self._turns
-        self._answers.clear()
-        self.loop.now = turn.at
         self.loop.quiet = not live
-        self.positions.begin_turn(recorded, last, accept)
-        self._draws.expected = recorded.draws
+        self.positions.is_last_turn = last
+        self.positions.accepts = accept
+        self._begin_turn(recorded)
         if type(turn) is j.Settled:
             self._settle(turn)
         elif type(turn) is j.Began:
@@ -161,16 +161,26 @@ class Execution:
             self._run_code()
         else:
             self._guard.take_turn(self._run_code, self._turns, must_watch=last or recorded.refused)
+        recorded = self.positions.recorded  # The code may have gone on to a later turn.
         if edits.watched:
             edits.end_turn()
         if self._draws.is_used or recorded.draws:
             self._draws.end_turn(live, last)
-        if last or not self._reopen_only_step():
-            self._open_issued()
+        self._open_issued()
         for drop in recorded.drops:
             self._check_dropped(drop.position)
         self.emitted.turns_ended = self._turns
         return self._take_notes(recorded) if last else []
+
+    def replay_turns(self, turns: Sequence[RecordedTurn], input: Any, accept: bool) -> None:
+        """As `take_turn` for each of these. The journal must have a later one."""
+        shortcut = self._shortcut = Shortcut(turns, self.loop, self.positions)
+        try:
+            while shortcut.turns:
+                turn = shortcut.turns.popleft()
+                self.take_turn(turn, input, live=False, last=False, accept=accept)
+        finally:
+            self._shortcut = None
 
     @property
     def ending(self) -> j.Ended | Restart | None:
@@ -195,6 +205,14 @@ class Execution:
             self._main.forget()
 
     # The parts of a turn.
+
+    def _begin_turn(self, recorded: RecordedTurn) -> None:
+        self._turns += 1
+        self.emitted.turns_begun = self._turns
+        self._answers.clear()
+        self.loop.now = recorded.turn.at
+        self.positions.begin_turn(recorded)
+        self._draws.expected = recorded.draws
 
     def _begin(self, input: Any) -> None:
         try:
@@ -238,18 +256,6 @@ class Execution:
             loop.cleanups.release()
             loop.run_until_idle()
         self._main.look_for_end(self._turns)
-
-    def _reopen_only_step(self) -> bool:
-        """The short way through `_open_issued`. False unless the turn just repeats one step."""
-        if len(self._issued) != 1 or self._heritage.is_borrowed:
-            return False
-        future = self._issued[0]
-        call = future.call
-        if call.kind != "step" or future.done() or not self.positions.repeats(call):
-            return False
-        self.open[call.position] = self._issued.pop()
-        self.acting += 1
-        return True
 
     def _open_issued(self) -> None:
         futures = []
@@ -335,6 +341,25 @@ class Execution:
 
     def is_current(self) -> bool:
         return self.loop.thread == get_ident()
+
+    def recall(self, call: Call) -> Any:
+        shortcut = self._shortcut
+        if shortcut is None or not shortcut.turns or self.loop.thread != get_ident():
+            return NOT_RECALLED
+        must_check_end = self._issued or self.builder.edits.watched or self._draws.in_this_turn
+        if must_check_end or self._heritage.is_borrowed or not self._main.goes_on:
+            return NOT_RECALLED
+        if sys.exception() is not None:  # `issue` takes note of it.
+            return NOT_RECALLED
+        if self._guard and not self._guard.go_on_to(self._turns + 1, shortcut.turns[0].refused):
+            return NOT_RECALLED
+        result = shortcut.result_of(call, waiter=frame_at(2))
+        if result is not NOT_RECALLED:
+            self.positions.pass_over(call)
+            self.emitted.turns_ended = self._turns
+            self._begin_turn(shortcut.turns.popleft())
+            self.loop.skip_wait()
+        return result
 
     def issue(self, call: Call) -> CallFuture:
         if self.loop.thread != get_ident():

@@ -71,6 +71,11 @@ class Guard:
         if self._stall is not None:
             raise self._stall
 
+    def go_on_to(self, number: int, must_watch: bool) -> bool:
+        """Let the running code begin that turn. False if the hooks would have to start or stop."""
+        watchdog.start_over()
+        return self._loop.is_watched == (must_watch or number <= self._options.watched_turns)
+
     def unwind(self, code: Callable[[], None]) -> None:
         """Run the `finally` blocks of a body that is discarded. They too may be stopped."""
         self._run(code, watch=True)

@@ -24,6 +24,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 from torpor.interpreter import hooks
@@ -118,6 +119,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self.hashes = itertools.count(salt)
         self._start_timer = start_timer
         self._latest_deadline = 0.0
+        self._rounds = 0
         self._ready: deque[asyncio.Handle] = deque()
         self._as_completed = AsCompletedOrder()
         self._scopes = CancelScopes(self._ready)
@@ -147,7 +149,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """Run callbacks in rounds, as asyncio does, until none is left."""
         ready = self._ready
         as_completed = self._as_completed
-        rounds = 0
+        self._rounds = 0
         while True:
             if as_completed.held:
                 ready.extend(as_completed.release())
@@ -159,8 +161,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 return
             if self.pending_calls.searched:
                 self.pending_calls.searched.clear()
-            rounds += 1
-            if rounds > MAX_ROUNDS:
+            self._rounds += 1
+            if self._rounds > MAX_ROUNDS:
                 self.fault = self.fault or _spins()
                 return
             for _ in range(len(ready)):
@@ -177,6 +179,24 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                     run_handle(handle)
                 except SystemExit:
                     pass  # Its task holds it too, and fails like any other.
+
+    def would_go_idle(self, waiter: FrameType) -> bool:
+        """Whether nothing more would run in this turn, if the `await` in that frame had to wait."""
+        if self._ready or self._as_completed.held or self._scopes.is_active or self.halted:
+            return False
+        # A task that has cancelled itself is among these, and its wait would end at once.
+        if self.cleanups.tasks or self.cleanups.held:
+            return False
+        return internals.suspends_its_task(waiter)
+
+    def skip_wait(self) -> None:
+        """Be as if the running task had waited for a new future, and been woken in a new turn."""
+        next(self.hashes)
+        self._rounds = 1
+        if self.is_watched and unguarded.get():
+            hooks.pause()
+        elif self.is_watched:
+            hooks.resume()
 
     def unwind(self, guarded: Callable[[Callable[[], None]], None] | None) -> None:
         """End every task, so that none is left to run its `finally` at garbage collection.

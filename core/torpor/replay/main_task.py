@@ -96,6 +96,11 @@ class MainTask:
             future.cancel_requested = False
             future.cancel()
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether `look_for_end` would find nothing to do."""
+        return not (self.ending or self._restart or self._loop.fault or self.task.done())
+
     def look_for_end(self, turn: int) -> None:
         """Once the loop is idle in that turn: set `ending` if the function has ended.
 

@@ -59,14 +59,14 @@ class Positions:
         self._mixups = MixUps()
         self._changed: list[Pair] = []
         """Calls that took a record with other arguments or hints, and may have no outcome."""
-        self._recorded: RecordedTurn
-        self._last = True
-        self._accept = False
+        self.recorded: RecordedTurn
+        """The current turn."""
+        self.is_last_turn = True
+        self.accepts = False
+        """Whether a call with other arguments may take the place of a recorded one."""
 
-    def begin_turn(self, recorded: RecordedTurn, last: bool, accept: bool) -> None:
-        self._recorded = recorded
-        self._last = last
-        self._accept = accept
+    def begin_turn(self, recorded: RecordedTurn) -> None:
+        self.recorded = recorded
         if recorded.patches or recorded.ignored_patches:
             self.patches.note_turn(recorded)
 
@@ -80,7 +80,7 @@ class Positions:
         Raises:
             ReplayMismatch: The calls do not fit the journal.
         """
-        records = self._recorded.calls
+        records = self.recorded.calls
         for record in records:
             if "|" in record.digest:
                 self._traits.update(stored_traits(record.digest))
@@ -95,37 +95,34 @@ class Positions:
             self._count += 1
         elif calls or records:
             self._assign_any(calls, records, instead)
-        if self._last:
+        if self.is_last_turn:
             if self._changed:
                 self._check_changed()
             self._mixups.check_end()
 
-    def repeats(self, step: Call) -> bool:
-        """The short way through `assign` for most turns of a replay, whose only call is a step.
+    def is_only_step(self, step: Call, position: int) -> bool:
+        """Whether all that the turn recorded is this step, at this position and with no traits."""
+        turn = self.recorded
+        if len(turn.calls) != 1 or turn.drops or turn.draws or step.kind != "step":
+            return False
+        record = turn.calls[0]
+        is_plain = record.position == position and "|" not in record.digest
+        return is_plain and _is_unchanged(step, record)
 
-        It is not for the last turn. It gives False, and does nothing, unless the turn recorded
-        just this step, with no traits.
-        """
-        records = self._recorded.calls
-        if len(records) != 1:
-            return False
-        record = records[0]
-        if "|" in record.digest or not _is_unchanged(step, record):
-            return False
+    def pass_over(self, step: Call) -> None:
+        """In place of `assign`, for the only step of a turn that is not the last."""
         if step.identity:
             self._mixups.used_code.add(step.identity.hints[0].whole)
-        step.position = record.position
         self._count += 1
-        return True
 
     def patched(self, name: str, issued: Iterable[Call], dropped: Container[int]) -> bool:
         """Whether the patch is in force, given the calls made and cancelled so far in the turn."""
         if name in self.patches.in_force:
             return True
         self.patches.note_question(name)
-        turn = self._recorded
+        turn = self.recorded
         marked = turn.patches.get(name)
-        if not (marked or self._last):
+        if not (marked or self.is_last_turn):
             return False
         calls = turn.calls[: marked.calls] if marked else turn.calls
         drops = turn.drops[: marked.drops] if marked else turn.drops
@@ -138,13 +135,13 @@ class Positions:
 
     def has_finished(self, name: str) -> bool:
         """Whether the turn recorded just one step of that name, and its outcome is recorded too."""
-        return not self._accept and self._recorded.has_finished(name)
+        return not self.accepts and self.recorded.has_finished(name)
 
     def is_whole_turn(self, calls: Sequence[Call]) -> bool:
         """Whether the turn recorded just these calls, in this order, and all have outcomes."""
-        records = self._recorded.calls
-        ledger = self._recorded.ledger
-        if self._accept or ledger is None or len(calls) != len(records):
+        records = self.recorded.calls
+        ledger = self.recorded.ledger
+        if self.accepts or ledger is None or len(calls) != len(records):
             return False
         is_open = any(record.position in ledger.open for record in records)
         return not is_open and all(map(_is_unchanged, calls, records))
@@ -165,7 +162,7 @@ class Positions:
                 format_1.mark_alike(calls)
         if records:
             pairs = self._match_acting(calls, records)
-            pairs += match_waits(_waiting(calls), _waiting(records), self._accept)
+            pairs += match_waits(_waiting(calls), _waiting(records), self.accepts)
             for call, record in pairs:
                 call.position = record.position
                 call.target = record.target
@@ -185,8 +182,8 @@ class Positions:
         if not recorded:
             return []
         if self._is_format_1:
-            return format_1.match(acting, recorded, self._accept)
-        return pairing.match(acting, recorded, self._accept, self._traits)
+            return format_1.match(acting, recorded, self.accepts)
+        return pairing.match(acting, recorded, self.accepts, self._traits)
 
     def _has_made(self, records: list[j.Called], issued: Iterable[Call]) -> bool:
         """Whether the code has made all these calls again."""
@@ -194,22 +191,22 @@ class Positions:
             return True
         calls = list(issued)
         waits = _waiting(records)
-        key = name_of if self._accept else identity_of
+        key = name_of if self.accepts else identity_of
         has_waits = Counter(map(key, waits)) <= Counter(map(key, _waiting(calls)))
         return has_waits and len(self._match_acting(calls, records)) == len(records) - len(waits)
 
     def _note_difference(self, pair: Pair, crowded: bool) -> None:
         call, record = pair
-        ledger = self._recorded.ledger
+        ledger = self.recorded.ledger
         is_open = ledger is not None and record.position in ledger.open
-        if self._accept:
+        if self.accepts:
             self._notes.append(j.Accepted(call.position, self._text_of(call, crowded, once=False)))
         if call.loose or call.kind not in j.ACTING:
             return
         if is_open and (has_other_hints(*pair) or not self._has_same_arguments(pair)):
             self._changed.append(pair)
         is_revised = revision_of(call.digest) > revision_of(record.digest) and not is_open
-        if call.identity and not (self._accept or is_revised):
+        if call.identity and not (self.accepts or is_revised):
             self._mixups.compare(call, record, self._traits)
 
     def _has_same_arguments(self, pair: Pair) -> bool:
@@ -219,14 +216,14 @@ class Positions:
 
     def _check_changed(self) -> None:
         """Deal with the calls that have changed and will yet go out."""
-        ledger = self._recorded.ledger
+        ledger = self.recorded.ledger
         if ledger is None:
             return
         for pair in self._changed:
             position = pair.record.position
             if has_begun(ledger, position):
                 self._send_again(pair)
-            elif position in ledger.open and position not in ledger.outcomes and not self._accept:
+            elif position in ledger.open and position not in ledger.outcomes and not self.accepts:
                 text = self._text_of(pair.call, "*" in pair.record.digest, once=False)
                 self._notes.append(j.Accepted(position, text))
         self._changed = []
@@ -235,10 +232,10 @@ class Positions:
         """A call that has begun may go out under other hints. Other arguments take `accept`."""
         call, record = pair
         if self._has_same_arguments(pair):
-            if not self._accept and record.digest.count(AGAIN) < _MAX_AGAIN:
+            if not self.accepts and record.digest.count(AGAIN) < _MAX_AGAIN:
                 text = self._text_of(call, crowded=False, once=False)
                 self._notes.append(j.Accepted(record.position, record.digest + AGAIN + text))
-        elif self._accept:
+        elif self.accepts:
             log.warning(
                 "Run %r accepted other arguments for %s, which had begun. It is sent again with "
                 "them, under the same key.",
@@ -250,7 +247,7 @@ class Positions:
             raise ArgumentsDiffer(call, record)
 
     def _add(self, call: Call, crowded: bool) -> None:
-        if not self._last:
+        if not self.is_last_turn:
             raise mismatch(self._count + 1, "not made at this point", "asks for", located(call))
         if call.identity and not call.loose:
             self._mixups.check_new(call)

@@ -49,8 +49,7 @@ async def _take_turns(
         for start in range(0, len(turns), _TURNS_AT_ONCE):
             some = turns[start : start + _TURNS_AT_ONCE]
             with execution.loop:
-                for turn in some:
-                    execution.take_turn(turn, ledger.input, live=False, last=False, accept=accept)
+                execution.replay_turns(some, ledger.input, accept)
             since_pause += len(some)
             if since_pause >= _TURNS_AT_ONCE:
                 since_pause = 0

@@ -14,6 +14,9 @@ from torpor.model.values import decode, return_hint
 TIMEOUT = "timeout"
 """The name of a "sleep" that one of asyncio's timeouts makes. A real sleep has none."""
 
+NOT_RECALLED = object()
+"""Stands in for the result of a call that must be issued and awaited."""
+
 
 @dataclass(slots=True)
 class StepWork:

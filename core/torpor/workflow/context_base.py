@@ -10,7 +10,7 @@ from torpor.interpreter import bytecode, hooks
 from torpor.interpreter.bytecode import Site
 from torpor.model.errors import NotDurable
 from torpor.model.times import later
-from torpor.workflow.calls import Call
+from torpor.workflow.calls import NOT_RECALLED, Call
 from torpor.workflow.options import refuse_ignored
 from torpor.workflow.runtime import Runtime
 from torpor.workflow.steps import running_step
@@ -55,7 +55,8 @@ class ContextBase:
 
     async def _issue(self, call: Call) -> Any:
         hooks.pause()
-        return await self._runtime.issue(call)
+        result = self._runtime.recall(call)
+        return await self._runtime.issue(call) if result is NOT_RECALLED else result
 
     async def _wait(self, call: Call, seconds: float | None) -> Any:
         hooks.pause()
