@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 from torpor.model.errors import BadInput, NewerFormat, StoreError, StoreUnavailable
 from torpor.model.store import Query
 from torpor.testing.contract import new_record, successor
-from torpor_sql.sqlite import file, open_store
+from torpor_sql.sqlite import file, open_store, writer
 from torpor_sql.sqlite.tables import Tables
 
 PRELUDE = """
@@ -193,6 +194,43 @@ async def test_lock_held_too_long_is_a_passing_fault(path, url, opened, monkeypa
         with pytest.raises(StoreUnavailable, match="locked"):
             await store.create(record, None)
     assert await store.create(record, None)
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Whether each create was made on the event loop. Every write counts as quick."""
+    on_the_loop, create = [], Tables.create
+
+    def noting_thread(*args):
+        on_the_loop.append(threading.current_thread() is threading.main_thread())
+        return create(*args)
+
+    monkeypatch.setattr(Tables, "create", noting_thread)
+    monkeypatch.setattr(writer, "_QUICK", 60)
+    return on_the_loop
+
+
+async def test_lone_writes_stay_on_the_loop_until_one_is_slow(url, opened, threads, monkeypatch):
+    store = await opened(url)
+    for _ in range(10):
+        assert await store.create(new_record(), None)
+    monkeypatch.setattr(writer, "_QUICK", 0)
+    for _ in range(10):
+        assert await store.create(new_record(), None)
+    assert threads == [False] * 8 + [True] * 3 + [False] * 9
+
+
+async def test_write_on_the_loop_never_waits_for_a_lock(path, url, opened, threads):
+    store = await opened(url)
+    for _ in range(10):
+        await store.create(new_record(), None)
+    with connect(path) as other:
+        other.execute("BEGIN IMMEDIATE")
+        write = asyncio.create_task(store.create(new_record(), None))
+        await asyncio.sleep(0.05)
+        assert not write.done()
+    assert await write
+    assert threads[-2:] == [True, False]
 
 
 async def test_writes_that_queue_up_share_a_transaction(path, url, opened):

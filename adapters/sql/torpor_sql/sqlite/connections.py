@@ -129,22 +129,22 @@ class WriteConnection(_Connection):
 
     def transact(self, write: Callable[[Tables], T]) -> T:
         """Run `write` as one transaction, which is on disk when this returns."""
+        return file.when_unlocked(lambda: self.transact_now(write))
 
-        def attempt() -> T:
-            with self._in_use:
-                connection = self._checked()
-                with self.guard.writing:
-                    connection.execute("BEGIN IMMEDIATE")
-                    try:
-                        result = write(self._tables)
-                        connection.execute("COMMIT")
-                    except BaseException:
-                        with suppress(sqlite3.Error):
-                            connection.rollback()
-                        raise
-                    return result
-
-        return file.when_unlocked(attempt)
+    def transact_now(self, write: Callable[[Tables], T]) -> T:
+        """The same, but it does not wait for a lock. It raises what `file.is_locked` knows."""
+        with self._in_use:
+            connection = self._checked()
+            with self.guard.writing:
+                connection.execute("BEGIN IMMEDIATE")
+                try:
+                    result = write(self._tables)
+                    connection.execute("COMMIT")
+                except BaseException:
+                    with suppress(sqlite3.Error):
+                        connection.rollback()
+                    raise
+                return result
 
     def checkpoint(self) -> None:
         """Try to copy the log into the file, so that the next write can use its space again."""

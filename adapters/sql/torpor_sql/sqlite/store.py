@@ -1,8 +1,8 @@
 """The `Store` on a SQLite file.
 
-Writes wait for locks and for the disk, so they go to a thread. Reads in WAL mode wait for neither,
-and cost less than a trip to a thread, so they run on the event loop with a connection of their own.
-Only a count or a search may pass over the whole file, so those get a thread too.
+Writes wait for locks and for the disk, so they go to the `Writer`. Reads in WAL mode wait for
+neither, and cost less than a trip to a thread, so they run on the event loop with a connection of
+their own. Only a count or a search may pass over the whole file, so those get a thread.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""The thread that writes. Whatever has queued up shares one transaction, and so one fsync."""
+"""The thread that writes. Whatever has queued up shares one transaction, and so one fsync.
+
+The trip to the thread and back can take longer than a write. So while writes come one at a time,
+and the disk is quick, they are made on the event loop. A write there never waits for a lock, and
+after one that was slow the next ones go to the thread again.
+"""
 
 import asyncio
 import threading
@@ -19,6 +24,9 @@ T = TypeVar("T")
 
 # Seconds. It bounds how long other processes wait for the lock.
 _LONGEST_GROUP = 0.1
+_QUICK = 0.002
+_ENOUGH_QUICK_WRITES = 8
+"""After so many writes in a row, each alone and within `_QUICK` seconds, the thread is left out."""
 
 
 class _Write(NamedTuple):
@@ -37,6 +45,9 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._queue: SimpleQueue[list[_Write] | None] = SimpleQueue()
         self._gathered: list[_Write] = []
+        self._with_thread = 0
+        """How many writes it has been given, and has not answered."""
+        self._quick_writes = 0
         self._closed = self._loop.create_future()
         self.opened = self._loop.create_future()
         threading.Thread(target=self._run, name="torpor-sqlite", daemon=True).start()
@@ -53,8 +64,32 @@ class Writer:
 
     def _hand_over(self) -> None:
         # Once for each round of the loop. A thread that began sooner would fight it for the GIL.
-        self._queue.put(self._gathered)
+        writes = self._gathered
         self._gathered = []
+        if len(writes) == 1 and self._write_here(writes[0]):
+            return
+        self._with_thread += len(writes)
+        self._queue.put(writes)
+
+    def _write_here(self, write: _Write) -> bool:
+        """False if it is for the thread."""
+        if self._with_thread or self._quick_writes < _ENOUGH_QUICK_WRITES or write.then_checkpoint:
+            return False
+        began = time.monotonic()
+        try:
+            outcome = self.connection.transact_now(write.apply)
+        except Exception as error:
+            if is_locked(error):
+                self._quick_writes = 0
+                return False
+            outcome = explain(error, self._path)
+        self._note_pace(1, began)
+        _settle(write.reply, outcome)
+        return True
+
+    def _note_pace(self, writes: int, began: float) -> None:
+        is_quick = writes == 1 and time.monotonic() - began < _QUICK
+        self._quick_writes = self._quick_writes + 1 if is_quick else 0
 
     def close(self) -> asyncio.Future[None]:
         """Finish the writes that are queued, and close the file."""
@@ -66,13 +101,13 @@ class Writer:
         try:
             self.connection = WriteConnection(self._path)
         except Exception as error:
-            self._reply([self.opened], [explain(error, self._path)])
+            self._tell_loop(_settle, self.opened, explain(error, self._path))
         else:
-            self._reply([self.opened], [None])
+            self._tell_loop(_settle, self.opened, None)
             with closing(self.connection):
                 self._serve()
         finally:
-            self._reply([self._closed], [None])
+            self._tell_loop(_settle, self._closed, None)
 
     def _serve(self) -> None:
         waiting: deque[_Write] = deque()
@@ -83,11 +118,13 @@ class Writer:
                 waiting += writes or ()
                 ending = ending or writes is None
                 continue
+            began = time.monotonic()
             outcomes = self._apply(waiting)
+            self._note_pace(len(waiting), began)
             done = [waiting.popleft() for _ in outcomes]
             if any(write.then_checkpoint for write in done):
                 self.connection.checkpoint()
-            self._reply([write.reply for write in done], outcomes)
+            self._tell_loop(self._answer, [write.reply for write in done], outcomes)
 
     def _apply(self, writes: Sequence[_Write]) -> list[Any]:
         """The outcomes of as many of the writes as there was time for."""
@@ -111,16 +148,20 @@ class Writer:
             return [self._apply([write])[0] for write in tried]
         return results
 
-    def _reply(self, replies: list[asyncio.Future[Any]], outcomes: list[Any]) -> None:
+    def _tell_loop(self, callback: Callable[..., None], *args: Any) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            self._loop.call_soon_threadsafe(_settle, replies, outcomes)
+            self._loop.call_soon_threadsafe(callback, *args)
+
+    def _answer(self, replies: list[asyncio.Future[Any]], outcomes: list[Any]) -> None:
+        self._with_thread -= len(replies)
+        for reply, outcome in zip(replies, outcomes, strict=True):
+            _settle(reply, outcome)
 
 
-def _settle(replies: list[asyncio.Future[Any]], outcomes: list[Any]) -> None:
-    for reply, outcome in zip(replies, outcomes, strict=True):
-        if reply.cancelled():
-            continue
-        if isinstance(outcome, Exception):
-            reply.set_exception(outcome)
-        else:
-            reply.set_result(outcome)
+def _settle(reply: asyncio.Future[Any], outcome: Any) -> None:
+    if reply.cancelled():
+        return
+    if isinstance(outcome, Exception):
+        reply.set_exception(outcome)
+    else:
+        reply.set_result(outcome)
