@@ -11,7 +11,7 @@ import math
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from typing import Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 from torpor.model import formats
 from torpor.model import journal as j
@@ -125,10 +125,8 @@ class Table:
         """The store, if it can tell when there is new work."""
         self.end_watchable = store if isinstance(store, EndWatchable) else None
         """The store, if it can tell when a run is over."""
-        self.reserving = store if isinstance(store, Reserving) else None
+        self.reserving = cast(Reserving, self.store) if isinstance(store, Reserving) else None
         """The store, if it can share out due records."""
-        self.race_lost_at = -math.inf
-        """The last time at which another writer was first to take a run."""
         self._clock = clock
         self._entropy = entropy
         self._last_created = 0.0
@@ -253,8 +251,6 @@ class Table:
             return Written(found, True)
         if found and is_same_commit(found, before):
             return Written(found, False)
-        if before.kind == "run" and before.status != "running" and after.status == "running":
-            self.race_lost_at = self.now()
         raise WriteConflict
 
     async def delete(self, record: Record) -> bool:

@@ -4,9 +4,9 @@ Each pass asks what is due now or soon, and starts all that there is room for. T
 when the store announces work, a record falls due, or room is freed. When more is due than fits,
 it asks for the store's `backlog` instead, which puts the higher priorities first.
 
-Workers on one store all find the same records. So one that has lately lost a race for a run first
-asks the store to reserve what it would start, and leaves the rest to the others. It gives way for
-under two seconds, since whoever has reserved a record may be unable to work it.
+Workers on one store all find the same records. So where the store can, each first reserves what it
+would start, and leaves the rest to the others. That also reads the records, so it costs no further
+round trip. It gives way for under two seconds, since a record's reserver may be unable to work it.
 
 With `idle`, a pass that leaves nothing in hand is followed by a rest, in which the store is asked
 nothing. It lasts until a record is due, the store gives notice of work, or `idle` has passed.
@@ -22,7 +22,7 @@ from torpor.control.table import Table
 from torpor.engine.clock_skew import correct_early_dates
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
-from torpor.model.store import Due, Notifying, StoreLost, Watchable
+from torpor.model.store import Due, Notifying, Record, StoreLost, Watchable
 
 if TYPE_CHECKING:
     from torpor.engine.family import Family
@@ -31,8 +31,6 @@ _IDLE = 5.0
 """The longest that a store which announces work goes unasked."""
 _BETWEEN_CORRECTIONS = 1.0
 _FIRST_PAUSE = 0.05
-_RIVALRY = 60
-"""For how many seconds after a lost race records are reserved."""
 _LONGEST_GIVING_WAY = 0.5
 """A record whose pauses have grown past this is started, whoever has reserved it."""
 _MANY_FOUND_AGAIN = 64
@@ -95,6 +93,8 @@ class Dispatcher:
         concurrency: The most records that are handled at once.
         poll: The seconds between passes, where the store cannot announce work.
         nudge: Is told of a record that has become due again while `handle` is at work on it.
+        on_reserved: Is given each record that was reserved, just before `handle`, and the time at
+            which its read began. Without it, nothing is reserved.
         only: Handle these runs, and no other records.
         idle: The longest rest, in seconds. By default it never rests.
     """
@@ -108,6 +108,7 @@ class Dispatcher:
         concurrency: int = 256,
         poll: float = 0.25,
         nudge: Callable[[str], None] | None = None,
+        on_reserved: Callable[[float, Record], None] | None = None,
         only: "Family | None" = None,
         idle: float | None = None,
     ) -> None:
@@ -120,6 +121,7 @@ class Dispatcher:
         self._concurrency = concurrency
         self._poll = poll
         self._nudge = nudge
+        self._on_reserved = on_reserved
         self._only = only
         self._active: dict[str, _Active] = {}
         self._backoff = Backoff(first=_FIRST_PAUSE, longest=30)
@@ -262,16 +264,18 @@ class Dispatcher:
     async def _own_share(self, chosen: list[Due], now: float) -> list[Due]:
         """Without those that other workers have reserved, which are looked at again later."""
         table = self._table
-        if not chosen or table.reserving is None or now - table.race_lost_at > _RIVALRY:
+        if not chosen or table.reserving is None or self._on_reserved is None:
             return chosen
         ids = [due.id for due in chosen]
-        reserved = set(await table.retry_unavailable(table.reserving.reserve, ids, now))
+        records = await table.retry_unavailable(table.reserving.reserve, ids, now)
+        for record in records:
+            self._on_reserved(now, record)
+        reserved = {record.id for record in records}
         own = []
         for due in chosen:
             if due.id in reserved or self._backoff.pause_of(due) > _LONGEST_GIVING_WAY:
                 own.append(due)
             else:
-                table.race_lost_at = now
                 self._backoff.handled(due, table.now())
         return own
 

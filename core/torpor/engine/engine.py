@@ -133,7 +133,7 @@ class Engine:
             longest_delay=getattr(timer, "longest_delay", math.inf),
             spares_due_times=timer is not None and getattr(store, "bills_for_due_times", False),
         )
-        self._read_ahead = ReadAhead(self._table)
+        self.read_ahead = ReadAhead(self._table)
         schedules = Schedules(self._host)
         self._deployer = Deployer(self._host, timer, schedules)
         self._sweeper = Sweeper(
@@ -188,7 +188,7 @@ class Engine:
         if self._deployed is None or force:
             deploying = retry_on_conflict(self._deployer.deploy, force)
             ids = rung if self._delegate is None else ()
-            self._deployed = await self._read_ahead.during(deploying, ids)
+            self._deployed = await self.read_ahead.during(deploying, ids)
             if follow and self._delegate is None and self._deployed.due_at is not None:
                 await self.wake(self._deployed.id)
         return self._deployed
@@ -306,7 +306,7 @@ class Engine:
         await self.control.directory.close()
 
     async def _wake_if_due(self, ring: Ring, budget: Budget | None) -> None:
-        now, record = await self._read_ahead.load(ring.id)
+        now, record = await self.read_ahead.load(ring.id)
         if record is None or record.app != self.app.name or record.due_at is None:
             return
         if not formats.is_readable(record):

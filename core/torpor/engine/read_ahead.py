@@ -1,6 +1,7 @@
-"""Reading the records that a new instance was rung for, while it reads its deployment.
+"""Records that were read just before their wakes, each of which then saves a round trip.
 
-That takes one round trip off a cold start. Each record serves one wake, which must follow at once.
+A new instance reads those that it was rung for while it reads its deployment. A worker gets them
+as it reserves them. Each record serves one wake, which must follow at once.
 """
 
 import asyncio
@@ -44,6 +45,10 @@ class ReadAhead:
         await reads
         self._early |= found
         return deployment
+
+    def keep(self, loaded_at: float, record: Record) -> None:
+        """Remember a record whose read began at that time."""
+        self._early[record.id] = Loaded(loaded_at, record)
 
     async def load(self, id: str) -> Loaded:
         """The record as it was just read ahead, or else as it is now."""

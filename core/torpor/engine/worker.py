@@ -109,6 +109,7 @@ class Worker:
                 self._wake,
                 concurrency=self._concurrency,
                 nudge=engine.nudge,
+                on_reserved=engine.read_ahead.keep,
                 only=None if self._only is None else Family(table, self._app.name, self._only),
                 idle=self._idle,
             )

@@ -22,7 +22,7 @@ import json
 import os
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -41,6 +41,7 @@ from torpor.model.store import (
     Listing,
     Query,
     Record,
+    Reserving,
     Store,
 )
 from torpor.model.store_wrapper import StoreWrapper
@@ -189,6 +190,10 @@ class Encryption(StoreWrapper):
         if not hasattr(self.inner, "messaged"):
             return []
         return [*map(self.decrypt_state, await self.inner.messaged(app, after, limit))]
+
+    async def reserve(self, ids: Sequence[str], until: float) -> Sequence[Record]:
+        """As `Reserving.reserve`, for a store that has it."""
+        return [*map(self.decrypt_state, await cast(Reserving, self.inner).reserve(ids, until))]
 
     async def rewrite(self, record: Record) -> Record | None:
         """Put a record, as it was loaded, under the first key. None if it has changed since.

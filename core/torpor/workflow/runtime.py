@@ -40,6 +40,9 @@ class Runtime(Protocol):
     ) -> Coroutine[Any, Any, Any]:
         """The coroutine of a call that is not awaited at once, wrapped so that it is not lost."""
 
+    def recall(self, call: Call) -> Any:
+        """The call's recorded result, if it need not be issued. Otherwise `NOT_RECALLED`."""
+
     def unchecked(self) -> AbstractContextManager[None]: ...
     def issue(self, call: Call) -> Awaitable[Any]: ...
     def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None: ...

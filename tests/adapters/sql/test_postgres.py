@@ -238,7 +238,7 @@ async def test_queries_planned_on_an_empty_store_read_little_of_a_large_one(url,
     calls = ["load_record('7')", "due('a1', 1e9, 5)", "read_journal('7', '', 0, 9, 999)"]
     calls += ["due('mixed', 1e9, 5)", "backlog('mixed', 1e9, 5)", "backlog('mixed', -1, 5)"]
     calls += ["list_records('run', NULL, NULL, NULL, 'a', NULL, 10000, 0, 5)"]
-    calls += ["""reserve('["7"]', 1e9)"""]
+    calls += ["""reserve('["7"]', 1e9, 'me')"""]
     calls += ["""write_records('[{"do":"delete", "id":"7", "incarnation":"", "revision":9}]')"""]
     calls += [
         f"list_records('run', {app}, {status}, {workflow}, NULL, NULL, 10000, 0, 5)"

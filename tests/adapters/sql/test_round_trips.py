@@ -6,8 +6,10 @@ from unittest import mock
 import pytest
 
 from tests.support.postgres import query
-from torpor.control.table import Commit, StoredRun, Table, WriteConflict
+from torpor import App, Client, Worker
+from torpor.control.table import Table
 from torpor.engine import Dispatcher
+from torpor.model.keys import generate_key
 from torpor.model.state import RunState
 from torpor.testing.contract.kit import append, commit, create
 
@@ -57,34 +59,48 @@ async def test_namesake_in_another_store_gets_its_own_page(store, opened, tmp_pa
     assert await other.read_journal(there, 0, 1) == ["there"]
 
 
-async def test_reservation_lasts_until_a_commit_a_message_or_its_time(store, url):
-    async def reserve():
-        return await store.reserve(["a", "b", "later", "none"], 5)
+async def test_reservation_keeps_others_out_until_a_commit_or_its_time(store, url, opened):
+    async def reserve(by):
+        return [record.id for record in await by.reserve(["a", "b", "later", "none"], 5)]
 
+    rival = await opened(url)
     a = await create(store, id="a", due_at=1.0)
     b = await create(store, id="b", due_at=1.0)
     await create(store, id="later", due_at=9.0)
-    assert await reserve() == ["a", "b"]
+    assert await store.reserve(["a", "b", "later", "none"], 5) == [a, b]
+    assert await reserve(store) == ["a", "b"]
     assert await store.load("a") == a
-    query(url, "UPDATE torpor.records SET reserved_until = now() + interval '2s'")
-    assert await reserve() == []
-    await commit(store, a)
-    assert await reserve() == ["a"]
     await append(store, b, "key")
-    assert "b" in await reserve()
+    await commit(store, a)
+    query(url, "UPDATE torpor.records SET reserved_until = now() + interval '2s'")
+    assert await reserve(rival) == ["a"]
     query(url, "UPDATE torpor.records SET reserved_until = now() - interval '1s'")
-    assert await reserve() == ["a", "b"]
+    assert await reserve(rival) == ["a", "b"]
 
 
-async def test_worker_that_lost_a_race_gives_way_but_not_for_ever(store, monkeypatch):
+@pytest.mark.parametrize("keys", ["", generate_key()], ids=["plain", "encrypted"])
+async def test_worker_reads_a_run_as_it_reserves_it(store, monkeypatch, keys):
+    monkeypatch.setenv("TORPOR_KEYS", keys)
+    app, ran = App("shop"), asyncio.Event()
+
+    async def work():
+        ran.set()
+
+    @app.workflow
+    async def job(ctx):
+        await ctx.run(work)
+
+    async with Worker(app, store) as worker, asyncio.timeout(30):
+        store.load = mock.AsyncMock(wraps=store.load)
+        await Client(worker.engine.control).start("run", job)
+        await ran.wait()
+        assert mock.call("run") not in store.load.await_args_list
+
+
+async def test_worker_gives_way_to_a_reservation_but_not_for_ever(store, monkeypatch):
     table = Table(store)
-    for id in ("raced", "theirs", "free"):
-        record, _ = await table.create(id, "run", "app", RunState("", [], 0), due_at=1.0)
-        if id == "raced":
-            claim = Commit(StoredRun.of(record).state, status="running")
-            await table.commit(record, claim)
-            with pytest.raises(WriteConflict):
-                await table.commit(record, claim)
+    for id in ("theirs", "free"):
+        await table.create(id, "run", "app", RunState("", [], 0), due_at=1.0)
     handled = asyncio.Queue()
 
     async def handle(id):
@@ -95,10 +111,10 @@ async def test_worker_that_lost_a_race_gives_way_but_not_for_ever(store, monkeyp
 
     async def reserve_after_a_rival(ids, until):
         """The rival is always first to one run, and never works it."""
-        return [id for id in await reserve(ids, until) if id != "theirs"]
+        return [record for record in await reserve(ids, until) if record.id != "theirs"]
 
     monkeypatch.setattr(store, "reserve", reserve_after_a_rival)
-    dispatcher = Dispatcher(table, "app", handle)
+    dispatcher = Dispatcher(table, "app", handle, on_reserved=lambda at, record: None)
     running = asyncio.create_task(dispatcher.run())
     try:
         async with asyncio.timeout(30):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
@@ -71,7 +72,7 @@ _JOURNAL = f"SELECT torpor.read_journal({_RANGE})"
 _INBOX = f"SELECT torpor.read_inbox({_RANGE})"
 _DUE = "SELECT torpor.due($1::text, $2::text::numeric, $3::text::bigint)"
 _BACKLOG = "SELECT torpor.backlog($1::text, $2::text::numeric, $3::text::bigint)"
-_RESERVE = "SELECT torpor.reserve($1::text, $2::text::numeric)"
+_RESERVE = "SELECT torpor.reserve($1::text, $2::text::numeric, $3::text)"
 _MESSAGED = "SELECT torpor.messaged($1::text, $2::text::numeric, $3::text::bigint)"
 _FILTERS = "$1::text, $2::text, $3::text, $4::text, $5::text, $6::text"
 _LIST = f"""
@@ -99,6 +100,8 @@ class PostgresStore:
         self._notices = WorkNotifier()
         """Unlike `_notifier`, it is not told when listening stops."""
         self._endings = Endings(lambda ids: self._read(_UNFINISHED, json.dumps(ids), _OVER))
+        self._name = os.urandom(6).hex()
+        """Tells its own reservations from those of other processes."""
         self._listen = listen
         self._listener: asyncio.Task[None] | None = None
         self._hearing = False
@@ -178,8 +181,9 @@ class PostgresStore:
     async def backlog(self, app: str, until: float, limit: int) -> list[Due]:
         return await self._find_due(_BACKLOG, app, until, limit)
 
-    async def reserve(self, ids: Sequence[str], until: float) -> list[str]:
-        return await self._read(_RESERVE, json.dumps(ids), until)
+    async def reserve(self, ids: Sequence[str], until: float) -> list[Record]:
+        rows = await self._read(_RESERVE, json.dumps(ids), until, self._name)
+        return [from_fields(json.loads(row)) for row in rows]
 
     async def messaged(self, app: str, after: float, limit: int) -> list[Record]:
         rows = await self._read(_MESSAGED, app, after, limit)

@@ -11,6 +11,7 @@ ALTER TABLE torpor.records
     -- Whether there has been an append since the last commit.
     ADD COLUMN messaged boolean NOT NULL DEFAULT false,
     -- See torpor.reserve. No index has these, so setting them is cheap.
+    ADD COLUMN reserved_by text,
     ADD COLUMN reserved_for bigint,
     ADD COLUMN reserved_until timestamptz;
 
@@ -325,9 +326,10 @@ BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
 END $$;
 
--- Those of a JSON array of ids that are due by `until`, and that no other caller has been given in
--- the last second. A commit or a message ends a reservation, as it raises `revision + inbox`.
-CREATE FUNCTION torpor.reserve(ids text, until numeric) RETURNS SETOF text LANGUAGE plpgsql
+-- The records of a JSON array of ids that are due by `until`, and that no other caller has been
+-- given in the last second. A commit ends a reservation, as it raises the revision.
+CREATE FUNCTION torpor.reserve(ids text, until numeric, caller text)
+RETURNS SETOF text LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     of_id text;
@@ -335,14 +337,14 @@ BEGIN
     FOR of_id IN SELECT json_array_elements_text(ids::json) LOOP
         -- The comparison is written so that the planner cannot choose an index of due times.
         PERFORM FROM torpor.records WHERE id = of_id AND due_at - until <= 0 AND (
-            reserved_for IS DISTINCT FROM revision + inbox
+            reserved_by = caller OR reserved_for IS DISTINCT FROM revision
             OR reserved_until NOT BETWEEN now() AND now() + interval '2s'
         ) FOR NO KEY UPDATE SKIP LOCKED;
         IF FOUND THEN
-            UPDATE torpor.records
-            SET reserved_for = revision + inbox, reserved_until = now() + interval '1s'
-            WHERE id = of_id;
-            RETURN NEXT of_id;
+            RETURN QUERY UPDATE torpor.records r SET
+                reserved_by = caller, reserved_for = revision,
+                reserved_until = now() + interval '1s'
+            WHERE id = of_id RETURNING to_json(r)::text;
         END IF;
     END LOOP;
     -- Losing a reservation in a crash is harmless.
