@@ -9,6 +9,7 @@ To follow a wake from the ring to the park, read these in order:
     live.py      the run in memory, which takes the turns
     planning.py  says whether it stays awake, and what it starts
     runner.py    starts the attempts of steps, and collects how they end
+    retrying.py  says what follows an attempt that has failed
     commits.py   what each commit of a wake holds
     lease.py     makes those commits, as the run's only writer
 """

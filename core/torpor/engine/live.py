@@ -32,7 +32,7 @@ from torpor.replay.matching import ReplayMismatch
 from torpor.replay.patches import Builds
 from torpor.replay.replayer import replay
 from torpor.replay.turns import RecordedTurn
-from torpor.workflow.app import App, Definition
+from torpor.workflow.app import Definition
 from torpor.workflow.calls import describe_call
 from torpor.workflow.inputs import fit
 from torpor.workflow.outdated import change_of_awaited_class
@@ -53,14 +53,6 @@ class CallOutcome(NamedTuple):
     how: j.How
     value: Any = None
     """Its value or its error, encoded."""
-
-
-class WorkflowMissing(ReplayMismatch):
-    """The app lacks the run's workflow, or that version of it."""
-
-    def __init__(self, message: str, newer: bool) -> None:
-        super().__init__(message)
-        self.newer = newer
 
 
 class LiveRun:
@@ -396,24 +388,3 @@ def outdated(message: j.Message, change: Exception) -> ReplayMismatch:
 
 def _is_ripe(item: Next, inbox_read_at: float) -> bool:
     return not item.is_timer or item.at <= inbox_read_at
-
-
-def definition_for(app: App, run: StoredRun) -> Definition:
-    """The version of the workflow that the run follows. Raises `WorkflowMissing`."""
-    name = run.record.workflow
-    version = run.state.version
-    versions = app.workflows.get(name)
-    if not versions:
-        raise WorkflowMissing(
-            f'app "{app.name}" has no workflow {name}. Nothing was run or lost.\n'
-            f'Roll back, or register it again: @app.workflow(name="{name}")',
-            newer=False,
-        )
-    if version is not None and version not in versions:
-        raise WorkflowMissing(
-            f'app "{app.name}" has no version {version} of workflow {name}. Nothing was run or '
-            "lost.\nRoll back, or register it again: "
-            f'@app.workflow(name="{name}", version={version})',
-            newer=version > max(versions),
-        )
-    return versions[version or max(versions)]

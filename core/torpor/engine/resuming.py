@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Iterable
 
 from torpor.control.reading import Amended, JournalReader
 from torpor.control.table import StoredRun, Table
-from torpor.engine.live import LiveRun, definition_for
+from torpor.engine.live import LiveRun
 from torpor.model import journal as j
 from torpor.model.store import Record
 from torpor.model.wrappers import setting
@@ -17,9 +17,17 @@ from torpor.replay.guard import GuardOptions
 from torpor.replay.matching import ReplayMismatch
 from torpor.replay.patches import Builds, OlderThanPatch, without_ignored_patches
 from torpor.replay.turns import continues
-from torpor.workflow.app import App
+from torpor.workflow.app import App, Definition
 
 Batches = AsyncGenerator[list[j.Entry], None]
+
+
+class WorkflowMissing(ReplayMismatch):
+    """The app lacks the run's workflow, or that version of it."""
+
+    def __init__(self, message: str, newer: bool) -> None:
+        super().__init__(message)
+        self.newer = newer
 
 
 async def resume(
@@ -56,6 +64,27 @@ async def resume(
                     with contextlib.suppress(ReplayMismatch):
                         return await replay_all(_without_patches(reader.batches(), ignored))
                 raise
+
+
+def definition_for(app: App, run: StoredRun) -> Definition:
+    """The version of the workflow that the run follows. Raises `WorkflowMissing`."""
+    name = run.record.workflow
+    version = run.state.version
+    versions = app.workflows.get(name)
+    if not versions:
+        raise WorkflowMissing(
+            f'app "{app.name}" has no workflow {name}. Nothing was run or lost.\n'
+            f'Roll back, or register it again: @app.workflow(name="{name}")',
+            newer=False,
+        )
+    if version is not None and version not in versions:
+        raise WorkflowMissing(
+            f'app "{app.name}" has no version {version} of workflow {name}. Nothing was run or '
+            "lost.\nRoll back, or register it again: "
+            f'@app.workflow(name="{name}", version={version})',
+            newer=version > max(versions),
+        )
+    return versions[version or max(versions)]
 
 
 async def _replay(table: Table, live: LiveRun, run: StoredRun, batches: Batches) -> LiveRun:

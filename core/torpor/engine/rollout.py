@@ -8,7 +8,7 @@ from torpor.control.table import Commit, StoredRun
 from torpor.engine.conclusion import stall
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease
-from torpor.engine.live import WorkflowMissing, definition_for
+from torpor.engine.resuming import WorkflowMissing, definition_for
 from torpor.model import formats
 from torpor.model.names import deployment_id
 from torpor.model.state import Deployment, read_state

@@ -9,7 +9,6 @@ An effect is what a run does to another: see `torpor.engine.effects`.
 
 import asyncio
 import math
-import zlib
 from collections.abc import Callable
 from itertools import chain, islice
 from typing import NamedTuple
@@ -20,21 +19,16 @@ from torpor.engine.budget import Budget
 from torpor.engine.effects import perform
 from torpor.engine.host import Host
 from torpor.engine.live import CallOutcome, LiveRun
+from torpor.engine.retrying import Failure, record_failure
 from torpor.engine.streaming import StepItems
 from torpor.model import journal as j
-from torpor.model.duration import to_seconds
 from torpor.model.errors import StepInterrupted, StoreError
-from torpor.model.failures import describe_error, encode_error
+from torpor.model.failures import encode_error
 from torpor.model.ledger import OpenCall
-from torpor.model.logs import log
-from torpor.model.names import step_key
 from torpor.model.state import Link
 from torpor.model.store import Record
-from torpor.model.times import later
 from torpor.workflow.calls import Call, StepWork
-from torpor.workflow.steps import Retry
 
-_DEFAULT_RETRY = Retry()
 _MAX_EFFECTS = 32
 _SAVE_EVERY = 0.5
 """The least time between two commits that are made only to save a heartbeat's progress."""
@@ -223,7 +217,8 @@ class Runner:
                 f"Step {call.name} was cut off in attempt {call.attempts}: its process died, "
                 "froze, or reached the platform's time limit."
             )
-            self._fail(call, error, now, counted=call.alone and len(interrupted) == 1, crashed=True)
+            is_to_blame = call.alone and len(interrupted) == 1
+            self._fail(Failure(call, error, counted=is_to_blame, crashed=True), now)
 
     def save_progress(self) -> None:
         """Record the heartbeats' new progress, unless that was done a moment ago."""
@@ -285,7 +280,7 @@ class Runner:
                 self._live.deliver(CallOutcome(position, "ok", attempt.value))
             else:
                 self._save(attempt)
-                self._fail(attempt.call, attempt.error, now)
+                self._fail(Failure(attempt.call, attempt.error), now)
                 attempt.error = None  # Through its traceback, the two would be a cycle.
 
     def _collect_effects(self) -> None:
@@ -328,57 +323,10 @@ class Runner:
                 )
             # A late start is excused only once, so a step that never fits runs out of attempts.
             is_excused = attempt.began_late and not attempt.call.was_cut_short
-            self._fail(attempt.call, error, now, counted=is_out_of_time and not is_excused)
+            self._fail(Failure(attempt.call, error, counted=is_out_of_time and not is_excused), now)
 
-    def _fail(
-        self,
-        call: OpenCall,
-        error: BaseException,
-        now: float,
-        *,
-        counted: bool = True,
-        crashed: bool = False,
-    ) -> None:
-        """Give the workflow the error, or else record when the step is to be tried again."""
-        options = self._work(call).options
-        retry: Retry = options.get("retry", _DEFAULT_RETRY)
-        pause = retry.asked_delay(error, now)
-        if pause and options.get("limit"):
-            self.pauses[call.position] = later(now, min(pause, to_seconds(retry.max_delay)))
-        failures = call.failures + 1
-        future = self._execution.open[call.position]
-        was_last = future.no_more_attempts or options.get("at_most_once")
-        if future.cancel_requested and not future.shielded:
-            self._live.deliver(CallOutcome(call.position, "cancelled"))
-            return
-        if was_last or (counted and retry.gives_up(failures, error)):
-            self._live.deliver(CallOutcome(call.position, "error", encode_error(error)))
-            return
-        if pause is None:
-            pause = retry.backoff(failures, self._jitter(call)) if counted and not crashed else 0
-        encoded = encode_error(error)
-        self._live.record(
-            j.AttemptFailed(
-                position=call.position,
-                name=call.name,
-                attempt=call.attempts,
-                error=encoded,
-                retry_at=later(now, pause),
-                counted=counted,
-                crashed=crashed,
-            )
-        )
-        run_id = self._execution.run_id
-        log.info(
-            "Step %r of run %r is tried again in %.1f s, after %r",
-            *(call.name, run_id, pause, describe_error(encoded)),
-            extra={"run_id": run_id},
-        )
-
-    def _jitter(self, call: OpenCall) -> float:
-        """A number from 0 to 1 that differs between runs, and needs no source of randomness."""
-        key = f"{step_key(self._live.incarnation, call.position)} {call.attempts}"
-        return zlib.crc32(key.encode()) / 2**32
+    def _fail(self, failure: Failure, now: float) -> None:
+        record_failure(self._live, failure, self._work(failure.call).options, now, self.pauses)
 
     def _deadline(self) -> float:
         """When the attempts that are still running are given up."""

@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from torpor.interpreter.bytecode import Site, frame_at
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, NotDurable, UnknownClass
-from torpor.model.failures import decode_error, describe_error
+from torpor.model.failures import decode_error
 from torpor.model.forks import Forebear
 from torpor.model.names import PromiseAddress
 from torpor.model.times import later
@@ -35,12 +35,13 @@ from torpor.model.values.scopes import local_classes
 from torpor.replay.call_future import CallFuture
 from torpor.replay.draws import Draws
 from torpor.replay.emitted import BodyItems
-from torpor.replay.ending import Restart, raised_at
+from torpor.replay.ending import Restart
 from torpor.replay.guard import Guard, GuardOptions
 from torpor.replay.heritage import Heritage
 from torpor.replay.loop import Future, WorkflowLoop
 from torpor.replay.main_task import MainTask
 from torpor.replay.matching import ReplayMismatch, located, mismatch
+from torpor.replay.notes import TurnNotes
 from torpor.replay.own_code import OwnCode
 from torpor.replay.patches import Builds
 from torpor.replay.positions import Positions
@@ -103,11 +104,8 @@ class Execution:
         """Open calls that the workflow wants stopped. The engine empties it."""
         self.promise_types: dict[int, Any] = {}
         self._issued: list[CallFuture] = []
-        self._dropped: dict[int, j.Dropped] = {}
-        self._report: j.Reported | None = None
-        self._answers: dict[str, j.Answered] = {}
-        """Of the current turn, by question."""
-        self._main = MainTask(definition.name, self.loop, self.open, self._issued, self.cancelling)
+        self._notes = TurnNotes()
+        self._main = MainTask(definition, self.loop, self.open, self._issued, self.cancelling)
         own_code = OwnCode(definition.fn)
         self._guard = Guard(self.loop, own_code, guard_options) if rules >= 2 else None
         self._draws = Draws(own_code)
@@ -209,7 +207,7 @@ class Execution:
     def _begin_turn(self, recorded: RecordedTurn) -> None:
         self._turns += 1
         self.emitted.turns_begun = self._turns
-        self._answers.clear()
+        self._notes.answers.clear()
         self.loop.now = recorded.turn.at
         self.positions.begin_turn(recorded)
         self._draws.expected = recorded.draws
@@ -265,7 +263,7 @@ class Execution:
                 futures.append(future)
                 calls.append(future.call)
         self._issued.clear()
-        self.positions.assign(calls, self._instead)
+        self.positions.assign(calls, self._main.instead)
         if self._heritage.is_borrowed and self._heritage.move_on(calls):
             self._seeded.reseed(self._heritage.current.seed)
         for future in futures:
@@ -275,17 +273,9 @@ class Execution:
             if call.kind == "promise":
                 self.promise_types[call.position] = call.work
 
-    def _instead(self) -> tuple[str, str]:
-        """What the code did in place of a recorded call, as a verb and the rest."""
-        ending = self.ending
-        if isinstance(ending, j.Ended) and ending.status == "failed":
-            line = raised_at(self._main.task, self.workflow)
-            return "raises", f"{describe_error(ending.value)}{line}"
-        return ("ends", "before it") if ending else ("does not", "make it here")
-
     def _check_dropped(self, position: int) -> None:
         """The journal says that this turn cancelled that call, so the code must have too."""
-        if self._dropped.pop(position, None) is None:
+        if self._notes.dropped.pop(position, None) is None:
             waited_for = located(self.open[position].call) if position in self.open else "it"
             raise mismatch(position, "cancelled", "waits for", waited_for)
 
@@ -295,18 +285,7 @@ class Execution:
             notes.append(j.Drawn(self._draws.take_unrecorded()))
         if self._guard and self._guard.refused and not recorded.refused:
             notes.append(j.Refused(self._guard.refused))
-        if self._dropped:
-            notes += self._dropped.values()
-            self._dropped.clear()
-        if self._answers:
-            # A turn that stalled is recorded without its answers, so a replay may be their first.
-            notes += [
-                each for each in self._answers.values() if each.question not in recorded.answered
-            ]
-        if self._report is not None:
-            notes.append(self._report)
-            self._report = None
-        return notes
+        return notes + self._notes.take(recorded)
 
     # Called by the loop and its futures.
 
@@ -326,7 +305,7 @@ class Execution:
             self.cancelling.append(call.position)
             return True
         del self.open[call.position]
-        self._dropped[call.position] = j.Dropped(call.position, call.kind, call.name)
+        self._notes.dropped[call.position] = j.Dropped(call.position, call.kind, call.name)
         return False
 
     # Called by `Context`, through the `Runtime` protocol.
@@ -403,17 +382,17 @@ class Execution:
 
     def patched(self, name: str) -> bool:
         issued = (future.call for future in self._issued if not future.done())
-        return self.positions.patched(name, issued, self._dropped)
+        return self.positions.patched(name, issued, self._notes.dropped)
 
     def emit(self, value: Any) -> None:
         self.emitted.add(encode(value, "The value given to ctx.emit()"), self.silent)
 
     def report(self, data: Any) -> None:
         if not self.silent:
-            self._report = j.Reported(data)
+            self._notes.report = j.Reported(data)
 
     def reply(self, answer: j.Answered) -> None:
-        self._answers.setdefault(answer.question, answer)
+        self._notes.answers.setdefault(answer.question, answer)
 
     def restart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         self._main.restart(self.definition.inputs.accept(args, kwargs))

@@ -20,9 +20,11 @@ from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from torpor.model import journal as j
+from torpor.model.failures import describe_error
 from torpor.replay.call_future import CallFuture
-from torpor.replay.ending import FailureCauses, Restart, Restarting
+from torpor.replay.ending import FailureCauses, Restart, Restarting, raised_at
 from torpor.replay.loop import WorkflowLoop
+from torpor.workflow.app import Definition
 
 _FINISHED_AT_THE_END = ("step", "spawn", "send", "publish")
 """The kinds of call that the workflow's end waits for. A child is cancelled with it."""
@@ -32,7 +34,7 @@ class MainTask:
     """The life of one execution's function.
 
     Args:
-        name: The workflow's name.
+        definition: The workflow.
         loop: The workflow's loop.
         open: The execution's open calls, by position.
         issued: The calls of the current turn, which have no position yet.
@@ -43,7 +45,7 @@ class MainTask:
 
     def __init__(
         self,
-        name: str,
+        definition: Definition,
         loop: WorkflowLoop,
         open: dict[int, CallFuture],
         issued: list[CallFuture],
@@ -51,7 +53,7 @@ class MainTask:
     ) -> None:
         self.ending: j.Ended | Restart | None = None
         self.causes = FailureCauses()
-        self._name = name
+        self._definition = definition
         self._loop = loop
         self._open = open
         self._issued = issued
@@ -115,7 +117,7 @@ class MainTask:
             self._interrupt()
         if not self.task.done():
             return
-        ended = self.causes.ending(self.task, self._name, turn, self._run_cancelled)
+        ended = self.causes.ending(self.task, self._definition.name, turn, self._run_cancelled)
         if self._loop.fault:
             self.ending = self.causes.failure(self._loop.fault, turn)
         elif self._restart and ended.status != "cancelled" and self._restart_holds():
@@ -126,6 +128,14 @@ class MainTask:
         has_returned = not self.task.cancelled() and self.task.exception() is None
         if isinstance(self.ending, Restart) or (has_returned and not self._loop.fault):
             self._loop.pending_calls.check()
+
+    def instead(self) -> tuple[str, str]:
+        """What the code did in place of a recorded call, as a verb and the rest."""
+        ending = self.ending
+        if isinstance(ending, j.Ended) and ending.status == "failed":
+            line = raised_at(self.task, self._definition.fn)
+            return "raises", f"{describe_error(ending.value)}{line}"
+        return ("ends", "before it") if ending else ("does not", "make it here")
 
     def forget(self) -> None:
         """Once all is unwound, let go of the tasks and errors, which hold the workflow's frames."""
