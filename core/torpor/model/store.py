@@ -255,11 +255,11 @@ class Notifying(Protocol):
 class Reserving(Protocol):
     """A store that can share out due records. On any other, workers race for each of them."""
 
-    async def reserve(self, ids: Sequence[str], until: float) -> list[str]:
+    async def reserve(self, ids: Sequence[str], until: float) -> list[Record]:
         """Those of the records that are due by `until`, and that no other caller has just got.
 
-        A reservation ends at the record's next commit or message, or else within seconds. It only
-        saves work: the lease still decides who has a run.
+        A reservation ends at the record's next commit, or else within seconds. It only saves work:
+        the lease still decides who has a run.
         """
 
 
