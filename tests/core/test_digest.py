@@ -47,6 +47,49 @@ def test_digests_do_not_change():
     ]
 
 
+def test_digests_of_fields_at_or_near_their_defaults_do_not_change():
+    state = Enum("State", "NEW OLD")
+    defaults = {"z": None, "é": Decimal("1.0"), "state": state.NEW, "on": True, "more": {}}
+    model = create_model("Model", **{name: (object, value) for name, value in defaults.items()})
+    values = [
+        model(),
+        model(z=0, é=Decimal("1.00"), state=state.OLD, on=1, more=[]),
+        model(more={"b": [0.5, None, False, "é", 1], "a": [model(z=model()), {1: 2}]}),
+    ]
+    assert [digest(value) for value in values] == [
+        "7286394973833cee",
+        "117919ada6c1eb32",
+        "e5ffc5c0abcbac43",
+    ]
+    assert [digest_encoded(encode(value)) for value in values] == [
+        "6a2c2d8d466e24ce",
+        "117919ada6c1eb32",
+        "da98d144e38f8bdc",
+    ]
+
+
+def test_default_that_is_changed_in_place_counts_as_it_is_now():
+    model = create_model("Model", items=(list, []))
+    at_default = digest(model())
+    model.model_fields["items"].default.append(1)
+    assert digest(model(items=[1])) == at_default != digest(model(items=[]))
+
+
+def test_field_of_a_dataclass_is_read_through_its_descriptor():
+    class Doubled:
+        def __get__(self, instance, owner):
+            return 0 if instance is None else 2 * vars(instance)["id"]
+
+        def __set__(self, instance, value):
+            vars(instance)["id"] = value
+
+    @dataclass
+    class Order:
+        id: int = Doubled()
+
+    assert digest(Order(1)) == digest(make_dataclass("Order", ["id"])(2))
+
+
 def test_digest_is_the_same_under_another_hash_seed():
     value = "{frozenset({'a', 'b', 1}), ('c', None), 'd', 'e'}"
     code = f"from torpor.model.digest import digest; print(digest({value}))"

@@ -1,5 +1,9 @@
 """Canonical texts of values, their digests, and the frozen arguments that a step gets copies of.
 
+A value is encoded once, as a live tree. Its text is written from that tree, and each copy is
+decoded from it. The text is compact JSON with sorted keys, and leaves out what means nothing: the
+order of a set, the module of a class, and a field that is at its default.
+
 Digests are stored in journals, so the text that is hashed must never change.
 """
 
@@ -7,6 +11,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
 from hashlib import blake2b
 from json.encoder import encode_basestring_ascii as _quote
 from types import NoneType
@@ -18,6 +23,7 @@ from torpor.model.values.encoding import ATOMS, SAFE_INT, Encoder, Json
 from torpor.model.values.json_text import json_writer
 from torpor.model.values.records import NO_DEFAULT, RECORDS, REQUIRED, Field, fields_of
 from torpor.model.values.registry import REGISTERED
+from torpor.model.values.scalars import scalar_tag
 
 _dump = json_writer(ascii_only=True, sort_keys=True, allow_nan=True)
 _BLANK = blake2b(digest_size=8)
@@ -26,6 +32,9 @@ _FEW = 4
 """A list of more atoms than this is worth a call of `_dump`."""
 _UNORDERED = ("dict", "set", "frozenset")
 _COMPOUND = (None, "dict", "tuple", "set", "frozenset", *RECORDS, REGISTERED)
+
+_Label = tuple[str, str, str | None, Field | None]
+"""A field's name, the text before its value, its `_fixed_default_text`, and its declaration."""
 
 
 class Copy:
@@ -52,10 +61,14 @@ class Frozen:
         """A fresh copy of each storable argument, and the very object for any other."""
         args = []
         for kept in self._args:
-            args.append(decode(kept.tree) if type(kept) is Copy else kept)
+            args.append(_thawed(kept))
         if not self._kwargs:
             return args, {}
-        return args, {k: decode(v.tree) if type(v) is Copy else v for k, v in self._kwargs.items()}
+        return args, {name: _thawed(kept) for name, kept in self._kwargs.items()}
+
+
+def _thawed(kept: Any) -> Any:
+    return decode(kept.tree) if type(kept) is Copy else kept
 
 
 def freeze(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Frozen:
@@ -110,6 +123,7 @@ def canonical_text(tree: Json, tagged: bool) -> str:
 
 
 def _freeze(value: Any, format_1: bool = False) -> tuple[str, Any]:
+    """Its text, and a `Copy`, or the very value if it is an atom or cannot be stored."""
     text = text_of_atom(value)
     if text is not None:
         return text, value
@@ -122,7 +136,6 @@ def _freeze(value: Any, format_1: bool = False) -> tuple[str, Any]:
 
 
 def _text(data: Json) -> str:
-    """Compact JSON with sorted keys, in which each tagged part has only what counts of it."""
     return _WRITERS[type(data)](data)
 
 
@@ -145,8 +158,9 @@ def _dict_text(data: dict[str, Json]) -> str:
         return f"{{{','.join(texts)}}}"
     body = data["v"]
     if "c" not in data:
-        text = f"[{','.join(sorted(map(_text, body)))}]" if tag in _UNORDERED else _text(body)
-        return f'{{"$":{_text(tag)},"v":{text}}}'
+        if tag in _UNORDERED:
+            return f'{{"$":"{tag}","v":[{",".join(sorted(map(_text, body)))}]}}'
+        return f'{{"$":{_WRITERS[type(tag)](tag)},"v":{_WRITERS[type(body)](body)}}}'
     cls = data["c"]
     if tag == REGISTERED:
         return f'{{"$":"{REGISTERED}","c":{_quote(short_name(cls) or cls)},"v":{_text(body)}}}'
@@ -157,15 +171,17 @@ def _dict_text(data: dict[str, Json]) -> str:
 
 def _record_text(data: dict[str, Json]) -> str:
     fields = data["v"]
-    name, labels = _labels_of(data["c"], tuple(fields))
+    opening, labels = _labels_of(data["c"], tuple(fields))
     texts = []
-    for key, label, field in labels:
+    for key, label, default_text, field in labels:
         item = fields[key]
         text = _WRITERS[type(item)](item)
-        if field is REQUIRED or not _at_default(field, item, text, key in data.get("u", ())):
+        if default_text is None and _at_default(field, item, text, key in data.get("u", ())):
+            continue
+        if text != default_text:
             texts.append(label + text)
     extra = _text(data["x"]) if "x" in data else "{}"
-    return f'{{"$":"record","c":{name},"v":{{{",".join(texts)}}},"x":{extra}}}'
+    return f'{opening}{",".join(texts)}}},"x":{extra}}}'
 
 
 _WRITERS: dict[type, Callable[[Any], str]] = defaultdict(
@@ -179,16 +195,27 @@ _WRITERS: dict[type, Callable[[Any], str]] = defaultdict(
         dict: _dict_text,
     },
 )
-"""By the class of a part of a tree. The loops above use it in place of `_text`, to save a call."""
+"""By the class of a part of a tree. It is often used in place of `_text`, to save a call."""
 
 
 @functools.lru_cache(maxsize=1024)
-def _labels_of(
-    cls: type | str, keys: tuple[str, ...]
-) -> tuple[str, list[tuple[str, str, Field | None]]]:
-    """A record's quoted name, and for each of its fields in order: key, label and declaration."""
+def _labels_of(cls: type | str, keys: tuple[str, ...]) -> tuple[str, list[_Label]]:
+    """How the text of a record with these fields begins, and a label for each, in order."""
     declared = {} if isinstance(cls, str) else fields_of(cls)
-    return _quoted_name(cls), [(key, f"{_quote(key)}:", declared.get(key)) for key in sorted(keys)]
+    labels = []
+    for key in sorted(keys):
+        field = declared.get(key)
+        labels.append((key, f"{_quote(key)}:", field and _fixed_default_text(field), field))
+    return f'{{"$":"record","c":{_quoted_name(cls)},"v":{{', labels
+
+
+def _fixed_default_text(field: Field) -> str | None:
+    """Empty if it has no default. None if its default may be another one next time."""
+    if field is REQUIRED:
+        return ""
+    cls = type(field.default)
+    is_fixed = cls in ATOMS or issubclass(cls, Enum) or scalar_tag(cls) not in (None, "bytearray")
+    return _freeze(field.default)[0] if is_fixed else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -198,8 +225,6 @@ def _quoted_name(cls: type | str) -> str:
 
 def _at_default(field: Field | None, item: Json, text: str, unset: bool) -> bool:
     """`unset` alone does not tell: a model's default list can be changed in place."""
-    if field is not None and field.default is None:
-        return item is None
     compound = type(item) is list or (type(item) is dict and item.get("$") in _COMPOUND)
     if field is None:
         return unset and not compound
@@ -215,4 +240,5 @@ def _at_default(field: Field | None, item: Json, text: str, unset: bool) -> bool
             default = field.factory({})
         except Exception:  # It depends on other fields.
             return False
-    return _freeze(default)[0] == text
+    is_empty = type(default) in (list, dict) and not default  # As most are.
+    return text == (repr(default) if is_empty else _freeze(default)[0])

@@ -30,6 +30,7 @@ from torpor.model.values.records import (
 from torpor.model.values.registry import REGISTERED, Registration, by_class, by_name
 from torpor.model.values.scalars import SCALARS
 
+_COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _WITH_CLASS = (*RECORDS, "enum", REGISTERED)
 
 
@@ -67,7 +68,10 @@ def _text_in(part: Json) -> str:
 
 
 def _unset_in(data: dict[str, Json]) -> list[str]:
-    return [expect(name, str) for name in expect(data["u"], list)] if "u" in data else []
+    names: list[str] = expect(data.get("u", []), list)
+    for name in names:
+        expect(name, str)
+    return names
 
 
 class Decoder:
@@ -82,6 +86,7 @@ class Decoder:
         self._found: dict[str, type | None] = {}
 
     def run(self, data: Json) -> Any:
+        """Fresh objects for a whole tree. Raises UnknownClass, or BadInput if it is malformed."""
         try:
             return self.walk(data, 0)
         except TorporError:
@@ -90,6 +95,7 @@ class Decoder:
             raise _malformed(error) from None
 
     def walk(self, data: Json, depth: int) -> Any:
+        """The value of a part that is inside `depth` others."""
         cls = type(data)
         if cls is dict:
             if "$" in data:
@@ -133,7 +139,7 @@ class Decoder:
             if type(body) is dict and body["$"] == "str" and len(body) == 2:
                 body = self.scalar("str", expect(body["v"], str))
             return self.scalar(tag, _text_in(body))
-        if tag in ("tuple", "set", "frozenset"):
+        if tag in _COLLECTIONS:
             return self.collection(tag, self.walk(expect(body, list), depth))
         if tag == "enum":
             return self.enum(data, depth)
@@ -155,7 +161,7 @@ class Decoder:
         return SCALARS[tag].read(text)
 
     def collection(self, tag: str, items: list[Any]) -> Any:
-        return tuple(items) if tag == "tuple" else set(items) if tag == "set" else frozenset(items)
+        return _COLLECTIONS[tag](items)
 
     def mapping(self, pairs: list[tuple[Any, Any]], written: Json) -> Any:
         return dict(pairs)
@@ -169,8 +175,9 @@ class Decoder:
             if "n" not in data and is_flag:
                 return cls(expect(self.walk(data["v"], depth), int))
             name = expect(data.get("n"), str)
-            names = name.split("|") if is_flag else [name]
-            return functools.reduce(operator.or_, [cls.__members__[name] for name in names])
+            if not is_flag:
+                return cls.__members__[name]
+            return functools.reduce(operator.or_, map(cls.__members__.__getitem__, name.split("|")))
         except (KeyError, TypeError, ValueError):
             raise _class_changed(data, f"it has no member {data.get('n', data['v'])!r}") from None
 

@@ -47,11 +47,11 @@ _COLLECTIONS: dict[Any, str] = {tuple: "tuple", set: "set", frozenset: "frozense
 
 
 class TooDeep(Exception):
-    pass
+    """The walk has passed `MAX_DEPTH`."""
 
 
 class TooLarge(Exception):
-    pass
+    """The walk's weight has passed its limit."""
 
 
 class RecordClass:
@@ -84,7 +84,8 @@ def encode(value: Any, what: str = "The value") -> Json:
         return value
     encoder = Encoder(_SURELY_LARGE)
     data = walk_or_explain(encoder, value, what)
-    if encoder.weight > _SURELY_SMALL and (problem := oversize(data, what)):
+    problem = oversize(data, what) if encoder.weight > _SURELY_SMALL else None
+    if problem:
         raise Unserializable(problem)
     return data
 
@@ -175,6 +176,7 @@ class Encoder:
         return self._tagged(value, cls, depth)
 
     def _tagged(self, value: Any, cls: Any, depth: int) -> Json:
+        """A value that JSON lacks. A record's or a scalar's class comes here only once."""
         self.tagged = True
         if tag := _COLLECTIONS.get(cls):
             if cls is not tuple and set(map(type, value)) in ({str}, {int}):
@@ -207,6 +209,7 @@ class Encoder:
         return data
 
     def _held(self, value: str | bytes) -> Json:
+        """A live tree's part for a text or `bytes` past `longest`."""
         self.tagged = True
         hashed = hashlib.sha256()
         for piece in slices(value):
@@ -228,6 +231,7 @@ class Encoder:
         return data
 
     def _enter(self, items: int, depth: int) -> int:
+        """Weigh a container of so many items, and give their depth."""
         self.weight += _ITEM * items
         if self.weight > self.limit:
             raise TooLarge
@@ -272,6 +276,7 @@ class Encoder:
         Most members stay as they are, and are not worth a call of `walk`.
         """
         characters = 0 if owner is None else owner.characters
+        records = self._records
         key: Any
         for key, item in enumerate(members) if type(members) is list else members.items():
             cls = type(item)
@@ -283,7 +288,10 @@ class Encoder:
             elif item is None or (cls is int and abs(item) <= SAFE_INT):
                 continue
             try:
-                members[key] = self.walk(item, depth)
+                if cls in records:
+                    members[key] = self._record(item, records[cls], depth)
+                else:
+                    members[key] = self.walk(item, depth)
             except Unwritable as error:
                 text = dump_field(owner.cls, key, item) if owner else None
                 if text is None:
@@ -304,12 +312,16 @@ class Encoder:
         return data
 
     def _enum(self, member: Enum, depth: int) -> Json:
-        data = self._head("enum", type(member))
-        names = (member._name_ or "").split("|") if isinstance(member, Flag) else [member._name_]
-        if all(name in type(member).__members__ for name in names):
+        cls = type(member)
+        data = self._head("enum", cls)
+        if isinstance(member, Flag):
+            has_name = cls.__members__.keys() >= set((member._name_ or "").split("|"))
+        elif member._name_ in cls.__members__:
+            has_name = True
+        else:
+            raise Unwritable(f"an undeclared member of {cls.__name__}", "Use its .value.")
+        if has_name:
             data["n"] = self.walk(member._name_, depth)
-        elif not isinstance(member, Flag):
-            raise Unwritable(f"an undeclared member of {type(member).__name__}", "Use its .value.")
         try:
             data["v"] = self.walk(member._value_, depth)
         except Unwritable:
@@ -317,6 +329,7 @@ class Encoder:
         return data
 
     def _meet(self, cls: type, tag: str) -> RecordClass:
+        """Look into a class. Its name is weighed with each of its records, and not here."""
         before = self.weight
         head = self._head(tag, cls)
         known = self._records[cls] = RecordClass(cls, tag, head, _RECORD + self.weight - before)

@@ -2,9 +2,10 @@
 
 import binascii
 import contextlib
+import math
 import sys
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any, NamedTuple
 
 from torpor.model.errors import UnknownClass
@@ -24,7 +25,10 @@ class Scalar(NamedTuple):
 
 
 class Unwritable(Exception):
-    """A value of a storable type that cannot be stored. The argument describes it."""
+    """A value that cannot be stored.
+
+    The arguments are what it is, a remedy, and then the path to it, from the inside outwards.
+    """
 
 
 def _to_base64(data: bytes) -> str:
@@ -46,11 +50,9 @@ def _show_int(text: str) -> int | str:
 
 def _show_float(text: str) -> float | str:
     number = float(text)
-    return (
-        number
-        if number - number == 0
-        else {"inf": "Infinity", "-inf": "-Infinity"}.get(text, "NaN")
-    )
+    if math.isfinite(number):
+        return number
+    return {"inf": "Infinity", "-inf": "-Infinity"}.get(text, "NaN")
 
 
 def _show_bytes(text: str) -> str:
@@ -64,7 +66,8 @@ def _read_timedelta(text: str) -> timedelta:
 
 
 def _write_timedelta(value: timedelta) -> str:
-    seconds, fraction = divmod(abs(micros := value // timedelta.resolution), 1_000_000)
+    micros = value // timedelta.resolution
+    seconds, fraction = divmod(abs(micros), 1_000_000)
     return f"{'-' * (micros < 0)}{seconds}.{fraction:06}".rstrip("0").rstrip(".")
 
 
@@ -82,9 +85,13 @@ def _show_timedelta(text: str) -> str:
 def has_foreign_zone(value: datetime | time) -> bool:
     """Whether its zone changes its offset and is not a ZoneInfo, as dateutil's and pytz's do."""
     zone: Any = value.tzinfo
-    if zone is None or (is_instance(zone, "zoneinfo", "ZoneInfo") and zone.key):
+    if zone is None or type(zone) is timezone or _zone_key(zone):
         return False
     return zone.utcoffset(None) is None
+
+
+def _zone_key(zone: Any) -> str | None:
+    return zone.key if is_instance(zone, "zoneinfo", "ZoneInfo") else None
 
 
 def _standard_zone(value: datetime | time) -> tzinfo:
@@ -115,13 +122,18 @@ def _write_clock(value: datetime | time) -> str:
     if has_foreign_zone(value):
         value = value.replace(tzinfo=_standard_zone(value))
     text = value.isoformat()
-    zone: Any = value.tzinfo
-    if isinstance(zone, timezone):
-        if (name := zone.tzname(None)) != timezone(zone.utcoffset(None)).tzname(None):
-            text += f"({name})"
-    elif is_instance(zone, "zoneinfo", "ZoneInfo") and zone.key:
-        text += f"[{zone.key}]"
+    if value.tzinfo is not None and value.tzinfo is not UTC:
+        text += _zone_name(value.tzinfo)
     return text + "*" * value.fold
+
+
+def _zone_name(zone: tzinfo) -> str:
+    """Empty if its offset says all."""
+    if isinstance(zone, timezone):
+        name = zone.tzname(None)
+        return "" if name == timezone(zone.utcoffset(None)).tzname(None) else f"({name})"
+    key = _zone_key(zone)
+    return f"[{key}]" if key else ""
 
 
 def _iso_part(text: str) -> str:

@@ -26,6 +26,7 @@ class Snapshots:
         self._long_lists = LongLists()
 
     def take(self, value: Any) -> Snapshot:
+        """The value as it is now. It never raises: what cannot be stored counts by its type."""
         is_large = type(value) is str and len(value) > MAX_BYTES
         text = None if is_large else text_of_atom(value)
         if text is not None:
