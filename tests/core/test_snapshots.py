@@ -10,8 +10,10 @@ from pydantic import BaseModel
 
 from torpor import App
 from torpor.model.digest import Frozen
-from torpor.model.values.encoding import Encoder
+from torpor.model.values.encoding import MAX_BYTES, Encoder
 from torpor.testing import Simulator
+from torpor.workflow.identity.describing import Describer
+from torpor.workflow.identity.edits import Edits
 from torpor.workflow.identity.objects import unfolded_outlines
 from torpor.workflow.identity.snapshots import Snapshots
 
@@ -135,3 +137,15 @@ def test_outline_of_an_object_calls_no_property_and_ends():
     outlines = unfolded_outlines(Client())
     assert outlines.keys() == {"type", ".itself", ".wide"}
     assert len(outlines[".wide"]) < 2000
+
+
+def measure(text, skip=()):
+    return len(text)
+
+
+def test_text_too_long_to_store_is_the_same_argument_beside_a_default():
+    text = "x" * (MAX_BYTES + 1)
+    describe = Describer(measure, Edits()).step
+    alone, _ = describe(measure, (text,), {}, measure.__code__, 1)
+    beside, _ = describe(measure, (text, ()), {}, measure.__code__, 1)
+    assert alone.arguments == beside.arguments

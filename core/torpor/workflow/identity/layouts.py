@@ -10,6 +10,7 @@ from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
 from torpor.model.digest import Frozen, text_of_atom
+from torpor.model.values.encoding import MAX_BYTES
 from torpor.workflow.identity import text
 from torpor.workflow.identity.functions import name_mark
 from torpor.workflow.identity.snapshots import Snapshots
@@ -42,7 +43,8 @@ class Layout:
         texts: list[Any] = []
         for value in kept:
             texts.append(text_of_atom(value))
-        if not all(texts):
+        # A text that is too long to store is no atom for `take`.
+        if not all(texts) or sum(map(len, texts)) > MAX_BYTES:
             kept = list(kept)
             for number, value in enumerate(kept):
                 texts[number], kept[number], opaque = snapshots.take(value)
