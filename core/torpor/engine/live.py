@@ -82,6 +82,8 @@ class LiveRun:
         self.needs = Needs(self.ledger, self.execution)
         self.pending: list[j.Entry] = []
         self._pending_size = 0
+        self._unmeasured: list[Any] = []
+        """Values that `_pending_size` lacks. Most pages hold one turn, and need no measuring."""
         self._received_size = 0
         self.outcomes: OrderedDict[int, CallOutcome] = OrderedDict()
         """Of steps and effects that have ended, for the workflow to be given."""
@@ -119,6 +121,7 @@ class LiveRun:
         """Note that the pending entries are now in this record's journal."""
         self.pending = []
         self._pending_size = self._received_size = 0
+        self._unmeasured.clear()
         self.pages = record.pages
         self.claims.is_changed = False
 
@@ -133,11 +136,11 @@ class LiveRun:
         if type(entry) is j.Settled:
             self.to_cancel.pop(entry.position, None)
             self.has_large_result |= j.holds_blob(entry)
-            self._pending_size += j.size_of(entry.value)
+            self._unmeasured.append(entry.value)
         elif type(entry) is j.Received and entry.number >= 0:
             self._received_size += j.size_of(entry.message.value)
         elif type(entry) in _WITH_VALUES:
-            self._pending_size += j.size_of(entry)
+            self._unmeasured.append(entry)
         elif (
             type(entry) is j.Called
             and entry.kind == "signal"
@@ -156,6 +159,8 @@ class LiveRun:
     @property
     def is_full(self) -> bool:
         """Whether to commit before the next turn. Only its size makes a step's outcome wait."""
+        while self._unmeasured:
+            self._pending_size += j.size_of(self._unmeasured.pop())
         has_many = len(self.pending) >= _MAX_PENDING and not self.outcomes
         return has_many or self._pending_size >= _MAX_PENDING_SIZE
 
@@ -269,10 +274,10 @@ class LiveRun:
 
     def _take_turns(self, now: float, inbox_read_at: float) -> None:
         with self.execution.loop:
-            while not self.is_full:
-                turn = self._next_turn(max(now, self.execution.loop.now), inbox_read_at)
+            while self.can_advance(inbox_read_at) and not self.is_full:
+                turn = self._next_turn(max(now, self.execution.loop.now))
                 if turn is None:
-                    return
+                    continue
                 self.record(turn)
                 for entry in self.execution.take_turn(RecordedTurn(turn), self.ledger.input):
                     self.record(entry)
@@ -304,18 +309,17 @@ class LiveRun:
         call = self.ledger.open[item.key] if item.is_timer else None
         return call if call and call.kind == "event" and not call.is_looked_up else None
 
-    def _next_turn(self, at: float, inbox_read_at: float) -> j.Turn | None:
+    def _next_turn(self, at: float) -> j.Turn | None:
+        """None if what was next has been used up without a turn, as a rejected signal is."""
         ledger = self.ledger
-        while self.can_advance(inbox_read_at):
-            if self.outcomes:
-                _, outcome = self.outcomes.popitem(last=False)
-                if call := ledger.open.get(outcome.position):
-                    return self._settled(at, call, outcome.how, outcome.value)
-            elif not ledger.began:
-                return self._first_turn(at)
-            elif (item := ledger.next()) and (turn := self._turn_for(item, at)):
-                return turn
-        return None
+        if self.outcomes:
+            _, outcome = self.outcomes.popitem(last=False)
+            call = ledger.open.get(outcome.position)
+            return self._settled(at, call, outcome.how, outcome.value) if call else None
+        if not ledger.began:
+            return self._first_turn(at)
+        item = ledger.next()
+        return self._turn_for(item, at) if item else None
 
     def _first_turn(self, at: float) -> j.Began | None:
         given = self.ledger.input
