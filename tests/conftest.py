@@ -1,5 +1,6 @@
 """Settings for every test: nothing leaves loopback, and in CI nothing is skipped."""
 
+import collections
 import gc
 import os
 
@@ -62,6 +63,13 @@ def no_google_credentials(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("GOOGLE_", "GCE_", "TORPOR_GCP_", "FIRESTORE_", "K_REVISION")):
             monkeypatch.delenv(name)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Give each reason for a skip once. pytest's own summary has a line for every test."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in collections.Counter(each.longrepr[-1] for each in skipped).items():
+        terminalreporter.write_line(f"{reason} [{count}]", yellow=True)
 
 
 def _refuse_skip(report):

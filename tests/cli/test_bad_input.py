@@ -4,12 +4,14 @@ import contextlib
 import resource
 import socket
 import sqlite3
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.processes import TORPOR, free_port
+from tests.support.rigs import program
 
 STORE = Path(".torpor/runs.db")
 
@@ -100,7 +102,9 @@ def test_full_disk_is_named_once_and_the_result_is_kept_until_there_is_room(spaw
         resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, resource.RLIM_INFINITY))
 
     full = spawn("run", file, "--id", "a", preexec_fn=limit).until("disk is not full")
-    resource.prlimit(full.popen.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    # conda-forge's Python 3.11 has no resource.prlimit.
+    prlimit = program("prlimit", "apt-get install util-linux")
+    subprocess.run([prlimit, f"--pid={full.popen.pid}", "--fsize=unlimited"], check=True)
     done = full.wait()
     assert (done.status, done.out) == (0, "small\nlarge\n900000\n")
     assert done.err.count("disk is not full") == 1 and "Traceback" not in done.err

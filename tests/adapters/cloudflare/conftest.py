@@ -1,5 +1,7 @@
 import functools
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +13,12 @@ from tests.support.rigs import COUNTDOWN, ROOT
 @pytest.fixture(scope="session")
 def modules(tmp_path_factory):
     """python_modules, as build.py makes it from a copy of this checkout."""
-    return _modules_in(tmp_path_factory.getbasetemp() / "worker-checkout")
+    return _modules_in(tmp_path_factory.getbasetemp())
 
 
 @functools.cache  # tests/formats imports the fixture, and pytest takes that for another.
-def _modules_in(project):
+def _modules_in(folder):
+    project = Path(tempfile.mkdtemp(prefix="checkout", dir=folder))
     for name in ("core", "adapters", "cli"):
         shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
     for path in (ROOT / "pyproject.toml", ROOT / "README.md", *ROOT.glob("LICENSE*")):
