@@ -33,13 +33,13 @@ class Tally:
             getattr(self, name).update(counts)
 
 
-def run_batch(only_kind, seeds):
+def run_batch(options, seeds):
     tally = Tally()
     for seed in seeds:
-        kind = only_kind or kind_of(seed)
+        kind = options.kind or kind_of(seed)
         began = time.process_time()
         try:
-            tally.seen.update(simulate(seed, kind))
+            tally.seen.update(simulate(seed, kind, options.trace))
         except AssertionError as error:
             cause = traceback.format_exception(error.__cause__)[-6:] if error.__cause__ else []
             print(f"{error}\n{''.join(cause)}", flush=True)
@@ -56,7 +56,7 @@ def run_all(options):
     starts = range(options.first, min(stop, sys.maxsize), _BATCH)
     batches = (range(start, min(start + _BATCH, stop)) for start in starts)
     end_at = time.monotonic() + 60 * (options.minutes or math.inf)
-    work = functools.partial(run_batch, options.kind)
+    work = functools.partial(run_batch, options)
     with ProcessPoolExecutor(options.jobs, initializer=gc.freeze) as pool:
         running = deque(
             pool.submit(work, each) for each in itertools.islice(batches, 2 * options.jobs)
@@ -91,6 +91,7 @@ def main():
     parser.add_argument("--minutes", type=float, help="stop after about this long")
     parser.add_argument("--kind", choices=KINDS, help="only this kind, and not the mix")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
+    parser.add_argument("--trace", action="store_true", help="print every write")
     options = parser.parse_args()
     tally = run_all(options)
     report(tally, options.first)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 
 from tests.simulation.clock import EPOCH
 from torpor.engine import Engine
@@ -9,7 +10,12 @@ from torpor.model.errors import StoreUnavailable
 
 MAX_SKEW = 1.0
 """No process's clock is further than this from the true time."""
+USUAL_SKEW = 0.99 * MAX_SKEW
+"""None is, unless its skew is chosen."""
 _LATENCIES = (0.001, 0.02, 0.3)
+_RANGE = 45
+_RANGE_WHEN_CALM = 900
+"""Like a real timer, this one rings early for a time that is more than so many seconds off."""
 
 
 class Crash(BaseException):
@@ -21,17 +27,20 @@ def _over_the_network(name, writes=False):
 
     async def call(self, *args, **kwargs):
         world = self.world
-        if seconds := self._travel():
+        is_weak = name == world.weak_method and world.is_weak_for(args[0])
+        if seconds := self._travel(is_weak):
             await asyncio.sleep(seconds)
         if writes:
-            self.may_crash()
+            self.may_crash(is_weak)
         if world.is_down or world.happens("lost request"):
             raise StoreUnavailable("The request was lost.")
         result = await getattr(world.store, name)(*args, **kwargs)
         world.seen["writes" if writes else "reads"] += 1
         if writes:
-            self.may_crash()
-        if seconds := self._travel():
+            if world.is_traced:
+                world.trace(self, name, args, result)
+            self.may_crash(is_weak)
+        if seconds := self._travel(is_weak):
             await asyncio.sleep(seconds)
         if world.is_down or world.happens("lost reply"):
             raise StoreUnavailable("The reply was lost.")
@@ -46,19 +55,23 @@ class Link:
     address = "simulation://"
     can_search = True
 
-    def __init__(self, world):
+    def __init__(self, world, skew=None):
+        if skew is None:
+            skew = world.rng.uniform(-USUAL_SKEW, USUAL_SKEW) if world.has_skew else 0
         self.world = world
+        self.number = next(world.process_numbers)
         self.is_dead = False
         self.bills_for_due_times = world.bills_for_due_times
+        self.longest_delay = _RANGE if world.timer_states_its_range else math.inf
         self._loop = world.loop
-        self._epoch = EPOCH + (world.rng.uniform(-MAX_SKEW, MAX_SKEW) if world.has_skew else 0)
+        self._epoch = EPOCH + skew
         self._stale_due = []
 
     def clock(self):
         return self._epoch + self._loop.time()
 
-    def may_crash(self):
-        if not self.is_dead and self.world.happens("crash"):
+    def may_crash(self, is_weak=False):
+        if not self.is_dead and self.world.happens("weak crash" if is_weak else "crash"):
             self.die()
         if self.is_dead:
             raise Crash
@@ -66,11 +79,11 @@ class Link:
     def die(self):
         self.is_dead = True
 
-    def _travel(self):
+    def _travel(self, is_weak):
         """For how many seconds the caller has yet to sleep, while its message is on the way."""
         world = self.world
-        if world.happens("freeze"):
-            return world.rng.uniform(5, 50)
+        if world.happens("weak freeze" if is_weak else "freeze"):
+            return world.freeze(is_weak)
         draw = world.rng.random()
         if draw >= 0.4:
             return 0
@@ -97,8 +110,7 @@ class Link:
     async def ring(self, ring, at):
         world = self.world
         self.may_crash()
-        # Like a real timer it has a range, past which it rings early.
-        longest = 900 if world.is_calm else 45
+        longest = _RANGE_WHEN_CALM if world.is_calm else _RANGE
         delay = min(max(at - EPOCH - self._loop.time(), 0), longest)
         for _ in range(0 if world.happens("lost ring") else 1 + world.happens("doubled ring")):
             late = world.rng.uniform(0, 40) if world.happens("late ring") else 0.01

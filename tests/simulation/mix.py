@@ -3,18 +3,20 @@
 import random
 
 from tests.simulation.outages import Outages
-from tests.simulation.runs import Contention, Core, Everything, Streaming
+from tests.simulation.plans import Contention, Core, Erasing, Everything, Forking, Streaming
 from tests.simulation.schedules import Schedules
 from tests.simulation.talking import Jobs, Questions, Waiters
 
 SHARES = {
-    Everything: 16,
-    Core: 14,
-    Contention: 4,
+    Everything: 15,
+    Core: 12,
+    Forking: 3,
+    Contention: 3,
+    Erasing: 2,
     Waiters: 4,
     Jobs: 4,
     Questions: 3,
-    Streaming: 3,
+    Streaming: 2,
     Schedules: 1,
     Outages: 1,
 }
@@ -27,9 +29,10 @@ def kind_of(seed):
     return _CYCLE[seed % len(_CYCLE)]
 
 
-def simulate(seed, kind):
+def simulate(seed, kind, is_traced=False):
     """What the seed exercised. Raises AssertionError, with the seed, if a promise was broken."""
     world = KINDS[kind](seed)
+    world.is_traced = is_traced
     world.run()
     if not (world.broken or world.errors):
         return world.seen

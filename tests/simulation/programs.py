@@ -102,3 +102,12 @@ EVERYTHING = Grammar(
     _CORE_STYLES | {"plain": 5, "long": 2, "told": 0.5, "emits": 4},
     limits_of_a_step=(0, 0, 1, 1, 2),
 )
+FORKED = EVERYTHING._replace(
+    operations=EVERYTHING.operations | {"call": 1, "spawn": 0.3, "choice": 0, "loop": 0}, longest=2
+)
+FAMILY = Grammar(
+    {"spawn": 4, "call": 2, "gather": 1, "step": 1, "sleep": 1},
+    {"plain": 1},
+    seconds=(0, 2, 20),
+    longest=3,
+)

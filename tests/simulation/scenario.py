@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import pkgutil
 import random
 from collections import Counter
 
 from tests.simulation.clock import VirtualLoop, true_time
 from tests.simulation.faults import Process
+from torpor.model import journal as j
 from torpor.model.logs import log
 from torpor.model.memory import MemoryStore
 
@@ -21,6 +23,10 @@ class Scenario:
     rates: dict[str, float]
     """For each fault, its chance at each point where it can happen."""
 
+    is_traced = False
+    weak_method = None
+    """See `Storm`."""
+
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
         self.loop = VirtualLoop()
@@ -28,6 +34,8 @@ class Scenario:
         self._chances = {name: rate for name, rate in self.rates.items() if rng.random() < 2 / 3}
         self.has_skew = "skew" in self._chances
         self.bills_for_due_times = rng.random() < 0.3
+        self.timer_states_its_range = rng.random() < 0.2
+        self.process_numbers = itertools.count(1)
         self.store = MemoryStore()
         self.is_calm = False
         self.is_down = False
@@ -51,12 +59,28 @@ class Scenario:
     def expect(self, holds, complaint):
         if not holds:
             self.broken.append(complaint)
+            if self.is_traced:
+                print("BROKEN:", complaint)
+
+    def trace(self, process, method, args, result):
+        """Print a write, which the store has just applied or refused."""
+        record, *details = args[method == "commit" :]
+        if method in ("create", "commit"):
+            page = details[0]
+            entries = j.read_page(page)[1] if page else []
+            details = [record.status, f"due {record.due_at}", record.state, *entries]
+        when = f"{self.loop.time():9.3f}"
+        print(when, f"process {process.number}", method, record.id, f"-> {result}", *details)
 
     def happens(self, fault):
         if fault in self._chances and self.rng.random() < self._chances[fault]:
             self.seen[fault] += 1
             return True
         return False
+
+    def freeze(self, is_weak):
+        """For how many seconds a call is held up."""
+        return self.rng.uniform(5, 50)
 
     def calm_down(self):
         """From now on there are no faults, apart from the wrong clocks."""

@@ -1,4 +1,9 @@
-"""Racing workers and clients that die, in two minutes of faults. Then there is calm."""
+"""Racing workers and clients that die, in two minutes of faults. Then there is calm.
+
+Faults that are spread evenly seldom hit the one call at which a race can happen. So half of the
+seeds have a **weak spot**: one method of the store, for one kind of record, at which processes
+freeze and die far more often.
+"""
 
 import asyncio
 import contextlib
@@ -14,6 +19,8 @@ STORM = 120
 """Seconds during which faults happen."""
 PATIENCE = 1800
 """Seconds of calm, with no progress, after which a run that has not ended is stuck."""
+_THAW = STORM + 50
+"""By this time no process is frozen any more."""
 
 RATES = {
     "crash": 0.04,
@@ -25,7 +32,13 @@ RATES = {
     "doubled ring": 0.3,
     "late ring": 0.3,
     "skew": 1,
+    "weak crash": 0.15,
+    "weak freeze": 0.2,
 }
+
+LIMIT_SPOTS = ("commit limit", "append limit", "delete limit", "load limit")
+EVENT_SPOTS = ("commit event", "append event", "delete event", "load event")
+STREAM_SPOTS = ("create stream", "commit stream", "load stream")
 
 SMALL_BOUNDS = {
     "torpor.control.events.BATCH": 2,
@@ -54,6 +67,7 @@ class Storm(Scenario):
     rates = RATES
     small_share = 1 / 3
     """How many of the seeds have small bounds."""
+    weak_spots = ("create run", "commit run", "append run", "load run")
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -68,6 +82,9 @@ class Storm(Scenario):
         self.release = 1
         """The one that a new process gets."""
         self._errands = []
+        self._frozen_until = 0
+        if self.rng.random() < 0.5:
+            self.weak_method, self._weak_kind = self.rng.choice(self.weak_spots).split()
 
     async def live(self):
         rng = self.rng
@@ -77,8 +94,22 @@ class Storm(Scenario):
         self.loop.call_later(rng.uniform(0, 60), self.sweep)
         await asyncio.sleep(STORM)
         self.calm_down()
+        await asyncio.sleep(max(self._frozen_until - STORM, 0))
         await self.wait_for_errands()
         await self.finish()
+
+    def is_weak_for(self, record_or_id):
+        id = getattr(record_or_id, "id", record_or_id)
+        return self._weak_kind == (id.partition("/")[0] if "/" in id else "run")
+
+    def freeze(self, is_weak):
+        """At a weak spot it is just a moment, or else long enough for others to take over."""
+        rng = self.rng
+        now = self.loop.time()
+        seconds = rng.uniform(*rng.choice([(0, 5), (30, 100)])) if is_weak else rng.uniform(5, 50)
+        until = min(now + seconds, _THAW)
+        self._frozen_until = max(self._frozen_until, until)
+        return until - now
 
     def budget(self, worker):
         return self.time_limit and worker.engine.budget(self.time_limit)
@@ -112,9 +143,9 @@ class Storm(Scenario):
         while self._errands:
             await self._errands.pop()
 
-    def client(self):
+    def client(self, skew=None):
         """One in a process of its own, whose calls raise `Crash` once that has died."""
-        link = Link(self)
+        link = Link(self, skew)
         control = Control(Table(link, link.clock, self.rng.randbytes))
         control.host(self.app(1), link)
         return control
@@ -124,6 +155,7 @@ class Storm(Scenario):
         while True:
             with contextlib.suppress(Crash, torpor.StoreUnavailable):
                 return await getattr(self.client(), verb)(*args, **kwargs)
+            await asyncio.sleep(self.rng.choice([0, 0, 1, 10]))
 
     async def roll_out(self, releases):
         for self.release in releases:

@@ -8,7 +8,7 @@ import torpor
 from tests.simulation.oracles.events import KEEPS, Events
 from tests.simulation.oracles.journals import Oracle
 from tests.simulation.oracles.limits import Limits
-from tests.simulation.storm import PATIENCE, Storm
+from tests.simulation.storm import EVENT_SPOTS, PATIENCE, Storm
 from torpor.engine import commits
 from torpor.model import journal as j
 from torpor.model.backend import Start
@@ -163,7 +163,7 @@ class Jobs(Talking):
                 self.later(self.soon(), self.send, f"job {number}")
         if rng.random() < 0.4:
             self.later(0, self.start, "parent", "parent")
-        if rng.random() < 0.3:
+        for _ in range(rng.choice([0, 0, 0, 1, 1, 3])):
             self.later(self.soon(), self.call, "cancel", "jobs", rng.random() < 0.5)
 
     async def send(self, job):
@@ -185,6 +185,8 @@ class Jobs(Talking):
 
 class Questions(Talking):
     """Each asker gets the answer that was recorded, from a run that restarts and may end."""
+
+    weak_spots = ("commit run", "append run", "create question", "commit question", "load question")
 
     def plan(self):
         rng = self.rng
@@ -213,6 +215,8 @@ class Questions(Talking):
 class Waiters(Talking):
     """Many runs wait for an event, which clients and other runs publish."""
 
+    weak_spots = ("commit run", "append run", *EVENT_SPOTS)
+
     def plan(self):
         rng = self.rng
         self.events = Events(self)
@@ -222,8 +226,8 @@ class Waiters(Talking):
                 id = f"{name} waiter {number}"
                 timeout = rng.choice([None, None, 0, 5, 40])
                 self.later(self.soon(), self.start, id, "waiter", name, timeout)
-            if rng.random() < 0.2:
-                self.later(self.soon(), self.delete, id)
+                if rng.random() < 0.15:
+                    self.later(self.soon(), self.delete, id)
             for number in range(rng.randint(0, 3)):
                 id = f"{name} publisher {number}"
                 if rng.random() < 0.5:

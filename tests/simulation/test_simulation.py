@@ -21,6 +21,8 @@ SAMPLES = {
         ["joined", "answers", "events got", "items", *FAULTS],
     ),
     "contention": (30, ["full", "joined", "Postponed", "Rewound", "stalled", "suspended", "crash"]),
+    "erasing": (20, ["erased", "deleted", "crash", "freeze"]),
+    "forking": (30, ["forks", "joined", "items", "crash", "freeze"]),
     "streaming": (30, ["forks", "erased", "later attempts", "crash", "freeze", "lost reply"]),
     "waiters": (40, ["events got", "crash", "freeze", "lost reply"]),
     "jobs": (40, ["jobs taken", "crash", "freeze", "lost reply"]),

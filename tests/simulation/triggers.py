@@ -32,6 +32,9 @@ class Triggers(Oracle):
         self._writes += 1
         for operation, args in self._waiting.pop(self._writes, ()):
             world.later(world.rng.choice(_MOMENTS), operation, run.record.id, *args)
+        has_failed = run.record.status == "failed" and entries
+        if has_failed and world.rng.random() < 0.5:
+            world.later(world.rng.choice([0, 1, 10]), world.retry, run.record.id)
         for entry in entries if self._courts_timeouts else ():
             if type(entry) is j.Called and entry.until and world.rng.random() < 0.5:
                 self._come_just_in_time(run, entry)
@@ -40,6 +43,9 @@ class Triggers(Oracle):
         world = self.world
         seconds = max(call.until - self.journals.now - world.rng.uniform(0, 5), 0)
         if call.kind == "signal":
+            # With small bounds, a wake needs several rounds to read past the others.
+            for _ in range(4 * world.has_small_bounds):
+                world.later(max(seconds - 1, 0), world.signal, run.record.id, "unwanted")
             world.later(seconds, world.message(), run.record.id, call.name)
         elif call.kind == "event":
             world.later(seconds, world.publish, call.name)

@@ -137,3 +137,23 @@ def old_code_ignores_a_patch(patch):
 @planted("core", "two outcomes")
 def a_finished_run_can_be_cancelled(patch):
     patch(Lifecycle, "cancel", lambda self, run, force: self._end(run))
+
+
+@planted("core", "came in time")
+def a_timer_fires_before_the_inbox_is_read(patch):
+    patch(Inbox, "read_at", property(lambda self: self._lease.inbox_read_at))
+
+
+@planted("core", "never ends|StoreUnavailable")
+def the_store_may_drop_deferred_signals(patch):
+    patch(LiveRun, "inbox_read", property(lambda self: self.inbox_scanned))
+
+
+@planted("core", ".")
+def a_retry_does_not_say_that_it_refers_to_values(patch):
+    patch("torpor.control.rewind.has_references", lambda entries: False)
+
+
+@planted("everything", "before its delay")
+def a_message_ends_a_delay(patch):
+    patch.edit(Wake._claim, "if begins_at is not None and", "if False and")

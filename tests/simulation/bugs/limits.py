@@ -1,14 +1,17 @@
 """Bugs in limits."""
 
+import asyncio
 import itertools
 
 from tests.simulation.bugs.planting import planted
+from torpor.control.lifecycle import Lifecycle
 from torpor.control.limits import records
 from torpor.control.limits.allowance import Allowance
 from torpor.control.limits.claimants import Claimants
 from torpor.engine.admission import admission
 from torpor.engine.admission.askings import Askings
 from torpor.engine.limits.claims import Claims
+from torpor.engine.limits.desk import Desk
 
 
 @planted("contention", "too many holders")
@@ -79,3 +82,35 @@ def a_hold_is_never_given_back(patch):
 
     patch(Askings, "withdraw", keep)
     patch(Claims, "leave", lambda self, ticket: None)
+
+
+@planted("contention", "leaked a place|never ends")
+def a_run_that_ends_keeps_its_places(patch):
+    patch(Lifecycle, "give_back_places", lambda *_: asyncio.sleep(0))
+
+
+@planted("contention", "too many holders|was passed")
+def an_attempt_starts_though_it_did_not_enter(patch):
+    patch.edit(
+        admission.Admission._enter, "if until is None:", "if (until := until or math.inf) is None:"
+    )
+
+
+@planted("contention", "out of order")
+def a_newcomer_passes_the_queue(patch):
+    patch.edit(Desk.has_room, "not sight.has_queue and ", "")
+
+
+@planted("contention", "too many holders")
+def a_retried_run_goes_on_without_its_places(patch):
+    patch.edit(
+        Askings.match_needs,
+        "any(map(self._is_inside, unheld))",
+        "not self._ledger.began and bool(unheld)",
+    )
+
+
+@planted("contention", "never ends")
+def a_join_of_a_deleted_record_counts(patch):
+    patch.edit(records.LimitRecords._append_notes, 'result == "missing"', "False")
+    patch.edit(records.LimitRecords.apply, "record.origin != noted_in", "noted_in is None")

@@ -3,7 +3,8 @@
 import asyncio
 
 from tests.simulation.bugs.planting import planted
-from torpor.engine.streaming import StepItems
+from torpor.control import forks, streams
+from torpor.engine.streaming import StepItems, StreamWriter
 from torpor.replay.emitted import BodyItems
 
 
@@ -20,3 +21,28 @@ def a_result_does_not_wait_for_its_items(patch):
 @planted("streaming", "outlived their run")
 def a_delete_leaves_the_stream(patch):
     patch("torpor.control.deletion.removal.remove_stream", lambda *_: asyncio.sleep(0))
+
+
+@planted("streaming", "lost or doubled")
+def a_batch_is_written_again_after_a_crash(patch):
+    patch.edit(StreamWriter._append, "before.batch == batch", "False")
+
+
+@planted("streaming", "out of order|lost or doubled|has a gap")
+def a_stale_writer_is_let_in(patch):
+    patch.edit(StreamWriter._append, "before.run_revision > lease.record.revision", "False")
+
+
+@planted("streaming", "outlived their run")
+def a_stream_is_made_for_a_run_that_has_gone(patch):
+    patch.edit(StreamWriter._create, "await lease.refresh()", "pass")
+
+
+@planted("streaming", "reader missed")
+def a_reader_stops_when_the_run_ends(patch):
+    patch.edit(streams._read, "is_last and ", "")
+
+
+@planted("streaming", "lost or doubled")
+def a_fork_does_not_emit_in_its_first_turn(patch):
+    patch.edit(forks._Copy.write, "if point.turn:", "if False:")

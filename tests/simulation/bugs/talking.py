@@ -4,11 +4,15 @@ import asyncio
 import os
 
 from tests.simulation.bugs.planting import planted
+from torpor.control.deletion import event_waiters
 from torpor.control.events import Events
+from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
+from torpor.control.questions import Questions
 from torpor.control.signal_start import SignalStarter
 from torpor.engine import talking
 from torpor.engine.events import EventWake
+from torpor.engine.wake import Wake
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
 
@@ -83,3 +87,60 @@ def answers_count_as_sent_before_they_are(patch):
 def a_repeated_question_is_put_again(patch):
     send = Messaging.send
     patch(Messaging, "send", lambda self, run, message, *_, **__: send(self, run, message))
+
+
+@planted("waiters", "event of .* was lost|never ends")
+def a_name_is_used_again_before_its_waiters_are_told(patch):
+    patch(Events, "finish_telling", lambda self, event: asyncio.sleep(0, event))
+
+
+@planted("waiters", "published twice|wrongly")
+def an_event_that_is_opened_again_forgets_its_publishers(patch):
+    patch.edit(Events._join, "publishers=known", "publishers=()")
+
+
+@planted("waiters", "event of .* was lost")
+def a_timeout_does_not_read_the_inbox_again(patch):
+    patch.edit(talking.look_up_event, "await lease.refresh()", "pass")
+
+
+@planted("waiters", "event of .* was lost")
+def an_event_is_deleted_while_it_is_open(patch):
+    patch.edit(EventWake._remove, "if event.is_open:", "if False:")
+
+
+@planted("waiters", "event of .* was lost|never ends")
+def a_review_loses_those_that_it_moves(patch):
+    patch.edit(EventWake._review_some, "survivors.append(waiter)", "pass")
+
+
+@planted("waiters", "event of .* was lost")
+def a_delete_drops_the_other_waiters(patch):
+    patch.edit(event_waiters._remove, "if waiter.link.id != run_id", "if False")
+
+
+@planted("jobs", "parent's result was lost")
+def a_fresh_start_does_not_tell_the_parent(patch):
+    patch.edit(talking.start_afresh, "ending, links)", "ending, [])")
+
+
+@planted("jobs", "job.* was lost")
+def a_deferred_signal_does_not_start_a_run_afresh(patch):
+    patch.edit(talking.find_unread_start, "if live.deferred:", "if False:")
+
+
+@planted("jobs", "was raised")
+def a_forced_cancel_reports_on_a_fresh_start(patch):
+    patch.edit(Lifecycle._end, " or found.incarnation != record.incarnation", "")
+
+
+@planted("questions", "answer to .* was lost")
+def a_run_ends_before_its_answers_are_sent(patch):
+    patch.edit(Wake.run, "plan is None and live.ledger.answers", "False")
+
+
+@planted("questions", "answer to .* was lost")
+def a_finished_run_forgets_its_answers(patch):
+    patch.edit(
+        Questions.ask, "await table.load(question_id(run.record.origin, question)) is None", "True"
+    )

@@ -1,6 +1,8 @@
-"""One start makes one run, a fork is whole or gone, and a deleted family leaves nothing behind."""
+"""One start makes one run, on time. A fork is whole or gone. A deleted family leaves nothing."""
 
+from tests.simulation.faults import MAX_SKEW
 from tests.simulation.oracles.journals import Oracle
+from torpor.model import journal as j
 
 
 class Families(Oracle):
@@ -13,6 +15,8 @@ class Families(Oracle):
         self._starts = {}
         """By id: the parent and the input."""
         self._parents = {}
+        self._whole_forks = set()
+        self._delayed_until = {}
 
     def wrote_run(self, before, run, entries):
         id = run.record.id
@@ -21,9 +25,20 @@ class Families(Oracle):
             self.expect(start not in self._starts.values(), f"{id} is a second run for one start")
             self._starts[id] = start
             self._parents[id] = run.state.parent
+            self._delayed_until[run.record.origin] = run.state.wake_at or 0
+        if any(type(entry) is j.Began for entry in entries):
+            until = self._delayed_until.get(run.record.origin, 0)
+            self.expect(self.journals.now >= until - MAX_SKEW, f"{id} began before its delay ended")
+        if run.state.forked_from and not run.state.copying:
+            self._whole_forks.add(id)
         if before is not None and before.state.copying:
             has_acted = run.state.holder not in (None, "fork") or run.record.status == "stalled"
             self.expect(not has_acted, f"fork {id} was worked before it was whole")
+
+    def was_forked(self, id):
+        """A call of `fork` has returned."""
+        self.expect(id in self._whole_forks, f"fork {id} was said to be made, and is not whole")
+        self.seen["forks"] += 1
 
     def deleted(self, record):
         if record.kind == "run":

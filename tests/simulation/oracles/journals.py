@@ -37,6 +37,12 @@ class WatchedStore(MemoryStore):
             self._journals.appended(record, message)
         return result
 
+    async def read_inbox(self, record, start, stop):
+        """Like other stores, it drops the messages that the record says are read."""
+        current = await self.load(record.id)
+        is_dropped = current is not None and start < current.inbox_read
+        return [] if is_dropped else await super().read_inbox(record, start, stop)
+
     async def delete(self, record):
         if done := await super().delete(record):
             self._journals.deleted(record)
@@ -123,6 +129,9 @@ class Journals:
         self.seen["attempts"] += 1
 
     def has_outcome(self, run_id, label):
+        """False if there is a fork, whose code may see another's id."""
+        if any(each.state.forked_from for each in self.runs.values()):
+            return False
         run = self.runs.get(run_id)
         return run is not None and self._keys.get((run.record.origin, label)) in self._recorded
 

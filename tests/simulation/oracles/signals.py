@@ -25,7 +25,7 @@ class Signals(Oracle):
         self._sent = defaultdict(dict)
         """By a run's origin, and then by payload."""
         self._questions = {}
-        """By payload."""
+        """By payload: the id of the question's record."""
         self._ever_taken = set()
 
     def appended(self, record, message):
@@ -36,7 +36,7 @@ class Signals(Oracle):
             sent[payload] = Sent(message.name, self.journals.now)
             self.delivered.add(payload)
             if message.question:
-                self._questions[payload] = message.question.rpartition("/")[2]
+                self._questions[payload] = message.question
 
     def settled(self, run, call, entry):
         if _is_consumption(entry):
@@ -46,6 +46,19 @@ class Signals(Oracle):
                 # The margin is for the clock of the sender and for that of the engine.
                 is_late = self._sent[run.record.origin][payload].at >= call.until - 2 * MAX_SKEW
                 self.expect(is_late, f"{run.record.id} timed out, though {payload} came in time")
+
+    def wrote_run(self, before, run, entries):
+        is_copied = before is None or before.state.copying
+        if run.state.forked_from and is_copied and not run.state.copying:
+            taken = self._taken(run)
+            for entry in self.journals.entries(run):
+                # One with a number below zero is the outcome of a wait that the fork inherits.
+                if (
+                    type(entry) is j.Received
+                    and entry.message.kind == "signal"
+                    and entry.number >= 0
+                ):
+                    self.expect(entry.message.value in taken, "a fork took an unread signal")
 
     def unread(self, run, name):
         taken = self._taken(run)
@@ -72,10 +85,20 @@ class Signals(Oracle):
             if payload in self._questions:
                 await self._check_answer(run, payload, payload in taken)
 
+    def check_none_is_left(self):
+        """A question that reached its run is deleted with it."""
+        origins = {run.record.origin for run in self.journals.runs.values()}
+        for record in self.world.store.records("question"):
+            is_orphan = (
+                record.id in self._questions.values() and record.id.split("/")[1] not in origins
+            )
+            self.expect(not is_orphan, "a question outlived its run")
+
     async def _check_answer(self, run, payload, is_taken):
+        question = self._questions[payload].rpartition("/")[2]
         value = None
         with contextlib.suppress(torpor.RunFinished):
-            answer = await self.world.truth.answer(run.record.id, self._questions[payload], wait=0)
+            answer = await self.world.truth.answer(run.record.id, question, wait=0)
             value = answer.value
         if value is None:
             # A forced cancel may come between the commit of an answer and its copy.
