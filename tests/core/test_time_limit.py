@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.core.stage import status
+from tests.core.stage import status, until
 from torpor import Retry, RunFailed
+from torpor.engine.doorbell import Doorbell
 
 LIMIT = 100
 
@@ -104,3 +105,33 @@ async def test_step_that_cannot_be_repeated_hands_over_and_does_not_begin_late(
     run = await stage.start(app, flow)
     await clockwork.work(run)
     assert (clockwork.began, await status(run)) == ([(40, 0), (90, 0)], "completed")
+
+
+async def test_wake_does_not_spin_while_a_slow_write_outlasts_its_time(stage, app, monkeypatch):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.publish("paid")
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    budget = engine.budget(LIMIT)
+    pauses = []
+    wait = Doorbell.wait
+
+    async def note_the_pause(bell, seconds):
+        pauses.append(seconds)
+        await wait(bell, seconds)
+
+    async def outlast_the_budget(create):
+        await until(lambda: pauses)
+        stage.now = budget.end + 1
+        pauses.clear()
+        engine.nudge("run")
+        await until(lambda: pauses)
+        return await create()
+
+    monkeypatch.setattr(Doorbell, "wait", note_the_pause)
+    engine.store.once("create", outlast_the_budget)
+    await engine.wake("run", budget)
+    assert min(pauses) > 1
+    assert await status(run) == "completed"

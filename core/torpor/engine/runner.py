@@ -121,7 +121,9 @@ class Runner:
 
     def seconds_until_needed(self, now: float) -> float:
         """How soon the wake must go round again, even if no attempt ends."""
-        seconds = min(self._deadline() - now, self.emitted.seconds_until_due)
+        seconds = self.emitted.seconds_until_due
+        if self._attempts:  # An effect is not given up at the deadline, so it needs no alarm.
+            seconds = min(seconds, self._deadline() - now)
         if self._unsaved():
             return min(seconds, self._may_save_at - self._loop.time())
         return seconds
