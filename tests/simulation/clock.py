@@ -5,7 +5,7 @@ import heapq
 import itertools
 
 EPOCH = 1_800_000_000
-_MOST_MOMENTS = 300_000
+_MOST_MOMENTS = 30_000
 """A seed takes a few thousand. One that takes this many is going round in circles."""
 
 

@@ -157,3 +157,8 @@ def a_retry_does_not_say_that_it_refers_to_values(patch):
 @planted("everything", "before its delay")
 def a_message_ends_a_delay(patch):
     patch.edit(Wake._claim, "if begins_at is not None and", "if False and")
+
+
+@planted("everything", "never come to rest")
+def a_wake_spins_while_an_effect_outlasts_its_time(patch):
+    patch.edit(Runner.seconds_until_needed, "if self._attempts:", "if True:")
