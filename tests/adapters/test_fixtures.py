@@ -1,14 +1,24 @@
 """What the platforms' fixtures share: each call that waits moves the virtual clock."""
 
+import contextlib
 from datetime import timedelta
 
 import pytest
 
 from torpor import App
+from torpor_gcp.testing import Cloud
 from torpor_vercel.testing.local import LocalVercel
 
 
-def test_ask_and_stream_move_the_clock():
+@contextlib.contextmanager
+def on_gcp(app):
+    with Cloud() as cloud:
+        cloud.deploy(app)
+        yield cloud.connect()
+
+
+@pytest.mark.parametrize("deployed", [LocalVercel, on_gcp])
+def test_ask_and_stream_move_the_clock(deployed):
     app = App("shop")
 
     @app.workflow
@@ -20,7 +30,7 @@ def test_ask_and_stream_move_the_clock():
             await ctx.sleep("1d")
             ctx.emit(day)
 
-    with LocalVercel(app) as platform:
+    with deployed(app) as platform:
         began = platform.now()
         run = platform.start("run", quote)
         with pytest.raises(TimeoutError, match="has not answered"):

@@ -104,7 +104,7 @@ def gcp(folder):
     from torpor_gcp.testing import Cloud
 
     cloud = Cloud()
-    cloud._now -= BEHIND
+    cloud._clock.now -= BEHIND
     cloud.deploy(archive.app)
     play(cloud.connect(), lambda: cloud.advance(0))
     return {

@@ -166,7 +166,7 @@ def test_a_run_hands_over_before_the_time_limit(gcp):
 
     def work():
         began.append(len(invocations))
-        gcp._now += 100
+        gcp._clock.now += 100
 
     @app.workflow
     async def chores(ctx):

@@ -1,15 +1,17 @@
 """`Cloud`: a Google Cloud project on loopback, with the real handler deployed to it."""
 
+import asyncio
 import base64
 import contextlib
 import itertools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import flask
@@ -17,11 +19,12 @@ import grpc
 import httpx
 
 from torpor.client.blocking import Portal, SyncClient
-from torpor.client.client import Client
+from torpor.client.run import Run
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.times import later, to_datetime
+from torpor.testing.local_platform import LocalPlatform, VirtualClock
 from torpor.workflow.app import App
 from torpor_gcp import documents
 from torpor_gcp.function import Instance
@@ -30,6 +33,8 @@ from torpor_gcp.store import open_store
 from torpor_gcp.testing.firestore import Firestore
 from torpor_gcp.testing.identity import Issuer, Server, pass_front_end
 from torpor_gcp.testing.tasks import CloudTasks, Task
+
+T = TypeVar("T")
 
 log = logging.getLogger("torpor.gcp")
 
@@ -44,12 +49,12 @@ _GRACE = 2
 class Cloud:
     """It has the queue and the indexes that infra/gcp/deploy.sh makes. Use it in a `with`.
 
-    Its clock stands still, and no task is dispatched, until `advance`. With `real_time`, the clock
-    is the machine's, and dispatching is the caller's job.
+    Its clock stands still, and no task is dispatched, until `advance` or a client's wait. With
+    `real_time`, the clock is the machine's, and dispatching is the caller's job.
     """
 
     def __init__(self, real_time: bool = False) -> None:
-        self._now = None if real_time else float(int(time.time()))
+        self._clock = None if real_time else VirtualClock(head_start=0)
         self.firestore = Firestore()
         self.tasks = CloudTasks(self.time)
         self.issuer = Issuer()
@@ -95,6 +100,7 @@ class Cloud:
         self.close()
 
     def close(self) -> None:
+        """Stop the function and the services."""
         with self._changed:
             self._new_instance = None
             self._changed.wait_for(lambda: not self._live, _GRACE)
@@ -103,9 +109,11 @@ class Cloud:
         self._stack.close()
 
     def time(self) -> float:
-        return time.time() if self._now is None else self._now
+        """The time on its clock, in seconds since 1970."""
+        return (self._clock or time.time)()
 
     def now(self) -> datetime:
+        """The time on its clock, in UTC."""
         return to_datetime(self.time())
 
     def deploy(self, app: App, **options: Any) -> None:
@@ -114,7 +122,7 @@ class Cloud:
         `options` are those of `http_function`, or of `Engine`.
         """
         settings = read_settings(self.environment)
-        if self._now is not None:
+        if self._clock is not None:
             options["linger"] = 0  # Waiting does not move this clock.
         self._new_instance = lambda: Instance(app, settings, self.time, **options)
         reply = self.sweep()
@@ -122,10 +130,10 @@ class Cloud:
             raise RuntimeError(f"The function's first sweep failed: {reply.text}")
 
     def connect(self) -> SyncClient:
-        """A blocking client for the store, on this clock. `result(0)` does not wait."""
+        """A blocking client for the store, whose waits move this clock. `result(0)` only looks."""
         portal = Portal()
         control = Control(Table(portal.wait(open_store(self.store_url)), self.time))
-        return self._stack.enter_context(SyncClient(portal, Client(control), control.close))
+        return self._stack.enter_context(_CloudClient(self, portal, control))
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Call the function as its service account. `options` are httpx's."""
@@ -159,14 +167,21 @@ class Cloud:
 
     def advance(self, duration: Duration) -> None:
         """Move the clock, and dispatch each task at its time. With 0, those that are due now."""
-        if self._now is None:
+        if self._clock is None:
             raise RuntimeError("This Cloud runs in real time, so its clock cannot be moved.")
-        until = later(self._now, to_seconds(duration))
-        while (at := self.tasks.next_time()) <= until:
-            self._now = max(at, self._now)
-            for task in self.tasks.take_due():
-                self.dispatch(task)
-        self._now = until
+        until = later(self._clock.now, to_seconds(duration))
+        while self._move(self._clock, until):
+            pass
+        self._clock.now = until
+
+    def _move(self, clock: VirtualClock, until: float) -> bool:
+        at = self.tasks.next_time()
+        if at > until or at == math.inf:
+            return False
+        clock.now = max(at, clock.now)
+        for task in self.tasks.take_due():
+            self.dispatch(task)
+        return True
 
     def dispatch(self, task: Task) -> None:
         """Make a task's request, as Cloud Tasks does, and have the task retried if that fails."""
@@ -210,3 +225,17 @@ class Cloud:
                     self._live.remove(instance)
                     instance.close()
                     self._changed.notify_all()
+
+
+class _CloudClient(LocalPlatform):
+    def __init__(self, cloud: Cloud, portal: Portal, control: Control) -> None:
+        super().__init__(portal, control, cloud._clock, control.close)
+        self._cloud = cloud
+
+    async def _move(self, clock: VirtualClock, until: float) -> bool:
+        return await asyncio.to_thread(self._cloud._move, clock, until)
+
+    async def _result(self, run: Run[T], timeout: Duration | None) -> T:
+        if timeout is not None and to_seconds(timeout) == 0:
+            return await run.result(0)
+        return await super()._result(run, timeout)
