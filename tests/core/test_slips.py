@@ -12,7 +12,10 @@ from pydantic import SecretStr
 from torpor import BadInput, Client, Limit, Retry, RunFailed, WorkflowNotFound, connect_sync
 from torpor.control.control import Control
 from torpor.control.table import Table
+from torpor.model.journal import Started
 from torpor.model.memory import MemoryStore
+from torpor.model.names import message_key
+from torpor.model.state import RunState
 from torpor.testing import Simulator, crash_everywhere
 
 MEMBERS = [StrEnum("Name", {"PAID": "paid"}).PAID, Enum("Name", {"PAID": "paid"}, type=str).PAID]
@@ -159,3 +162,73 @@ def test_scenario_that_yields_does_not_pass_without_running(app):
 
     with pytest.raises(TypeError, match="none of it would run"):
         crash_everywhere(app, scenario)
+
+
+def charge_card():
+    return "real"
+
+
+def charge_cards():
+    return "real"
+
+
+@pytest.mark.parametrize("typo", ["charge_crad", "Charge_Card", "charge-card", "chlid"])
+def test_misspelled_mock_fails_the_test_before_the_real_code_runs(app, typo):
+    is_of_child = typo == "chlid"
+
+    @app.workflow
+    async def child(ctx):
+        return await ctx.run(str)
+
+    @app.workflow
+    async def pay(ctx):
+        return await ctx.call(child) if is_of_child else await ctx.run(charge_card)
+
+    with pytest.warns(UserWarning, match="replaced nothing"), Simulator(app) as sim:
+        sim.mock(typo, lambda: "fake")
+        with pytest.raises(AssertionError, match=r"right: sim.mock\('(charge_card|child)'"):
+            sim.start("a", pay).result()
+        events = [event for run in sim.list() for event in run.history()]
+        assert not {"real", ""} & {event.value for event in events if isinstance(event.value, str)}
+
+
+@pytest.mark.filterwarnings("error")
+def test_mock_of_a_step_that_comes_later_or_never_is_no_misspelling(app):
+    @app.workflow
+    async def pay(ctx):
+        pages = [await ctx.options(name=f"page-{n}").run(str, "real") for n in (1, 2)]
+        return await ctx.run(charge_card), *pages
+
+    with Simulator(app) as sim:
+        sim.mock("charge_cards", lambda: "fake")
+        sim.mock("page-2", lambda _: "fake")
+        assert sim.start("a", pay).result() == ("real", "real", "fake")
+
+
+def test_awaiting_a_promise_itself_shows_the_right_call(app):
+    @app.workflow
+    async def approve(ctx):
+        await (await ctx.promise())
+
+    with Simulator(app) as sim, pytest.raises(RunFailed, match=r"right: await promise.result"):
+        sim.start("a", approve).result()
+
+
+@enum_members
+def test_key_drops_a_repeat_whether_an_enum_or_its_text_names_the_signal(sim, member):
+    run = sim.start("a", "nap")
+    run.send_signal(member, key="k")
+    run.send_signal("paid", key="k")
+    sim.options(key="k").signal_with_start("a", member, None, "nap")
+    assert len(run.info().unread) == 1
+
+
+@enum_members
+async def test_key_that_format_1_made_from_an_enum_still_drops_a_repeat(member):
+    table = Table(MemoryStore())
+    control = Control(table)
+    await table.create("a", "run", "shop", RunState("seed", [], 0), 0, "nap", [Started({})])
+    await control.messaging.signal("a", "paid", None, message_key("signal", member, "old"))
+    for key in ("old", "new", "new"):
+        await control.signal("a", member, key=key)
+    assert (await table.load("a")).inbox == 2

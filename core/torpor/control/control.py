@@ -258,7 +258,8 @@ class Control:
         return await self.directory.workflows()
 
     async def signal(self, id: str, name: str, payload: Any = None, key: str | None = None) -> None:
-        await self.messaging.signal(id, name, payload, _signal_key(name, key))
+        stored_key = await self.messaging.signal_key(id, name, key)
+        await self.messaging.signal(id, name, payload, stored_key)
 
     async def signal_with_start(
         self,
@@ -272,7 +273,7 @@ class Control:
         from torpor.control.signal_start import SignalStarter
 
         check_name(name, "A signal's name")
-        key = _signal_key(name, key)
+        key = await self.messaging.signal_key(id, name, key)
         request = start._replace(id=check_id(id))
         accepted = await starting.accept(self.directory, request, self._code_for(request, code))
         starter = SignalStarter(self.table, self.messaging, self.lifecycle)
@@ -399,13 +400,6 @@ class Control:
             return await operation(await self.table.run(id))
 
         return await retry_on_conflict(once)
-
-
-def _signal_key(name: str, given: str | None) -> str | None:
-    if given is None:
-        return None
-    # Stored keys were made from the name as it was given, so it is not made a plain `str` here.
-    return message_key("signal", name, check_name(given, "A signal's key", 1024))
 
 
 def _refuse_text(verb: str, **flags: object) -> None:

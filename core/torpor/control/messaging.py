@@ -7,7 +7,7 @@ from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, InboxFull, PromiseSettled, RunFinished, RunNotFound
-from torpor.model.names import check_name, message_key, no_such_promise, promise_address
+from torpor.model.names import check_id, check_name, message_key, no_such_promise, promise_address
 from torpor.model.store import Appended, Record
 from torpor.model.timer import Ring
 from torpor.model.times import later
@@ -95,6 +95,27 @@ class Messaging:
         check_name(name, "A signal's name")
         run = await self._table.run(id)
         await self.send(run, j.Message("signal", self._table.now(), name, payload), key)
+
+    async def signal_key(self, id: str, name: str, given: str | None) -> str | None:
+        """The key under which that run's inbox knows a client's signal. Raises `BadInput`."""
+        if given is None:
+            return None
+        key = check_name(given, "A signal's key", 1024)
+        text = check_name(name, "A signal's name")
+        if type(name) is not str or type(given) is not str:
+            # Format 1 made keys from an enum's member as it prints, and not from its text.
+            old_key = message_key("signal", name, given)
+            if await self._has_old_key(id, old_key):
+                return old_key
+        return message_key("signal", text, key)
+
+    async def _has_old_key(self, id: str, key: str) -> bool:
+        record = await self._table.load(check_id(id))
+        if record is None or StoredRun.of(record).state.rules >= 2:
+            return False
+        # With no room, the append writes nothing, and still tells a repeat from a full inbox.
+        probe = j.Message("signal", self._table.now())
+        return await self.post(record, probe, key, below=0) == "duplicate"
 
     async def run_of_promise(self, promise_id: str) -> StoredRun:
         """The run that made this promise. Raises `PromiseNotFound` unless the id is genuine."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from torpor.engine import StandIns
 from torpor.engine.attempt import Attempt
+from torpor.testing.mock_names import MockNames
 
 
 class Mocks:
@@ -15,19 +16,28 @@ class Mocks:
     it is also kept here, until the Simulator can raise it in the test.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, names: MockNames) -> None:
+        self.names = names
         self._fakes: dict[Any, Callable[..., Any]] = {}
         self._stand_ins = StandIns(self._fakes)
         self._failed_check: BaseException | None = None
 
     def __setitem__(self, step: Any, fake: Callable[..., Any]) -> None:
+        if isinstance(step, str) and step not in self._fakes:
+            self.names.unused.add(step)
         self._fakes[step] = fake
 
     async def __call__(self, attempt: Attempt, call_next: Callable[[], Awaitable[Any]]) -> Any:
         fake = self._stand_ins.find(attempt)
-        if fake is None:
-            return await call_next()
-        return await self.run(attempt, fake)
+        if fake is not None:
+            self.names.unused.discard(attempt.name)
+            return await self.run(attempt, fake)
+        try:
+            self.names.check_real(attempt.name, attempt.work.fn)
+        except AssertionError as error:
+            self._failed_check = self._failed_check or error
+            raise
+        return await call_next()
 
     async def run(self, attempt: Attempt, fake: Callable[..., Any]) -> Any:
         """Call a fake with the attempt's arguments, and keep a check that fails in it."""

@@ -77,6 +77,11 @@ class Simulator(SyncClient):
         for each in app, *others:
             self.deploy(each)
 
+    def close(self) -> None:
+        """Close the store, and warn of any mock whose name seems to be misspelled."""
+        super().close()
+        self._world.mocks.names.warn_of_unknown()
+
     @property
     def client(self) -> Client:
         """An async client with the same calls, for request handlers. Any event loop may use it."""
@@ -137,7 +142,8 @@ class Simulator(SyncClient):
 
         Args:
             step: A step or a workflow, as its function or its name. A workflow that is given by
-                name is replaced only where it is a child.
+                name is replaced only where it is a child. A name that is nearly that of a real
+                step or child fails the test before that one runs.
             fake: It gets the same arguments. A workflow's gets no `ctx`, and is not retried.
 
         Raises:

@@ -43,9 +43,12 @@ class WorkflowMocks:
         fake = self.by_workflow.get((app.name, record.workflow))
         if fake is None and state.parent is not None:
             fake = self.by_name.get(record.workflow)
+            if fake is None and run.is_untouched:
+                self._steps.names.check_real(record.workflow)
         if fake is None or not (run.is_untouched or record.origin in self._mocked_runs):
             return None
         self._mocked_runs.add(record.origin)
+        self._steps.names.unused.discard(record.workflow)
         mocked = without_code(app)
         versions = app.workflows.get(record.workflow, {})
         mocked.workflows[record.workflow] = {

@@ -25,6 +25,7 @@ from torpor.model.times import LATEST, later
 from torpor.model.views import Answer, LimitInfo
 from torpor.testing.clients import crashing_control
 from torpor.testing.faults import Crash, CrashPoints, Process
+from torpor.testing.mock_names import MockNames
 from torpor.testing.mocks import Mocks
 from torpor.testing.waiting import Condition, NeverEnds
 from torpor.testing.workflow_mocks import Fake, WorkflowMocks, without_code
@@ -71,7 +72,7 @@ class World:
         self._warm = warm
         self._fuse = fuse
         self.control = crashing_control(store, lambda: self.now, fuse)
-        self.mocks = Mocks()
+        self.mocks = Mocks(MockNames(self.control.apps))
         self.workflow_mocks = WorkflowMocks(self.mocks)
         self.clock_lock = asyncio.Lock()
         self._engines: dict[str, Engine] = {}

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import (
+    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -76,6 +77,15 @@ class Promise(Generic[T]):
         call = Call("result", "", site, str(position), read=read, target=position)
         waiting = self._ctx._wait(call, None if timeout is None else to_seconds(timeout))
         return self._ctx._pending(waiting, "promise.result", site)
+
+    if not TYPE_CHECKING:  # So that a type checker still finds the mistake.
+
+        def __await__(self):
+            raise TypeError(
+                "A promise is not awaited itself.\n"
+                "    wrong: await promise\n"
+                "    right: await promise.result()"
+            )
 
 
 class Context(MessageMethods, ValueMethods):

@@ -6,7 +6,7 @@ leaves it at the same point. So the engine learns which places a run needs by lo
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from torpor.interpreter.bytecode import Site
 from torpor.model.errors import BadInput
@@ -111,7 +111,8 @@ class Block:
             "    right: async with ctx.hold(...):"
         )
 
-    __enter__ = __exit__ = __await__ = _refuse
+    if not TYPE_CHECKING:  # So that a type checker still finds the mistake.
+        __enter__ = __exit__ = __await__ = _refuse
 
 
 def _open_holds() -> tuple[Hold, ...]:
