@@ -10,6 +10,7 @@ import logging
 import os
 import random
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -75,6 +76,9 @@ MISUSES = [
     (lambda: os.environ["PATH"], "os.environ", "ctx.run("),
     (lambda: os.getenv("NOT_SET"), "os.environ", "ctx.run("),
     (lambda: "PATH" in os.environ, "os.environ", "ctx.run("),
+    (lambda: os.getcwd(), "os.getcwd()", "ctx.run("),  # noqa: PTH109
+    (lambda: os.getpid(), "os.getpid()", "ctx.run("),
+    (lambda: socket.gethostname(), "socket.gethostname()", "ctx.run("),
     (lambda: open(__file__).close(), "open()", "ctx.run("),  # noqa: PTH123
     (lambda: Path(__file__).read_text(), "pathlib.read_text()", "ctx.run("),
     (lambda: Path(__file__).exists(), "pathlib.exists()", "ctx.run("),

@@ -35,6 +35,10 @@ ENVIRONMENT = Misuse(
     "uses the environment, which may differ on a replay",
     'await ctx.run(os.getenv, "NAME"), or read it in the step that needs it',
 )
+HOST = Misuse(
+    "asks which machine, process or folder it is in, which may differ on a replay",
+    "await ctx.run(fn), or ask in the step that needs it",
+)
 FILES = Misuse(
     "uses a file, and would again on each replay",
     "await ctx.run(fn, ...), with the file's use inside fn",
@@ -52,6 +56,8 @@ _BY_MODULE: list[tuple[str, Misuse, str]] = [
     ("uuid", UUID, "generate_time_safe"),
     ("os", SECRET, "urandom getrandom"),
     ("os", ENVIRONMENT, "putenv unsetenv"),
+    ("os", HOST, "getcwd getcwdb getpid getppid uname"),
+    ("socket", HOST, "gethostname"),
     ("os", PROCESS, "system fork"),
     ("os", FILES, "open stat lstat access listdir scandir readlink mkdir rmdir remove unlink"),
     ("os", FILES, "rename replace link symlink chmod chown truncate utime chdir"),
