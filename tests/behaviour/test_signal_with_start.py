@@ -164,6 +164,25 @@ def test_delay_holds_back_a_new_run(sim):
     assert (run.result(), sim.now()) == (("x", 1), after(hours=1))
 
 
+@pytest.mark.parametrize("sent_after", ["1m", "30s"])
+def test_delay_holds_back_a_run_that_starts_afresh(sim, sent_after):
+    run = sim.signal_with_start("run", "go", 1, take_one, "first")
+    sim.advance(sent_after)  # It has completed, or will with the signal unread.
+    sim.options(delay="1h").signal_with_start("run", "go", 2, take_one, "second")
+    sim.advance("10m")
+    run.send_signal("other")
+    sim.advance(0)
+    assert (run.info().status, run.info().wake_at) == ("pending", after(minutes=61))
+    assert (run.result(), sim.now()) == (("second", 2), after(minutes=62))
+
+
+def test_cancel_ends_a_run_that_waits_to_start_afresh(sim):
+    sim.signal_with_start("run", "go", 1, take_one, "first").result()
+    run = sim.options(delay="1h").signal_with_start("run", "go", 2, take_one, "second")
+    run.cancel()
+    assert run.info().status == "cancelled"
+
+
 def test_run_that_starts_afresh_queues_for_its_limit_again_and_gives_it_back(app, simulate):
     app.workflow(take_one, limit=Limit("one", concurrent=1))
     sim = simulate(app)

@@ -75,7 +75,7 @@ class Lifecycle:
             return
         if record.status in FINAL:
             raise RunFinished(f'Run "{record.id}" has {record.status} already.')
-        if force or run.is_untouched:
+        if force or run.is_untouched or run.begins_at is not None:
             await self._end(run)
         elif record.status == "stalled":
             raise WrongStatus(

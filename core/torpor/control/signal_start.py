@@ -42,6 +42,7 @@ class SignalStarter:
     ) -> bool:
         """Send the signal. True if the run had to be started for it."""
         table = self._table
+        delay = request.options.delay
         has_started = False
 
         async def send() -> None:
@@ -53,21 +54,21 @@ class SignalStarter:
             else:
                 run = StoredRun.of(record)
             check_same_workflow(run.record, new.app, request.workflow)
-            start = [new.input, new.version]
+            start = [new.input, new.version, *([delay] if delay else [])]
             signal = j.Message("signal", table.now(), name, payload, start=start)
             try:
                 await self._messaging.send(run, signal, key)
             except RunNotFound:
                 raise WriteConflict from None
             except RunFinished:
-                await self._start_afresh(run, new)
+                await self._start_afresh(run, new, delay)
                 has_started = True
                 raise WriteConflict from None
 
         await retry_on_conflict(send)
         return has_started
 
-    async def _start_afresh(self, run: StoredRun, new: CheckedStart) -> None:
+    async def _start_afresh(self, run: StoredRun, new: CheckedStart, delay: float | None) -> None:
         table = self._table
         record, state = run
         if record.status not in FINAL:
@@ -98,7 +99,9 @@ class SignalStarter:
             owes_signal=True,
             ended_at_message=record.inbox,
         )
-        due_at = later(now, _TIME_TO_SIGNAL)
+        due_at = later(now, delay or _TIME_TO_SIGNAL)
+        if delay:
+            state = state.delayed_until(due_at)
         async with dropping_journal(table, record):
             await table.commit(record, Commit(state, due_at, "pending", entries, restarts=True))
 

@@ -107,7 +107,7 @@ async def create_run(
     )
     due_at = later(now, options.delay or signal_within)
     if options.delay:
-        state = state._replace(wake_at=due_at, waits=["delay"])
+        state = state.delayed_until(due_at)
     record, new = await table.create(
         request.id,
         "run",

@@ -17,7 +17,7 @@ from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import RunNotFound, StoreUnavailable
 from torpor.model.names import check_id
-from torpor.model.state import Deferred, RunState, State, read_state, write_state
+from torpor.model.state import DELAY, Deferred, RunState, State, read_state, write_state
 from torpor.model.store import (
     FINAL,
     EndWatchable,
@@ -77,7 +77,9 @@ class StoredRun(NamedTuple):
     @property
     def begins_at(self) -> float | None:
         """When its delay ends, if it was started with one and has not begun."""
-        return self.state.wake_at if self.is_untouched else None
+        record, state = self
+        is_held_afresh = record.pages == 1 and state.holder is None and DELAY in state.waits
+        return state.wake_at if self.is_untouched or is_held_afresh else None
 
 
 class Commit(NamedTuple, Generic[S]):

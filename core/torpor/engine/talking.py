@@ -22,6 +22,7 @@ from torpor.model import journal as j
 from torpor.model.ledger import OpenCall
 from torpor.model.state import Link
 from torpor.model.talk import Fact, question_id
+from torpor.model.times import later
 from torpor.replay.ending import Restart
 
 _ANSWERS_AT_ONCE = 64
@@ -119,6 +120,10 @@ async def start_afresh(
     """Tell the parents the result, which must have been committed, and describe the restart."""
     links = [Link(*fields) for fields in live.links]
     await host.control.lifecycle.tell_parents(lease.record.id, ending, links)
-    input, version = unread.signal.start
+    input, version, *delay = unread.signal.start
     commit = commits.restart(host, lease.run, live, Restart(input))
-    return commit._replace(state=commit.state._replace(version=version, links=(), owes_signal=True))
+    state = commit.state._replace(version=version, links=(), owes_signal=True)
+    if not delay:
+        return commit._replace(state=state)
+    begins_at = later(host.table.now(), delay[0])
+    return commit._replace(state=state.delayed_until(begins_at), due_at=begins_at)

@@ -39,7 +39,7 @@ class Message(NamedTuple):
     question: str | None = None
     """For a signal that waits for an answer, the id of its question's record."""
     start: Any = None
-    """For a signal of `signal_with_start`: `[input, version]`, to start the run afresh with."""
+    """For a signal of `signal_with_start`: the input, version and any delay to start afresh."""
 
 
 class Started(NamedTuple):

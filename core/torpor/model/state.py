@@ -20,6 +20,9 @@ RULES = 2
 Unknown = Mapping[str, Any] | None
 """Optional fields that a later release wrote. They are written back as they were read."""
 
+DELAY = "delay"
+"""What a run waits for until its code first runs, if it was started with `delay=`."""
+
 
 class Link(NamedTuple):
     """The call of another run that waits for this one's outcome."""
@@ -124,14 +127,18 @@ class RunState(NamedTuple):
     """By the name of an awaited signal, the JSON Schema of its payload."""
     unknown: Unknown = None
 
+    def delayed_until(self, at: float) -> "RunState":
+        """The state of a run that is to begin only then."""
+        return self._replace(wake_at=at, waits=[DELAY])
+
     @property
     def format(self) -> int:
         """The lowest format in which these fields can be understood."""
         if self.rules >= 2:
             return self.rules
         has_new_fields = self.deferred or self.claims or self.ended_at_message
-        needs_format_2 = has_new_fields or self.has_stream or self.forked_from
-        return 2 if needs_format_2 else self.rules
+        uses_new_feature = self.has_stream or self.forked_from or DELAY in self.waits
+        return 2 if has_new_fields or uses_new_feature else self.rules
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""
