@@ -1,6 +1,7 @@
 """Trying this package's tricks on the Python that is running, before a workflow relies on them."""
 
 import asyncio
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -90,6 +91,24 @@ def _tasks(loop: _ProbeLoop) -> bool:
         loop.run()
 
 
+def _waits(loop: _ProbeLoop) -> bool:
+    answers = []
+
+    async def driven_by_hand() -> None:
+        answers.append(tasks.suspends_its_task(bytecode.frame_at(1)))
+
+    async def sample() -> None:
+        with contextlib.suppress(StopIteration):
+            driven_by_hand().send(None)
+        answers.append(tasks.would_wait(task))
+        task.cancel()
+        answers.append(tasks.would_wait(task))
+
+    task = asyncio.Task(sample(), loop=loop)
+    loop.run()
+    return answers == [False, True, False]
+
+
 def _gather(loop: _ProbeLoop) -> bool:
     branch: asyncio.Future[None] = asyncio.Future(loop=loop)
     gathering = asyncio.gather(branch)
@@ -161,6 +180,7 @@ def _statements() -> bool:
 _ASSUMPTIONS: dict[str, Callable[[], bool]] = {
     "asyncio's handles are": _with_own_loop(_handles),
     "asyncio's tasks are": _with_own_loop(_tasks),
+    "the waits of asyncio's tasks are": _with_own_loop(_waits),
     "asyncio.gather is": _with_own_loop(_gather),
     "asyncio.as_completed is": _with_own_loop(_as_completed),
     "its bytecode for calls is": _bytecode,

@@ -17,6 +17,7 @@ frame_at = sys._getframe
 
 
 def site_of(frame: FrameType) -> Site:
+    """Where the frame is now."""
     return frame.f_code, frame.f_lasti
 
 
@@ -77,6 +78,7 @@ class Statement(NamedTuple):
 
 
 def statement_at(site: Site) -> Statement:
+    """The statement that makes this call."""
     code, offset = site
     statements = statements_of(code)
     index = bisect.bisect_left(statements, offset, key=lambda statement: statement.end)
@@ -85,6 +87,7 @@ def statement_at(site: Site) -> Statement:
 
 @functools.lru_cache(maxsize=1024)
 def statements_of(code: CodeType) -> list[Statement]:
+    """In order, and without those of the functions that it defines."""
     statements = []
     words: list[object] = []
     for op in dis.get_instructions(code):

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class Watcher(Protocol):
+    """Is told of the chosen calls of one thread."""
+
     def calls_builtin(self, frame: FrameType, name: str, owner: object) -> None:
         """The frame is about to call a C function. `owner` is its module, class or object."""
 
@@ -188,6 +190,7 @@ def start(watcher: Watcher) -> None:
 
 
 def stop() -> None:
+    """Watch the calling thread no more."""
     pause()
     _watchers.pop(get_ident(), None)
 
@@ -199,6 +202,7 @@ def pause() -> None:
 
 
 def resume() -> None:
+    """End a pause, if the calling thread is watched."""
     if _profile_hook and get_ident() in _watchers and sys.getprofile() is None:
         sys.setprofile(_profile_hook)
 

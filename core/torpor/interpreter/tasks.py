@@ -26,6 +26,7 @@ Host = tuple[asyncio.AbstractEventLoop | None, asyncio.Task[Any] | None]
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
+    """This thread's event loop, or None."""
     return asyncio._get_running_loop()
 
 
@@ -41,6 +42,7 @@ def take_over(loop: asyncio.AbstractEventLoop) -> Host:
 
 
 def hand_back(host: Host) -> None:
+    """Undo `take_over`."""
     host_loop, host_task = host
     asyncio._set_running_loop(host_loop)
     if host_loop and host_task:
@@ -50,6 +52,11 @@ def hand_back(host: Host) -> None:
 def awaited_by(task: Any) -> Any:
     """The future that the task is waiting for, or None."""
     return task._fut_waiter
+
+
+def would_wait(task: Any) -> bool:
+    """False for no task, and for a running one whose next wait will be cancelled at once."""
+    return task is not None and not task._must_cancel
 
 
 def suspends_its_task(frame: FrameType | None) -> bool:
@@ -69,14 +76,17 @@ def suspends_its_task(frame: FrameType | None) -> bool:
 
 
 def branches_of(gathering: Any) -> list[asyncio.Future[Any]]:
+    """The futures that a `gather` waits for."""
     return gathering._children  # type: ignore[no-any-return]
 
 
 def was_asked_to_cancel(gathering: Any) -> bool:
+    """Whether a `gather` was itself cancelled, and not just one of its branches."""
     return gathering._cancel_requested  # type: ignore[no-any-return]
 
 
 def callback_of(handle: Any) -> Any:
+    """The function that the handle calls."""
     return handle._callback
 
 

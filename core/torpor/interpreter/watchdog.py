@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from threading import get_ident
 from types import FrameType
 from typing import Protocol
@@ -29,6 +30,8 @@ class Stopped(BaseException):
 
 
 class Timed(Protocol):
+    """Whoever decides how long a stay may last."""
+
     def is_overdue(self, frame: FrameType, seconds: float) -> bool:
         """Whether to interrupt, given where the thread is and how long it has stayed.
 
@@ -74,10 +77,24 @@ class Watchdog:
             self._wake()
 
     def start_over(self) -> None:
-        """Count this thread's stay from now."""
-        self._stays[get_ident()].seconds = 0.0
+        """Count this thread's stay from now, if it has one."""
+        stay = self._stays.get(get_ident())
+        if stay is not None:
+            stay.seconds = 0.0
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Let this thread enter and leave other code, and then go on with the stay that it had."""
+        thread = get_ident()
+        stay = self._stays.get(thread)
+        try:
+            yield
+        finally:
+            if stay is not None:
+                self._stays[thread] = stay
 
     def leave(self) -> None:
+        """End this thread's stay. Safe to repeat."""
         stay = self._stays.pop(get_ident(), None)
         if stay is None or stay.place is not None:
             # An interruption may be under way. Wait for it, so that it lands here and no later.
@@ -122,7 +139,9 @@ class Watchdog:
         # A thread that has not moved is waiting, which takes no processor time.
         place = id(frame), frame.f_lasti
         if stay.place is not None:
-            stay.seconds += max(cpu_seconds, _TICK if place == stay.place else 0)
+            # On a line of its own, so that no `start_over` can fall within the addition.
+            passed = max(cpu_seconds, _TICK if place == stay.place else 0)
+            stay.seconds += passed
         stay.place = place
         with self._lock:
             if self._stays.get(thread) is stay and stay.timed.is_overdue(frame, stay.seconds):

@@ -330,12 +330,11 @@ class Execution:
             return NOT_RECALLED
         if sys.exception() is not None:  # `issue` takes note of it.
             return NOT_RECALLED
-        if self._guard and not self._guard.go_on_to(self._turns + 1, shortcut.turns[0].refused):
+        if self._guard and not self._guard.may_go_on_to(self._turns + 1, shortcut.turns[0].refused):
             return NOT_RECALLED
         result = shortcut.result_of(call, waiter=frame_at(2))
         if result is not NOT_RECALLED:
             self.positions.pass_over(call)
-            self.emitted.turns_ended = self._turns
             self._begin_turn(shortcut.turns.popleft())
             self.loop.skip_wait()
         return result

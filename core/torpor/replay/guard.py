@@ -27,14 +27,16 @@ from torpor.replay.loop import WorkflowLoop, unguarded
 from torpor.replay.matching import ReplayMismatch
 from torpor.replay.own_code import OwnCode, body_frames, is_python_or_torpor, module_name
 
-_SLOW_BY_NATURE = ("importlib", "bdb", "pdb", "pydevd")
-"""A turn is not interrupted in an import, or while a debugger holds it."""
+_SLOW_BY_NATURE = ("importlib", "bdb", "pdb", "pydevd", "torpor.replay.shortcut")
+"""A turn is not interrupted in an import, while a debugger holds it, or while a result is read."""
 
 _endless: dict[tuple[CodeType, int], float] = {}
 """Lines at which a turn has lately been interrupted, and until when that is held against them."""
 
 
 class GuardOptions(NamedTuple):
+    """How closely a body is guarded."""
+
     turn_limit: float = 15
     """How many seconds a turn may take."""
     watched_turns: float = 200
@@ -71,14 +73,15 @@ class Guard:
         if self._stall is not None:
             raise self._stall
 
-    def go_on_to(self, number: int, must_watch: bool) -> bool:
-        """Let the running code begin that turn. False if the hooks would have to start or stop."""
-        watchdog.start_over()
+    def may_go_on_to(self, number: int, must_watch: bool) -> bool:
+        """Whether the running code may begin that turn. Not if the hooks must start or stop."""
         return self._loop.is_watched == (must_watch or number <= self._options.watched_turns)
 
     def unwind(self, code: Callable[[], None]) -> None:
         """Run the `finally` blocks of a body that is discarded. They too may be stopped."""
-        self._run(code, watch=True)
+        # The garbage collector may discard one run in the middle of another's turn.
+        with watchdog.set_aside():
+            hooks.unwatched(self._run, code, watch=True)
 
     def _run(self, code: Callable[[], None], watch: bool) -> None:
         """Run it under the watchdog, and if `watch`, under the hooks too."""

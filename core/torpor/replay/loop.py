@@ -184,10 +184,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """Whether nothing more would run in this turn, if the `await` in that frame had to wait."""
         if self._ready or self._as_completed.held or self._scopes.is_active or self.halted:
             return False
-        # A task that has cancelled itself is among these, and its wait would end at once.
-        if self.cleanups.tasks or self.cleanups.held:
+        if self.cleanups.tasks or self.cleanups.held:  # A call or a turn's end may change these.
             return False
-        return internals.suspends_its_task(waiter)
+        task = asyncio.current_task(self)
+        return internals.would_wait(task) and internals.suspends_its_task(waiter)
 
     def skip_wait(self) -> None:
         """Be as if the running task had waited for a new future, and been woken in a new turn."""
@@ -322,6 +322,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
 
 def real_io(what: str) -> NotDurable:
+    """The error for a body that awaits something outside its loop."""
     return NotDurable(
         f"The workflow's body awaits real I/O ({what}), which a replay would do again. "
         "Move it into a function, and run that with ctx.run().\n"

@@ -23,6 +23,7 @@ from types import FrameType
 from typing import Any
 
 from torpor.interpreter.hooks import unwatched
+from torpor.interpreter.watchdog import watchdog
 from torpor.model import journal as j
 from torpor.replay.loop import WorkflowLoop
 from torpor.replay.positions import Positions
@@ -40,11 +41,11 @@ class Shortcut:
         """Those that have not begun."""
         self._loop = loop
         self._positions = positions
-        # As on the long way, a class's validators must not see the variables that the body has set.
+        # As on the long way, a registered `decode` must not see the body's context variables.
         self._in_host_context = contextvars.copy_context().run
 
     def result_of(self, step: Call, waiter: FrameType) -> Any:
-        """The result with which the next turn begins, or else `NOT_RECALLED`. It changes nothing.
+        """The result with which the next turn begins, or else `NOT_RECALLED`.
 
         Args:
             step: The call that is being awaited.
@@ -61,3 +62,5 @@ class Shortcut:
             return self._in_host_context(unwatched, step.read, outcome.value)
         except Exception:
             return NOT_RECALLED
+        finally:
+            watchdog.start_over()  # Neither the last turn nor the read counts against the next.
