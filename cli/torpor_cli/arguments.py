@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torpor.model.backend import Start
 from torpor.model.duration import to_seconds
 from torpor.model.errors import BadInput
 from torpor.model.names import check_id
+from torpor.model.start import Start
 from torpor.model.values import MAX_BYTES, encode
 from torpor_cli.output import without_passwords
 from torpor_http.wire import finite

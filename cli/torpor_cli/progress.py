@@ -74,6 +74,7 @@ class Progress(Observer):
             live.stop()
 
     def note(self, text: str) -> None:
+        """Print a dim line that is about no one call."""
         write(err, [stamped(Text(f"· {safe(text)}", "dim"))])
 
     def reconnect(self, run: RunInfo, events: list[Event]) -> None:

@@ -53,6 +53,7 @@ class Stop:
                 signal.signal(number, handler)
 
     async def wait(self) -> None:
+        """Return once a stop has been asked for."""
         await self._stop_requested.wait()
 
     @contextlib.asynccontextmanager

@@ -32,10 +32,12 @@ class Target:
 
     @property
     def is_function(self) -> bool:
+        """Whether it is a function's URL, and not a store's."""
         return self._scheme in ("http", "https") and "://" in self.url
 
     @property
     def file(self) -> Path | None:
+        """The database's path, if the store is SQLite."""
         if not self.url.lower().startswith("sqlite://"):
             return None
         from torpor_sql.sqlite.file import path_of

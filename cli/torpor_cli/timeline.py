@@ -54,6 +54,7 @@ class Row:
 
     @property
     def call(self) -> int | None:
+        """The position of its call, if it is a call's row."""
         return None if self.first.type == "rejected" else self.first.call
 
     @property
@@ -66,6 +67,7 @@ class Row:
 
     @property
     def label(self) -> str:
+        """What the row is about, safe for a terminal."""
         event = self.first
         if event.type == "rejected":
             return safe(f"rejected {event.kind} {event.name or ''}".strip())

@@ -14,7 +14,7 @@ from tests.adapters.http.hosting import TOKEN, hosted, running
 from torpor import App, StoreError
 from torpor.engine import Engine
 from torpor.engine.worker import Worker
-from torpor.model.ownership import Watched
+from torpor.model.ownership import SilentTimer
 from torpor.model.plugins import DEFAULT_STORE, open_store
 from torpor_http import asgi_app
 from torpor_http.scheduler import run_scheduler
@@ -120,11 +120,11 @@ def test_its_canary_passes_a_check_and_goes_at_an_interrupt(torpor, flow, park, 
 
 def test_the_command_in_a_refusal_moves_the_app(torpor, flow):
     app = runpy.run_path(flow(FLOW))["app"]
-    asyncio.run(deploy(app, Watched("old")))
+    asyncio.run(deploy(app, SilentTimer("old")))
     with pytest.raises(StoreError, match="torpor move watched://new --app shop"):
-        asyncio.run(deploy(app, Watched("new")))
+        asyncio.run(deploy(app, SilentTimer("new")))
     assert "not a timer's address" in torpor("move", "new").refusal
     assert 'no app "shpo"' in torpor("move", "none", "--app", "shpo").refusal
     assert "its timer was: watched://old" in torpor("move", "watched://new", "--app", "shop").err
-    asyncio.run(deploy(app, Watched("new")))
+    asyncio.run(deploy(app, SilentTimer("new")))
     assert "it is now:     none" in torpor("move", " None ").err

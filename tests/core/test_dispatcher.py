@@ -10,7 +10,7 @@ from torpor import Client, Worker
 from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.engine import Dispatcher
-from torpor.engine.family import Family
+from torpor.engine.family import FamilyWatcher
 from torpor.model.memory import MemoryStore
 from torpor.model.plugins import open_store
 from torpor.model.state import RunState, ScheduleState
@@ -151,7 +151,7 @@ async def test_worker_for_one_run_finds_what_that_spawned_before_a_restart(
 
 async def test_family_includes_a_record_that_only_serves_runs_and_no_schedule(store):
     table = Table(store)
-    family = Family(table, "shop", "root")
+    family = FamilyWatcher(table, "shop", "root")
     state = ScheduleState("* * * * *", "UTC", 0)
     for kind in "helper", "schedule":
         await table.create(f"{kind}/shop/x", kind, "shop", state, 1.0)

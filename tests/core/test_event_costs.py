@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from torpor import App
-from torpor.model.backend import Start
 from torpor.model.memory import MemoryStore
+from torpor.model.start import Start
 from torpor.model.talk import event_id
 from torpor.testing import Simulator, crash_everywhere
 

@@ -10,7 +10,7 @@ from tests.core.stage import Bell, status
 from torpor import App, Client, StoreError
 from torpor.control.moving import move
 from torpor.engine import Engine
-from torpor.model.ownership import Watched
+from torpor.model.ownership import SilentTimer
 from torpor.model.plugins import open_timer
 from torpor.model.timer import Ring
 from torpor_http.function import Function
@@ -160,5 +160,5 @@ async def test_ends_are_announced_only_by_a_timer_that_the_app_still_has(functio
 
 
 async def test_a_client_can_open_the_timer_of_a_watched_function():
-    address = Watched("db.test/orders").address
+    address = SilentTimer("db.test/orders").address
     assert (await open_timer(address)).address == address

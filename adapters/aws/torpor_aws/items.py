@@ -107,6 +107,7 @@ class Items:
             await self._call("TransactWriteItems", TransactItems=[dict([r]) for r in requests])
 
     async def delete_many(self, keys: list[Item]) -> None:
+        """Remove the items, in batches and with no condition."""
         await together(self._delete_batch(keys[at : at + 25]) for at in range(0, len(keys), 25))
 
     async def query(

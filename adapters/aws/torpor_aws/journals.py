@@ -42,6 +42,7 @@ class Journals:
                 self._seen.popitem(last=False)
 
     def forget(self, id: str) -> None:
+        """Drop what is remembered of this record's tail."""
         self._seen.pop(id, None)
 
     async def tail(self, record: Record, stop: int) -> Segment | None:

@@ -77,6 +77,7 @@ class Services:
         self._threads = ThreadPoolExecutor(_THREADS, "torpor-aws")
 
     def client(self, service: str) -> Any:
+        """The botocore client of a service, made at its first use."""
         from botocore.config import Config
 
         with self._making:
@@ -100,6 +101,7 @@ class Services:
         return await self.in_thread(self._call, service, operation, on, parameters)
 
     async def in_thread(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function that blocks, on the threads that the clients share."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
 
     def close(self) -> None:

@@ -46,6 +46,7 @@ class Address(NamedTuple):
 
     @classmethod
     def read(cls, address: str) -> "Address":
+        """The parts of a timer's URL. Raises `BadInput` if it has another form."""
         match = _ADDRESS.fullmatch(unquote(address.strip()))
         if match is None:
             raise BadInput(
@@ -59,6 +60,7 @@ class Address(NamedTuple):
 
     @property
     def queue_arn(self) -> str:
+        """The queue's ARN, in the same partition as the role."""
         return f"arn:{self.role.split(':')[1]}:sqs:{self.region}:{self.account}:{self.queue}"
 
 

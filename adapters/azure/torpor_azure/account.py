@@ -64,12 +64,14 @@ class Account:
 
     @cached_property
     def table(self) -> "TableClient":
+        """The client of the app's table."""
         from azure.data.tables import TableClient
 
         return TableClient(self.location.endpoint("table"), self.location.name, **self._options())
 
     @cached_property
     def container(self) -> "ContainerClient":
+        """The client of the app's container of blobs."""
         from azure.storage.blob import ContainerClient
 
         where = self.location.endpoint("blob"), self.location.name
@@ -77,6 +79,7 @@ class Account:
 
     @cached_property
     def queue(self) -> "QueueClient":
+        """The client of the queue of rings."""
         return self.queue_named(self.location.queue)
 
     def queue_named(self, name: str) -> "QueueClient":

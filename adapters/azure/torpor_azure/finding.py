@@ -53,6 +53,7 @@ class Finder:
         return found
 
     async def listing(self, query: Query, cursor: str | None, limit: int) -> Listing:
+        """As `Store.list`."""
         if cursor is None and query.before is not None:
             # The last rank of that time.
             cursor = layout.time_key(query.before, newest_first=True) + "f" * 16

@@ -12,9 +12,10 @@ from typing import Any
 
 from torpor import BadInput, Client, Run, TorporError
 from torpor.client.run import no_answer_yet, question_timeout, wait_for_answer
-from torpor.model.backend import VERBS, Start
+from torpor.model.backend import VERBS
 from torpor.model.failures import decode_error
 from torpor.model.names import check_id
+from torpor.model.start import Start
 from torpor.model.start_options import StartOptions
 from torpor.model.values import encode, to_plain
 from torpor.model.verbs import Verb

@@ -77,6 +77,7 @@ class Isolate:
         )
 
     async def keep_engine(self, storage: RecordStorage, engine: Engine) -> None:
+        """Keep an object's engine for its next alarm. The oldest go if memory is short."""
         parked = self._parked
         parked[storage] = engine, storage.size
         while len(parked) > 1 and sum(size for _, size in parked.values()) > _PARKED:

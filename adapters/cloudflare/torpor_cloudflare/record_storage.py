@@ -55,6 +55,7 @@ class RecordStorage:
 
     @property
     def size(self) -> int:
+        """The size of the object's database, in bytes."""
         return self._storage.size
 
     async def create(self, record: Record, page: str | None) -> bool:
@@ -119,6 +120,7 @@ class RecordStorage:
         return to_record(rows[0]) if rows else None
 
     def index_update(self) -> IndexUpdate | None:
+        """What the index has yet to hear, if anything."""
         if not self._exists():
             return None
         rows = self._storage.execute("SELECT origin, id, since FROM torpor_news ORDER BY since")

@@ -42,9 +42,11 @@ class Storage:
 
     @property
     def size(self) -> int:
+        """The size of the database, in bytes."""
         return int(self._js.sql.databaseSize)
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> Sequence[Row]:
+        """The rows that one SQL statement gives. Raises `StoreUnavailable`."""
         with unavailable_on_error():
             rows = self._exec(statement, *values).raw().toArray().to_py()
         return [[None if value is jsnull else value for value in row] for row in rows]
@@ -76,6 +78,7 @@ class Storage:
             await asyncio.sleep(0.001)
 
     def set_alarm(self, at: float | None) -> None:
+        """Set the alarm as near to `at` as Cloudflare allows. None removes it."""
         if at is None:
             self._js.deleteAlarm()
         else:

@@ -113,6 +113,7 @@ class ObjectStore:
         await self._ask(id, "ring")
 
     async def tell_index(self, update: IndexUpdate) -> None:
+        """Send an update to the shard that indexes its id."""
         await call(
             self._index, str(shard_of(update.id)), "take", update.id, update.record, update.gone
         )

@@ -88,10 +88,12 @@ class Database:
         return write
 
     def remove(self, path: str, version: Version = None) -> Write:
+        """The write that deletes a document. With `version`, only if it is unchanged."""
         condition = None if version is None else {"update_time": version}
         return _Write(delete=self._root + path, current_document=condition)
 
     def reference(self, path: str) -> dict[str, str]:
+        """A document's name, as a value in a query."""
         return {"reference_value": self._root + path}
 
     async def commit(self, writes: Sequence[Write]) -> Version:

@@ -45,6 +45,7 @@ class Index(NamedTuple):
     fields: tuple[tuple[str, str], ...]
 
     def command(self, project: str, database: str) -> str:
+        """The gcloud command that creates this index."""
         configs = " ".join(f"--field-config=field-path={name},{how}" for name, how in self.fields)
         return (
             f"gcloud firestore indexes composite create --collection-group={self.collection} "

@@ -14,9 +14,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from torpor.model.backend import VERBS, Backend, Start
+from torpor.model.backend import VERBS, Backend
 from torpor.model.errors import BadInput, RunNotFound, StoreError, StoreUnavailable
 from torpor.model.names import check_name
+from torpor.model.start import Start
 from torpor.model.store import Record
 from torpor.model.values import check
 from torpor.model.verbs import Verb

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from inspect import Parameter
 from typing import Any
 
-from torpor.model.backend import Start
 from torpor.model.errors import BadInput
 from torpor.model.names import check_id, check_name, promise_address
+from torpor.model.start import Start
 from torpor.model.values import to_plain
 from torpor.model.verbs import Verb
 from torpor.model.views import Answer, Encoded, Outcome, fields_of

@@ -98,6 +98,7 @@ class Exchange:
         self.wants_encoded = wire.ENCODED in request.headers.get("accept", "").lower()
 
     async def is_trusted(self) -> bool:
+        """Whether any authenticator admits the caller."""
         for authenticate in self.platform.authenticators:
             if await authenticate(self.request.scope):
                 return True
@@ -107,6 +108,7 @@ class Exchange:
         return await self.platform.backend(self.request.scope)
 
     def check_declared_length(self) -> None:
+        """Raises `Refusal` if Content-Length is past the limit, before the body is read."""
         declared = self.request.headers.get("content-length", "")
         _check_length(float(declared) if declared.isdecimal() else 0, wire.MAX_BODY)
 
@@ -127,6 +129,7 @@ class Exchange:
         return given
 
     def idempotency_key(self) -> str | None:
+        """The Idempotency-Key header as text, if it was sent."""
         header = self.request.headers.get(wire.KEY)
         if header is None:
             return None

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from torpor.model.backend import Start
 from torpor.model.names import check_id
+from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS, READERS
 from torpor.model.views import Encoded, RunInfo
 

@@ -38,9 +38,11 @@ class Cluster(NamedTuple):
 
     @property
     def url(self) -> str:
+        """The brokers and the prefix, with none of the settings."""
         return f"kafka://{self.servers}/{self.prefix}"
 
     def topic(self, role: str) -> str:
+        """The name of one of the app's topics, given a role such as "wakes"."""
         return f"{self.prefix}.{role}"
 
     def owns(self, topic: str) -> bool:

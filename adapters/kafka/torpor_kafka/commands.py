@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from torpor.model.backend import Start
 from torpor.model.errors import BadInput
+from torpor.model.start import Start
 from torpor.model.timer import Ring
 from torpor.model.values import encode
 from torpor_http import wire

@@ -13,9 +13,9 @@ from collections.abc import Awaitable, Callable
 from torpor.client.client import Client
 from torpor.engine import Engine
 from torpor.engine.dispatcher import report_failure
-from torpor.model.backend import Start
 from torpor.model.errors import BadInput, RunNotFound, StoreError, StoreUnavailable
 from torpor.model.ownership import OtherOwner
+from torpor.model.start import Start
 from torpor_http.function import Function
 from torpor_http.triggers import OnEvent
 from torpor_kafka.cluster import log
@@ -65,6 +65,7 @@ class Handlers:
         return None
 
     async def command(self, read: Read, record: Record) -> asyncio.Future[None] | None:
+        """Carry out the start or the signal that `read` finds in a record."""
         try:
             command = read(record)
             if isinstance(command, Start):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from torpor.model.ownership import Watched
+from torpor.model.ownership import SilentTimer
 from torpor_sql.postgres.driver import Driver
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _SEE_REPLIES = """See where rings go, and their replies. If the URL is wrong, se
 _SEE_LOG = "Read the function's log in Supabase's dashboard. It must have verify_jwt = false."
 
 
-class Cron(Watched):
+class Cron(SilentTimer):
     """The job's dealings with one function.
 
     Args:

@@ -32,6 +32,7 @@ class Downloads:
         return self.once(package, install) / "node_modules"
 
     def pyodide(self) -> Path:
+        """The folder of Pyodide's files."""
         return self.npm(PYODIDE) / "pyodide"
 
     def pyodide_info(self) -> object:
@@ -39,6 +40,7 @@ class Downloads:
         return json.loads((self.pyodide() / "pyodide-lock.json").read_bytes())["info"]
 
     def deno(self) -> Path:
+        """The Deno program for this machine."""
         for program in self.npm(DENO).glob("@deno/*/deno*"):
             return program
         raise BuildError(f"npm has no {DENO} for this machine.")

@@ -22,7 +22,7 @@ from torpor.control.control import Control
 from torpor.engine.observer import Observer
 from torpor.engine.rollout import newer_version_needed
 from torpor.engine.worker import Worker
-from torpor.model.backend import Backend, Start
+from torpor.model.backend import Backend
 from torpor.model.errors import (
     BadInput,
     RunNotFound,
@@ -31,6 +31,7 @@ from torpor.model.errors import (
     StoreUnavailable,
     WrongStatus,
 )
+from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import FINAL
 from torpor.model.views import Outcome, RunInfo

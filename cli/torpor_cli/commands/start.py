@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from torpor.client.starts import start_with_code
-from torpor.model.backend import Backend, Start
+from torpor.model.backend import Backend
 from torpor.model.errors import WorkflowNotFound
+from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS, StartOptions
 from torpor.workflow.app import App
 from torpor_cli import loading, modules, options

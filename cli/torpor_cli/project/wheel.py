@@ -48,6 +48,7 @@ class Wheel:
         }
 
     def packed(self) -> bytes:
+        """The content of the .whl file."""
         record = io.StringIO()
         rows = csv.writer(record, lineterminator="\n")
         for name, data in self._files.items():

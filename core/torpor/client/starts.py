@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torpor.control.control import Control
-from torpor.model.backend import Backend, Start
+from torpor.model.backend import Backend
+from torpor.model.start import Start
 from torpor.model.start_options import StartOptions
 from torpor.model.values import Hint, encode, return_hint
 from torpor.workflow.app import App, definition_of

@@ -17,7 +17,7 @@ from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import RunNotFound, StoreUnavailable
 from torpor.model.names import check_id
-from torpor.model.state import DELAY, Deferred, RunState, State, read_state, write_state
+from torpor.model.state import DELAY, Deferred, RecordState, RunState, read_state, write_state
 from torpor.model.store import (
     FINAL,
     EndWatchable,
@@ -33,7 +33,7 @@ from torpor.model.times import Clock
 from torpor.model.wrappers import wrap_store
 
 P = ParamSpec("P")
-S = TypeVar("S", bound=State)
+S = TypeVar("S", bound=RecordState)
 T = TypeVar("T")
 Read = Callable[[Record, int, int], Awaitable[list[str]]]
 
@@ -185,7 +185,7 @@ class Table:
         id: str,
         kind: Kind,
         app: str,
-        state: State,
+        state: RecordState,
         due_at: float | None,
         workflow: str = "",
         entries: Sequence[j.Entry] = (),
@@ -336,7 +336,7 @@ def is_same_commit(a: Record, b: Record) -> bool:
     return a.writer[:_WRITER_LENGTH] == b.writer[:_WRITER_LENGTH]
 
 
-def _state_text(state: State, entries: Sequence[j.Entry], before: Record | None) -> str:
+def _state_text(state: RecordState, entries: Sequence[j.Entry], before: Record | None) -> str:
     """The state, marked with the lowest format that the whole record needs."""
     if state.format == formats.FORMAT:
         return write_state(state)

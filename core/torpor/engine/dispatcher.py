@@ -25,7 +25,7 @@ from torpor.model.logs import log
 from torpor.model.store import Due, Notifying, Record, StoreLost, Watchable
 
 if TYPE_CHECKING:
-    from torpor.engine.family import Family
+    from torpor.engine.family import FamilyWatcher
 
 _IDLE = 5.0
 """The longest that a store which announces work goes unasked."""
@@ -109,7 +109,7 @@ class Dispatcher:
         poll: float = 0.25,
         nudge: Callable[[str], None] | None = None,
         on_reserved: Callable[[float, Record], None] | None = None,
-        only: "Family | None" = None,
+        only: "FamilyWatcher | None" = None,
         idle: float | None = None,
     ) -> None:
         self._may_rest = idle is not None

@@ -1,4 +1,4 @@
-"""`Family`: one run and all that it starts, and when each of them is due.
+"""`FamilyWatcher`: one run and all that it starts, and when each of them is due.
 
 A worker for one run cannot use the store's index of due times, since any number of other runs may
 be ahead in it. So it keeps a small index of its own. It reads a member again whenever this process
@@ -34,7 +34,7 @@ class _Member:
     pages_read: int = 0
 
 
-class Family:
+class FamilyWatcher:
     """Its cost grows with the family, and not with the store."""
 
     def __init__(self, table: Table, app: str, root: str) -> None:

@@ -13,7 +13,7 @@ from typing import Self
 
 from torpor.engine.dispatcher import Dispatcher
 from torpor.engine.engine import Engine
-from torpor.engine.family import Family
+from torpor.engine.family import FamilyWatcher
 from torpor.engine.forking import default_signals_in_children
 from torpor.engine.observer import Observer
 from torpor.engine.worker_lock import WorkerLock
@@ -103,6 +103,9 @@ class Worker:
             stack.callback(lambda: lock.close(released=self._clean))
             await self._rescue(lock)
             table = engine.control.table
+            family = None
+            if self._only is not None:
+                family = FamilyWatcher(table, self._app.name, self._only)
             self._dispatcher = Dispatcher(
                 table,
                 self._app.name,
@@ -110,7 +113,7 @@ class Worker:
                 concurrency=self._concurrency,
                 nudge=engine.nudge,
                 on_reserved=engine.read_ahead.keep,
-                only=None if self._only is None else Family(table, self._app.name, self._only),
+                only=family,
                 idle=self._idle,
             )
             if self._only is not None or self._idle is not None:

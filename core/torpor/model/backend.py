@@ -21,7 +21,7 @@ from torpor.model.errors import (
     WrongStatus,
 )
 from torpor.model.reports import Blocked, Family, Overview, Standing
-from torpor.model.start import Start as Start
+from torpor.model.start import Start
 from torpor.model.verbs import verb, verbs_of
 from torpor.model.views import (
     Answer,

@@ -24,7 +24,7 @@ class ComparesAddresses(Protocol):
         """Whether the same function recorded this address, which may be of any kind of timer."""
 
 
-class Watched:
+class SilentTimer:
     """The timer of a function for which something watches the store, so that it needs no rings.
 
     It only names the function, so that no other can take the app over.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from torpor.model.errors import BadInput
-from torpor.model.ownership import Watched
+from torpor.model.ownership import SilentTimer
 from torpor.model.store import Store
 from torpor.model.timer import Timer
 
@@ -106,8 +106,8 @@ def url_of(store: Store) -> str | None:
 
 async def open_timer(address: str) -> Timer:
     """Make the timer with this `address`. Raises `BadInput` if no adapter here knows it."""
-    if address.startswith(Watched.SCHEME):
-        return Watched(address.removeprefix(Watched.SCHEME))
+    if address.startswith(SilentTimer.SCHEME):
+        return SilentTimer(address.removeprefix(SilentTimer.SCHEME))
     opener, url = find("timers", address)
     if opener is None:
         raise BadInput(f"No installed adapter can ring the timer at {address}.")

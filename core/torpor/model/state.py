@@ -201,7 +201,7 @@ class ScheduleState(NamedTuple):
         return 1 if self.digest is None else 2
 
 
-class State(Protocol):
+class RecordState(Protocol):
     """The state of any kind of record: a named tuple, whose last field is `unknown`."""
 
     @property
@@ -217,7 +217,7 @@ class State(Protocol):
         """The lowest format in which these fields can be understood."""
 
 
-AnyState = TypeVar("AnyState", bound=State)
+AnyState = TypeVar("AnyState", bound=RecordState)
 
 _STORED_KEYS = {
     "rejected_settlements": "misfits",
@@ -248,7 +248,7 @@ def _shape_of(kind: Any) -> _Shape:
     return _Shape(keys, defaults, frozenset(kind._fields).difference(kind._field_defaults))
 
 
-def write_state(state: State, lowest_format: int = 1) -> str:
+def write_state(state: RecordState, lowest_format: int = 1) -> str:
     """The text to store. Fields that are empty, or at their defaults, are left out."""
     stored: dict[str, Any] = {"format": max(state.format, lowest_format)}
     kind: Any = type(state)

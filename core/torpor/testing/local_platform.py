@@ -30,9 +30,9 @@ _HEAD_START = 600
 class VirtualClock:
     """Gives `now`, in seconds since 1970, until that is set again."""
 
-    def __init__(self, head_start: float = _HEAD_START) -> None:
+    def __init__(self) -> None:
         # Ahead of the real one, by which a client from `torpor.connect` makes runs due.
-        self.now = float(math.floor(time.time() + head_start))
+        self.now = float(math.ceil(time.time() + _HEAD_START))
 
     def __call__(self) -> float:
         return self.now

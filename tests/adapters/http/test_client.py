@@ -13,7 +13,7 @@ from tests.adapters.http.hosting import TOKEN, hosted, info_when
 from tests.adapters.http.office import Declined, Invoice
 from torpor.control.table import Table
 from torpor.model import journal as j
-from torpor.model.backend import Start
+from torpor.model.start import Start
 from torpor_http import asgi_app
 
 INVOICE = Invoice(Decimal("19.99"), datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Oslo")))

@@ -11,7 +11,8 @@ import pytest
 
 import torpor
 from tests.adapters.http.hosting import hosted
-from torpor.model.backend import VERBS, Start
+from torpor.model.backend import VERBS
+from torpor.model.start import Start
 from torpor.model.values import decode, encode
 from torpor.model.verbs import verb, verbs_of
 from torpor.model.views import Encoded

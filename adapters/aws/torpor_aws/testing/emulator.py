@@ -107,6 +107,7 @@ class Emulator:
         return self.services.client(service)
 
     def wiring(self, services: Services) -> tuple[DynamoStore, SqsTimer]:
+        """The store and the timer of a handler on this emulator."""
         store = DynamoStore(services, self.table, self.clock)
         return store, SqsTimer(services, self.address, self.clock)
 

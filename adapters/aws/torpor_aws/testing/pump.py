@@ -134,6 +134,7 @@ class Pump:
         return [messages[at : at + _BATCH] for at in range(0, len(messages), _BATCH)]
 
     def deliver(self, messages: list[dict[str, Any]]) -> None:
+        """Invoke the handler with these messages, as SQS does."""
         records = [
             {
                 "messageId": message["MessageId"],
@@ -153,6 +154,7 @@ class Pump:
                 self._delete(message)
 
     def invoke(self, event: Any) -> Any:
+        """Call the handler with an event, and give its reply."""
         function = self._take_function()
         at = to_datetime(self.emulator.clock())
         began = time.monotonic()

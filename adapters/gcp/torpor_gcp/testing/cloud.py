@@ -54,7 +54,10 @@ class Cloud:
     """
 
     def __init__(self, real_time: bool = False) -> None:
-        self._clock = None if real_time else VirtualClock(head_start=0)
+        self._clock: VirtualClock | None = None
+        if not real_time:
+            self._clock = VirtualClock()
+            self._clock.now = float(int(time.time()))
         self.firestore = Firestore()
         self.tasks = CloudTasks(self.time)
         self.issuer = Issuer()

@@ -66,6 +66,7 @@ class Issuer:
         return token.decode()
 
     def serve_certs(self, request: flask.Request) -> flask.Response:
+        """Answer as Google's URL of certificates does."""
         self.fetches += 1
         return flask.Response(flask.json.dumps(self._certs), mimetype="application/json")
 

@@ -65,6 +65,7 @@ class Query:
         )
 
     def run(self, documents: Iterable[Any]) -> list[Any]:
+        """The documents that the query gives, in its order."""
         message = self._message
         tests = [_test(*each) for each in self._filters]
         matches = (each for each in documents if all(test(each) for test in tests))

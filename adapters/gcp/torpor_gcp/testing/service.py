@@ -53,6 +53,7 @@ class Service:
             self._faults[call] += [(Refusal(code, message), applied)] * times
 
     def handler(self) -> Any:
+        """What a gRPC server needs to serve `METHODS`."""
         handlers = {}
         for call, (method, request, streams) in self.METHODS.items():
             kind = "unary_stream" if streams else "unary_unary"

@@ -41,6 +41,7 @@ class CloudTasks(Service):
         self._taken_until: dict[str, float] = {}
 
     def next_time(self) -> float:
+        """When the next task is due. Infinite if there is none."""
         with self._lock:
             return min((task.at for task in self.pending), default=math.inf)
 
@@ -53,6 +54,7 @@ class CloudTasks(Service):
             return due
 
     def settle(self, task: Task, succeeded: bool) -> None:
+        """Note how a dispatch went. A failed task is tried again, while it has attempts."""
         with self._lock:
             task.attempts += 1
             name = task.message.name

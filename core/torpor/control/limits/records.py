@@ -36,7 +36,7 @@ _WAIT_FOR_EXPECTED = 0.5
 _LONGEST_LEAD = 0.5
 
 
-class Request(NamedTuple):
+class LimitRequest(NamedTuple):
     """What one ticket asks of a limit. A "check" has no ticket, and brings the record up to date.
 
     To "reserve" is to keep a place while the run waits for another limit. An attempt enters with
@@ -65,9 +65,9 @@ class Applied(NamedTuple):
     follow_ups: list[FollowUp]
 
 
-def leaving(run_id: str, claim: Claim) -> Request:
+def leaving(run_id: str, claim: Claim) -> LimitRequest:
     """The request that gives back whatever this claim has."""
-    return Request("leave", run_id, claim.ticket, may_be_queued=claim.awaits_offer)
+    return LimitRequest("leave", run_id, claim.ticket, may_be_queued=claim.awaits_offer)
 
 
 class LimitRecords:
@@ -94,7 +94,7 @@ class LimitRecords:
 
     async def give_back(self, run: Record, claims: Sequence[Claim]) -> None:
         """Give back what these claims have, which the run has recorded as leaving."""
-        by_id: dict[str, list[Request]] = {}
+        by_id: dict[str, list[LimitRequest]] = {}
         for claim in claims:
             if claim.is_leaving and claim.must_be_given_back:
                 id = limit_id(run.app, claim.name, claim.key_digest)
@@ -111,7 +111,7 @@ class LimitRecords:
         return deployment is not None and deployment.build == self._build
 
     async def apply(
-        self, app: str, id: str, requests: Sequence[Request], expected: Collection[str] = ()
+        self, app: str, id: str, requests: Sequence[LimitRequest], expected: Collection[str] = ()
     ) -> Applied:
         """Apply the requests. `expected` has tickets that found room, and are about to enter."""
         noted_in = None
@@ -131,7 +131,7 @@ class LimitRecords:
                     await asyncio.sleep(jitter * 0.002 * 2 ** min(conflicts, 7))
 
     async def _append_notes(
-        self, app: str, id: str, record: Record | None, requests: Sequence[Request]
+        self, app: str, id: str, record: Record | None, requests: Sequence[LimitRequest]
     ) -> str | None:
         """Append the joins and the withdrawals. Gives the record's origin, if there were any."""
         table = self._table
@@ -167,7 +167,7 @@ class LimitRecords:
         app: str,
         id: str,
         record: Record | None,
-        requests: Sequence[Request],
+        requests: Sequence[LimitRequest],
         expected: Collection[str],
     ) -> Applied:
         terms = next((request.terms for request in requests if request.terms), None)
@@ -213,7 +213,7 @@ class LimitRecords:
         return Applied(replies, follow_ups)
 
     async def _make_offers(
-        self, allowance: Allowance, queue: Queue, requests: Sequence[Request], expected: int
+        self, allowance: Allowance, queue: Queue, requests: Sequence[LimitRequest], expected: int
     ) -> list[FollowUp]:
         """Offer what is free to the first waiters, and give the messages that will tell them."""
         joining = {Ticket(each.run_id, each.ticket) for each in requests if each.action == "join"}
@@ -241,7 +241,7 @@ class LimitRecords:
         self,
         state: LimitState,
         queue: Queue,
-        requests: Sequence[Request],
+        requests: Sequence[LimitRequest],
         follow_ups: list[FollowUp],
     ) -> LimitState:
         """After a deploy, wake the first waiter. If its limit is gone, it leaves for the next."""
@@ -281,7 +281,7 @@ def _empty(terms: Terms) -> LimitState:
     return LimitState(terms.key[:MAX_NAME], [*terms.numbers])
 
 
-def _take_out(allowance: Allowance, request: Request) -> None:
+def _take_out(allowance: Allowance, request: LimitRequest) -> None:
     """The part of a request that may free something."""
     if request.action == "leave":
         allowance.remove(request.run_id, request.ticket)
@@ -295,7 +295,7 @@ def _take_out(allowance: Allowance, request: Request) -> None:
             allowance.put(replacement)
 
 
-def _answer(allowance: Allowance, request: Request, now: float) -> float | None:
+def _answer(allowance: Allowance, request: LimitRequest, now: float) -> float | None:
     """The part of a request that may take something."""
     who = request.run_id, request.ticket
     if request.action in ("start", "hold"):

@@ -18,7 +18,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from torpor.control.limits.queue import rank_of
-from torpor.control.limits.records import FollowUp, Request, leaving
+from torpor.control.limits.records import FollowUp, LimitRequest, leaving
 from torpor.engine.admission.askings import Asking, Askings
 from torpor.engine.host import Host
 from torpor.engine.lease import Lease
@@ -273,7 +273,7 @@ class Admission:
             del self._asking[position]
             pause_until = pauses.pop(position, 0)
             for ticket, terms in zip(asking.tickets, asking.need.terms, strict=True):
-                request = Request("leave", self._run_id, ticket)
+                request = LimitRequest("leave", self._run_id, ticket)
                 if pause_until and terms.numbers.admissions:
                     request = request._replace(terms=terms, pause_until=pause_until)
                 if terms.numbers.concurrent or request.pause_until:
@@ -294,7 +294,7 @@ class Admission:
         asking.blocked_at = None
         for index, terms in enumerate(asking.need.terms[: blocked_at + 1]):
             claim = self._claims[asking.tickets[index]]
-            request = Request("reserve", self._run_id, claim.ticket, terms)
+            request = LimitRequest("reserve", self._run_id, claim.ticket, terms)
             if index == blocked_at and claim.awaits_offer:
                 rank = rank_of(self._lease.record.priority, claim.has_turn)
                 request = request._replace(action="join", rank=rank)
@@ -317,7 +317,7 @@ class Admission:
         # The places come first, so that a rate is not charged for an attempt that finds none.
         for ticket, terms in sorted(unheld, key=lambda pair: bool(pair[1].numbers.admissions)):
             margin = _margin(terms, pace, self._claims[ticket].times_late) * len(unheld)
-            request = Request("hold", self._run_id, ticket, terms, margin=margin)
+            request = LimitRequest("hold", self._run_id, ticket, terms, margin=margin)
             if asking.need.step:
                 request = request._replace(action="start")
             until = await self._send(self._askings.id_of(terms), request)
@@ -326,7 +326,7 @@ class Admission:
             begin_by = min(begin_by, until)
         asking.begin_by = begin_by
 
-    async def _send(self, id: str, request: Request) -> float | None:
+    async def _send(self, id: str, request: LimitRequest) -> float | None:
         return await self._persist(self._desk.ask, id, request, self._follow_ups)
 
     def _entering(self, attempts: Iterable[j.Attempted]) -> list[Asking]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from torpor.control.control import Control
 from torpor.control.limits.allowance import Allowance
-from torpor.control.limits.records import FollowUp, LimitRecords, Request
+from torpor.control.limits.records import FollowUp, LimitRecords, LimitRequest
 from torpor.control.table import Commit, WriteConflict, retry_on_conflict
 from torpor.engine.limits.lobby import Lobby, Pass
 from torpor.model import formats
@@ -37,7 +37,7 @@ class Sight(NamedTuple):
 
 @dataclass(eq=False)
 class _Slip:
-    request: Request
+    request: LimitRequest
     is_answered: bool = False
     reply: float | None = None
 
@@ -104,7 +104,7 @@ class Desk:
             if not self._expected[id]:
                 del self._expected[id]
 
-    async def ask(self, id: str, request: Request, follow_ups: list[FollowUp]) -> float | None:
+    async def ask(self, id: str, request: LimitRequest, follow_ups: list[FollowUp]) -> float | None:
         """The reply to the request. The caller must then await what is added to `follow_ups`."""
         slip = _Slip(request)
         line = self._lines.setdefault(id, _Line())
@@ -136,7 +136,7 @@ class Desk:
             checks = (self._records.claimants.check(each, allowance.numbers) for each in holders)
             checked.update(zip(holders, await asyncio.gather(*checks), strict=True))
         follow_ups: list[FollowUp] = []
-        await self.ask(record.id, Request("check", checked=checked), follow_ups)
+        await self.ask(record.id, LimitRequest("check", checked=checked), follow_ups)
         for follow_up in follow_ups:
             await follow_up()
 
