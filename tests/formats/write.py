@@ -4,6 +4,7 @@
 
 Run it in a checkout of the release whose format that is. A fixture is never written again.
 Each is a raw dump, made without the store's code, which test_stores.py loads in the same way.
+It uses private names of 0.1.0, and its story needs that release's rules. A new format changes both.
 """
 
 import base64
@@ -104,7 +105,7 @@ def gcp(folder):
     from torpor_gcp.testing import Cloud
 
     cloud = Cloud()
-    cloud._clock.now -= BEHIND
+    cloud._now -= BEHIND
     cloud.deploy(archive.app)
     play(cloud.connect(), lambda: cloud.advance(0))
     return {
