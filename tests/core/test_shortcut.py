@@ -30,6 +30,12 @@ async def echo(value):
     return value
 
 
+async def dawdle(rounds):
+    for _ in range(rounds):
+        await asyncio.sleep(0)
+    return rounds
+
+
 async def fail():
     raise ValueError("Declined.")
 
@@ -90,12 +96,12 @@ async def a_task_that_as_completed_holds(ctx, seen):
 
 async def a_step_that_ends_after_another(ctx, seen):
     async def other():
-        seen.append(await ctx.run(echo, "other"))
+        seen.append(await ctx.run(dawdle, 50))
 
     task = asyncio.create_task(other())
     await asyncio.sleep(0)
     await ctx.run(echo, "first")
-    seen.append(await ctx.run(echo, "second"))
+    seen.append(await ctx.run(dawdle, 200))
     await task
 
 
@@ -225,24 +231,23 @@ async def a_timer_that_is_no_longer_cancelled(ctx, seen, is_replay):
     await ctx.run(echo, "second")
 
 
-async def a_draw_that_has_moved(ctx, seen, is_replay):
-    for is_first in True, False:
-        if is_first == is_replay:
-            ctx.uuid()
-        await ctx.run(echo, "step")
-
-
 async def a_draw_that_has_gone(ctx, seen, is_replay):
     if not is_replay:
         ctx.uuid()
     await ctx.run(echo, "step")
 
 
-async def an_added_draw(ctx, seen, is_replay):
-    for count in (1, 1) if is_replay else (0, 1):
+async def draws_in_an_earlier_turn(ctx, seen, is_replay):
+    for count in (2, 0) if is_replay else (0, 1):
         for _ in range(count):
             ctx.uuid()
         await ctx.run(echo, "step")
+
+
+async def a_function_that_is_still_used(ctx, seen, is_replay):
+    functions = [lambda: "one", lambda: "another"]
+    await ctx.run(functions[0])
+    await ctx.run(functions[is_replay])
 
 
 async def a_clock_in_a_watched_turn(ctx, seen, is_replay):
@@ -298,10 +303,12 @@ async def a_result_that_is_slow_to_read(ctx, seen, is_replay):
 async def an_error_that_was_acted_on(ctx, seen, is_replay):
     try:
         raise ValueError("Out of stock.")
-    except ValueError:
+    except ValueError as error:
+        handled = error
         await ctx.run(echo, "refund")
-        await ctx.sleep("1h")
-        raise
+    await ctx.run(echo, "last")
+    await ctx.sleep("1h")
+    raise handled
 
 
 async def a_task_that_has_got_over_a_cancel(ctx, seen, is_replay):
@@ -309,16 +316,19 @@ async def a_task_that_has_got_over_a_cancel(ctx, seen, is_replay):
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
         await ctx.run(echo, "step")
+        has_stepped.set()
         try:
             await asyncio.Event().wait()
         finally:
             await ctx.run(echo, "clean-up")
 
-    nap = asyncio.create_task(ctx.sleep("1h"))
+    has_stepped = asyncio.Event()
     task = asyncio.create_task(other())
     await ctx.run(echo, "first")
     task.cancel()
-    await nap
+    await has_stepped.wait()
+    await ctx.run(echo, "last")
+    await ctx.sleep("1h")
     return True
 
 
@@ -329,9 +339,9 @@ async def a_task_that_has_got_over_a_cancel(ctx, seen, is_replay):
         (a_call_that_is_left_out, "stalled"),
         (other_arguments, "stalled"),
         (a_timer_that_is_no_longer_cancelled, "stalled"),
-        (a_draw_that_has_moved, "completed"),
         (a_draw_that_has_gone, "completed"),
-        (an_added_draw, "stalled"),
+        (draws_in_an_earlier_turn, "completed"),
+        (a_function_that_is_still_used, "completed"),
         (a_clock_in_a_watched_turn, "stalled"),
         (a_clock_past_the_watched_turns, "completed"),
         (real_io_that_is_caught, "stalled"),
@@ -371,6 +381,26 @@ async def test_the_short_way_ends_as_the_long_way_does(stage, app, body, expecte
     short = await replay("run-1")
     monkeypatch.setattr(Execution, "recall", lambda *_: NOT_RECALLED)
     assert short == await replay("run-2")
+
+
+async def test_a_fork_sees_its_own_id_from_the_same_turn_on(stage, app):
+    wakes = []
+
+    @app.workflow
+    async def job(ctx):
+        wakes.append([])
+        for _ in range(5):
+            await ctx.run(echo, "step")
+            wakes[-1].append(ctx.run_id)
+        await ctx.sleep("1h")
+
+    run = await stage.start(app, job)
+    await stage.engine(app).wake("run")
+    await run.fork(3, "fork")
+    for _ in range(2):
+        await stage.wait_until_due("fork")
+        await stage.engine(app).wake("fork")
+    assert wakes[-1] == wakes[-2] == ["run", "run", "fork", "fork", "fork"]
 
 
 @pytest.mark.parametrize(("reads_clock", "expected"), [(False, "completed"), (True, "stalled")])
