@@ -47,7 +47,8 @@ def main() -> None:
 def _collect(
     options: argparse.Namespace, postgres: Postgres | None
 ) -> tuple[dict[tuple[str, str], list[Figures]], list[str]]:
-    samples, failures = {}, []
+    samples = {}
+    failures = []
     for case, name in options.plan:
         began = time.monotonic()
         print(f"{case} on {name} ... ", end="", file=sys.stderr, flush=True)

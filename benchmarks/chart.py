@@ -12,7 +12,11 @@ _PANELS = [
     ("Cold resume of a long run, ms", "less is better", "resume", "ms"),
     ("One 3-step run, to its result, ms", "less is better", "one-run", "ms"),
 ]
-_WIDTH, _HEIGHT, _MARGIN, _LABELS, _LONGEST = 420, 180, 24, 122, 215
+_WIDTH = 420
+_HEIGHT = 180
+_MARGIN = 24
+_LABELS = 122
+_LONGEST = 215
 
 # It has a background of its own, since a page's theme need not be the one that the browser reports.
 _STYLE = """
@@ -27,7 +31,8 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 
 
 def draw(results: Results) -> str:
-    width, height = 2 * _WIDTH + _MARGIN, 2 * _HEIGHT + _MARGIN
+    width = 2 * _WIDTH + _MARGIN
+    height = 2 * _HEIGHT + _MARGIN
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img">',
         "<title>Torpor beside DBOS, Absurd and Restate</title>",
@@ -35,7 +40,8 @@ def draw(results: Results) -> str:
         f'<rect class="card" x=".5" y=".5" width="{width - 1}" height="{height - 1}" rx="8"/>',
     ]
     for index, panel in enumerate(_PANELS):
-        x, y = _MARGIN + index % 2 * _WIDTH, _MARGIN + index // 2 * _HEIGHT
+        x = _MARGIN + index % 2 * _WIDTH
+        y = _MARGIN + index // 2 * _HEIGHT
         lines += [f'<g transform="translate({x} {y})">', *_panel(results, *panel), "</g>"]
     return "\n".join([*lines, "</svg>", ""])
 
@@ -45,7 +51,8 @@ def _panel(results: Results, title: str, hint: str, case: str, figure: str) -> I
     yield f'<tspan class="hint" dx="6">{hint}</tspan></text>'
     values = {system: results[case, system][figure] for system in SHOWN}
     for row, (system, value) in enumerate(values.items()):
-        y, length = 32 + row * 24, max(1, _LONGEST * value / max(values.values()))
+        y = 32 + row * 24
+        length = max(1, _LONGEST * value / max(values.values()))
         kind = "ours" if system in STORES else "peer"
         yield f'<text y="{y + 13}">{SYSTEMS[system].label}</text>'
         yield f'<rect class="{kind}" x="{_LABELS}" y="{y}" width="{length:.1f}" height="17"/>'

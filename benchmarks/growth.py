@@ -15,7 +15,8 @@ from benchmarks.workloads import Figures, lateness, wait_until_parked
 from torpor import Context
 from torpor_sql.rows import COLUMNS
 
-_TICKS, _TICK_SLEEP = 5, 0.02
+_TICKS = 5
+_TICK_SLEEP = 0.02
 
 
 async def read_clocks() -> tuple[float, float]:

@@ -55,8 +55,10 @@ def python(system: System) -> Path:
     """The system's interpreter. A peer is installed on first use, beside this very Python."""
     if system.module not in PINS:
         return Path(sys.executable)
-    folder, pins = environment(system.module), f"{PINS[system.module]} {PYDANTIC}"
-    stamp, wanted = folder / ".installed", f"{sys.version} {pins} {RESTATE_SERVER}"
+    folder = environment(system.module)
+    pins = f"{PINS[system.module]} {PYDANTIC}"
+    stamp = folder / ".installed"
+    wanted = f"{sys.version} {pins} {RESTATE_SERVER}"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing {system.module} into {folder} ...", file=sys.stderr)
         venv.create(folder, with_pip=True, symlinks=True, clear=True)

@@ -85,8 +85,10 @@ def judge(results: Results) -> list[Target]:
                 ratio = tick[f"long {clock}"] / tick[f"short {clock}"]
                 at_most(f"{what} of a warm tick, {store}, long journal against short", ratio, 1.2)
         with if_measured:
-            many, few = results["asleep/many", system], results["asleep/few", system]
-            name, more = f"many asleep against few, {store}", many["mb"] - few["mb"]
+            many = results["asleep/many", system]
+            few = results["asleep/few", system]
+            name = f"many asleep against few, {store}"
+            more = many["mb"] - few["mb"]
             found = f"{many['mb'] / few['mb']:.2f}x, {more:+.1f} MB"
             add(f"{name}: memory", found, "+50 MB or less", more <= 50)
             same(f"{name}: p99 lateness", many["p99"], few["p99"], 2, "ms")

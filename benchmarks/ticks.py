@@ -48,13 +48,13 @@ class Rows(NamedTuple):
 @contextlib.contextmanager
 def uneven_times() -> Iterator[None]:
     """Let milliseconds pass within a wake. A virtual clock's round times compress too well."""
-    chance = random.Random(0)
+    generator = random.Random(0)
     exact = Table.now
     last = 0.0
 
     def now(table: Table) -> float:
         nonlocal last
-        last = round(max(last, exact(table)) + chance.uniform(0, 0.005), 6)
+        last = round(max(last, exact(table)) + generator.uniform(0, 0.005), 6)
         return last
 
     with mock.patch.object(Table, "now", now):

@@ -45,7 +45,8 @@ class System(Protocol):
 
 async def steps(system: System, size: int, workflow: str = "chain") -> Figures:
     probe.expect(1)
-    commits, began = _commits(system), time.perf_counter()
+    commits = _commits(system)
+    began = time.perf_counter()
     result = await system.run("steps", workflow, size)
     seconds = time.perf_counter() - began
     check("result", result, size)

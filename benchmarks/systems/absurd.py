@@ -61,7 +61,8 @@ async def long(steps: int, ctx: AsyncTaskContext) -> None:
 
 class Absurd:
     def __init__(self, store: str) -> None:
-        self.store, self.client = store, _connect(store)
+        self.store = store
+        self.client = _connect(store)
         self.blocking = BlockingAbsurd(store, queue_name="blocking")
         self.blocking.register_task("chain_def")(chain_def)
 

@@ -74,7 +74,9 @@ class Restate:
     store = ""
 
     def __init__(self, job: dict[str, Any], http: aiohttp.ClientSession) -> None:
-        self.server, self._job, self._http = job["server"], job, http
+        self.server = job["server"]
+        self._job = job
+        self._http = http
 
     async def post(self, port: str, path: str, body: object) -> Any:
         async with self._http.post(
@@ -117,7 +119,8 @@ class Restate:
 async def open_system(job: dict[str, Any]) -> AsyncIterator[Restate]:
     app = restate.app([chain, chain_def, orders, nap, long])
     serving = asyncio.create_task(restate.serve(app, host="127.0.0.1", port=job["service"]))
-    unlimited, headers = aiohttp.TCPConnector(limit=0), {"Accept": "application/json"}
+    unlimited = aiohttp.TCPConnector(limit=0)
+    headers = {"Accept": "application/json"}
     async with aiohttp.ClientSession(connector=unlimited, headers=headers) as http:
         system = Restate(job, http)
         await system.register()

@@ -74,7 +74,8 @@ async def limited(ctx: Context, key: str, value: int) -> int:
 
 class Torpor:
     def __init__(self, store: str, client: torpor.Client) -> None:
-        self.store, self.client = store, client
+        self.store = store
+        self.client = client
 
     async def start(self, id: str, workflow: str, argument: float) -> torpor.Run[Any]:
         return await self.client.start(id, WORKFLOWS[workflow], argument)

@@ -20,6 +20,9 @@ from torpor.model import journal as j
 from torpor.model.ledger import Ledger
 from torpor.model.store import MAX_READ, Record
 
+Batches = AsyncGenerator[list[j.Entry], None]
+"""A journal's entries, a few pages at a time."""
+
 _PAGES_AT_ONCE = 50
 """So few that a replay frees their entries before the garbage collector comes."""
 _SIZE_AT_ONCE = 512 * 1024
@@ -60,7 +63,7 @@ class JournalReader:
         self._accepted: dict[int, tuple[int, str]] = {}
         """By a call's position: the index of its last `Accepted`, and the digest."""
 
-    async def batches(self) -> AsyncGenerator[list[j.Entry], None]:
+    async def batches(self) -> Batches:
         """From the first entry to the last, a few at a time. Raises `Amended`."""
         first_page = 0
         index = 0

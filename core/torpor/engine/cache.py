@@ -31,6 +31,8 @@ class _Copy:
 
 
 class Cache:
+    """At most `size` copies. The one that parked first goes first."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._runs: OrderedDict[str, _Copy] = OrderedDict()

@@ -8,10 +8,11 @@ import asyncio
 import contextlib
 import gc
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from typing import Any
 
 from torpor.control.blobs import read_blob, write_blob
+from torpor.control.reading import Batches
 from torpor.control.table import Table
 from torpor.model import journal as j
 from torpor.model.blobs import Blob, Fetched, is_blob
@@ -21,8 +22,6 @@ from torpor.model.logs import log
 from torpor.model.store import Record
 from torpor.model.values.large import encode_large
 from torpor.replay.matching import ReplayMismatch
-
-Batches = AsyncGenerator[list[j.Entry], None]
 
 PATIENCE = 30
 """For how many seconds a bucket that refuses is tried again. One that is down is waited for."""

@@ -16,6 +16,8 @@ _FRESH_FOR = 1
 
 
 class Loaded(NamedTuple):
+    """One read of a record, which is None if there is no such record."""
+
     at: float
     """The time just before the record was read."""
     record: Record | None

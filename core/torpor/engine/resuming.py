@@ -5,9 +5,9 @@ The journal is replayed as it is read, so a wake needs little more memory than t
 
 import contextlib
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Iterable
 
-from torpor.control.reading import Amended, JournalReader
+from torpor.control.reading import Amended, Batches, JournalReader
 from torpor.control.table import StoredRun, Table
 from torpor.engine.live import LiveRun
 from torpor.model import journal as j
@@ -18,8 +18,6 @@ from torpor.replay.matching import ReplayMismatch
 from torpor.replay.patches import Builds, OlderThanPatch, without_ignored_patches
 from torpor.replay.turns import continues
 from torpor.workflow.app import App, Definition
-
-Batches = AsyncGenerator[list[j.Entry], None]
 
 
 class WorkflowMissing(ReplayMismatch):

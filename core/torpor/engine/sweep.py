@@ -16,6 +16,8 @@ _WORKED = 64
 
 
 class Sweeper:
+    """An engine has one, which backs off on the records that it keeps finding."""
+
     def __init__(
         self,
         host: Host,

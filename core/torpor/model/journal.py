@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from torpor.model.blobs import is_blob
 from torpor.model.calls import CallKind
 from torpor.model.errors import NewerFormat, StoreError
+from torpor.model.values.json_text import json_writer
 
 How = Literal["ok", "error", "timeout", "cancelled"]
 MessageKind = Literal[
@@ -289,23 +290,8 @@ _MESSAGE_KINDS = frozenset(get_args(MessageKind))
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 """What reading a damaged page or message may raise, before `damaged` names it."""
 
-# `JSONEncoder.encode` makes one of these at every call, which takes longer than most encoding does.
-_encode = vars(json.encoder)["c_make_encoder"](
-    markers=None,
-    default=json.JSONEncoder().default,
-    encoder=json.encoder.encode_basestring_ascii,
-    indent=None,
-    key_separator=":",
-    item_separator=",",
-    sort_keys=False,
-    skipkeys=False,
-    allow_nan=False,
-)
-
-
-def to_text(value: Any) -> str:
-    """Compact JSON, all in ASCII."""
-    return "".join(_encode(value, 0))
+to_text = json_writer(ascii_only=True, sort_keys=False, allow_nan=False)
+"""Compact JSON, all in ASCII."""
 
 
 def write_page(at: float, entries: Iterable[Entry]) -> str:

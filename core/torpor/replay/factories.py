@@ -31,6 +31,8 @@ _FUNCTIONS = {
 
 
 class FactoryUse(NamedTuple):
+    """A field whose default was made in a way that a replay could not repeat."""
+
     cls: type
     field: str
     misuse: Misuse

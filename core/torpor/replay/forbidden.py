@@ -15,6 +15,8 @@ from torpor.replay.own_code import module_name
 
 
 class Misuse(NamedTuple):
+    """The words for one kind of forbidden call: what it does, and what to write in its place."""
+
     does: str
     """Completes "its body ..."."""
     right: str

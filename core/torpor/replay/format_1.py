@@ -30,6 +30,7 @@ def mark_alike(calls: Sequence[Call]) -> None:
 
 
 def match(calls: Sequence[Call], records: Sequence[Called], accept: bool) -> list[Pair]:
+    """Pair one turn's calls with its records. Those that fit none are left out."""
     # What a function holds is free to change. So it counts only while it is as recorded for all.
     missing = Counter(map(_exact, records)) - Counter(map(_exact, calls))
     changed = {identity for identity, _ in missing}
@@ -48,6 +49,7 @@ def match(calls: Sequence[Call], records: Sequence[Called], accept: bool) -> lis
 
 
 def has_same_arguments(call: Call, record: Called) -> bool:
+    """Whether they are the same call, whatever their revisions."""
     return _identity(call) == _identity(record)
 
 

@@ -43,10 +43,13 @@ def mismatch(
 
 
 def located(call: Call, note: str = "") -> str:
+    """The call in words, with its file and line."""
     return f"{call}{note}   ({describe_site(call.site)})"
 
 
 class Pair(NamedTuple):
+    """A call, and the record whose position and outcome it gets."""
+
     call: Call
     record: Called
 
@@ -87,10 +90,12 @@ class Matching:
 
 
 def name_of(call: Call | Called) -> tuple[str, str]:
+    """What a call keeps when its arguments change."""
     return call.kind, call.name
 
 
 def identity_of(call: Call | Called) -> tuple[str, str, str]:
+    """What two calls share if they are the same call."""
     return call.kind, call.name, call.digest
 
 

@@ -37,6 +37,7 @@ class OwnCode:
 
 
 def module_name(namespace: dict[str, Any]) -> str:
+    """The name of the module that has these globals."""
     return str(namespace.get("__name__"))
 
 
@@ -54,6 +55,7 @@ def is_in_body(frame: FrameType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_python_or_torpor(module: str, file: str | None) -> bool:
+    """Whether the module is of the standard library, or one of Torpor's own."""
     package = module.partition(".")[0]
     if package in _TORPOR:
         return True

@@ -45,6 +45,7 @@ def match(
 
 
 def has_same_arguments(call: Call, record: Called) -> bool:
+    """Whether they differ at most in their hints and revisions."""
     return Description.read(call.digest).has_arguments_of(Description.read(record.digest))
 
 

@@ -13,6 +13,8 @@ _FEW = 16
 
 
 class RecordedPatch(NamedTuple):
+    """A patch, and where in its turn it took effect."""
+
     entry: j.Patched
     calls: int
     """How many of the turn's calls older code had recorded before it."""

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -16,6 +17,7 @@ from torpor.model.errors import BadInput, NewerFormat, StoreError, StoreUnavaila
 from torpor.model.store import Query
 from torpor.testing.contract import new_record, successor
 from torpor_sql.sqlite import file, open_store, writer
+from torpor_sql.sqlite.connections import WriteConnection
 from torpor_sql.sqlite.tables import Tables
 
 PRELUDE = """
@@ -231,6 +233,20 @@ async def test_write_on_the_loop_never_waits_for_a_lock(path, url, opened, threa
         assert not write.done()
     assert await write
     assert threads[-2:] == [True, False]
+
+
+def test_ctrl_c_as_a_write_begins_leaves_no_transaction_open(path):
+    with closing(WriteConnection(path)) as connection:
+        real = connection._sqlite
+
+        def interrupted(sql):
+            real.execute(sql)
+            raise KeyboardInterrupt
+
+        stand_in = mock.Mock(wraps=real, execute=interrupted)
+        with mock.patch.object(connection, "_sqlite", stand_in), pytest.raises(KeyboardInterrupt):
+            connection.transact_now(lambda tables: None)
+        assert connection.transact_now(lambda tables: tables.create(new_record(), None))
 
 
 async def test_writes_that_queue_up_share_a_transaction(path, url, opened):

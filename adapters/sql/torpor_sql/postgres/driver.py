@@ -11,6 +11,8 @@ _PASSING = ("08", "40", "57", "53300", "55P03", "25006")
 
 
 class Driver(Protocol):
+    """A way to run statements: psycopg's pool, or a platform's own client."""
+
     async def fetch(self, sql: str, params: Sequence[str | None]) -> list[str | None]:
         """Run one statement as a transaction of its own, and give the first column of each row.
 

@@ -34,6 +34,8 @@ _REFUSED = re.compile(r"password|authenticat|not exist|no such|pg_hba|denied|inv
 
 
 class Pool:
+    """Connects at first use. Raises `BadInput` for a URL that cannot be read."""
+
     def __init__(self, url: str) -> None:
         self._settings = _read_url(url)
         self._idle: list[psycopg.AsyncCursor[Any]] = []

@@ -17,7 +17,6 @@ from torpor_sql.postgres.connections import driver_error, read_connection, sqlst
 from torpor_sql.postgres.groups import Groups
 from torpor_sql.postgres.store import PostgresStore
 
-_WRITE = "SELECT torpor.write_records($1::text)"
 # A restored copy has the same system identifier as its original, but not the same start time.
 _WHERE = "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()"
 
@@ -145,7 +144,7 @@ class _StoreInTransaction(PostgresStore):
         if id in self._too_new:
             raise self._too_new[id]
         try:
-            [outcome] = await self._driver.fetch(_WRITE, (json.dumps([op]),))
+            [outcome] = await self._driver.fetch(self._writes.sql, (json.dumps([op]),))
         except Exception as error:
             is_too_new = sqlstate_of(driver_error(error) or error) == _SERIALIZATION_FAILURE
             if not (is_too_new and op["do"] == "create"):

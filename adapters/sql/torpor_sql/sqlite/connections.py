@@ -136,8 +136,9 @@ class WriteConnection(_Connection):
         with self._in_use:
             connection = self._checked()
             with self.guard.writing:
-                connection.execute("BEGIN IMMEDIATE")
                 try:
+                    # Inside, since on the main thread a signal's handler may raise as it returns.
+                    connection.execute("BEGIN IMMEDIATE")
                     result = write(self._tables)
                     connection.execute("COMMIT")
                 except BaseException:

@@ -106,6 +106,7 @@ def when_unlocked(action: Callable[[], T]) -> T:
 
 
 def tables_of(connection: sqlite3.Connection) -> Tables:
+    """Torpor's tables, through this connection."""
     return Tables(
         lambda sql, values: connection.execute(sql, values).fetchall(), longest_text=2**27
     )

@@ -74,6 +74,7 @@ _NEWEST_OF_FEW = f"""
 
 
 def due(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
+    """As `Store.due`."""
     return [Due(id, float(at)) for id, at in execute(_DUE, (app, until, limit))]
 
 
@@ -93,6 +94,7 @@ def backlog(execute: Execute, app: str, until: float, limit: int) -> list[Due]:
 
 
 def messaged(execute: Execute, app: str, after: float, limit: int) -> list[Row]:
+    """The rows of `COLUMNS` for `TracksMessages.messaged`."""
     return [*execute(_MESSAGED, (app, after, limit))]
 
 
@@ -116,6 +118,7 @@ def _rows_of(serials: str) -> str:
 
 
 def count(execute: Execute, query: Query) -> int:
+    """How many records match, all in one statement."""
     if query.label is not None:
         select = _COUNT_LABELLED
     elif query.search:

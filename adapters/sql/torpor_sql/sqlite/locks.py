@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
+    """A range of bytes in a file."""
+
     start: int
     length: int
 

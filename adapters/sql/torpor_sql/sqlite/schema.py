@@ -17,6 +17,8 @@ Execute = Callable[[str, Sequence[Any]], Sequence[Row]]
 
 
 class Migration(NamedTuple):
+    """The statements that lead from one format to the next."""
+
     tables: Sequence[str]
     indexes: Sequence[str]
     """What only `due`, `backlog`, `list` and `count` need."""
