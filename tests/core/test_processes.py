@@ -153,6 +153,33 @@ def test_parked_runs_are_dropped_in_silence_whatever_they_catch():
     assert python("-c", PARKED).split() == ["waiting"] * 4
 
 
+LATE_FINALISER = """
+import sys
+from torpor import App
+from torpor.testing import Simulator
+
+app = App("shop")
+
+@app.workflow
+async def flow(ctx):
+    pass
+
+with Simulator(app) as sim:
+    sim.start("a", flow).result()
+
+class Late:
+    def __del__(self, say=sys.stdout.write):
+        say("last")
+
+# Python empties each module that is still in use as it exits, and sys after all the others.
+sys.kept = [Late(), *sys.modules.values()]
+"""
+
+
+def test_finaliser_that_runs_as_python_exits_is_left_alone():
+    assert python("-c", LATE_FINALISER) == "last"
+
+
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [

@@ -8,6 +8,7 @@ to `pause`. If a profiler is already there, it is left alone and nothing is seen
 A watcher stops a call by raising an exception, which the caller gets in place of the call.
 """
 
+import atexit
 import functools
 import sys
 from collections import Counter
@@ -124,6 +125,8 @@ class _Monitoring:
             monitoring.register_callback(self._tool, events.PY_START, self._on_start)
             monitoring.register_callback(self._tool, events.PY_RETURN, self._on_return)
             monitoring.set_events(self._tool, events.CALL | events.PY_START)
+            # Finalisers still run after Python has emptied this module, and a hook would fail them.
+            atexit.register(monitoring.set_events, self._tool, events.NO_EVENTS)
 
     def _on_call(self, code: CodeType, offset: int, function: Any, first: object) -> object:
         place = id(code) + offset
