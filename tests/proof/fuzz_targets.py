@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import enum
 import functools
+import io
 import json
 import re
 import zlib
@@ -16,9 +17,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import NamedTuple, get_args
+from urllib.error import HTTPError
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import httpx
 import pydantic
 
 import torpor
@@ -101,6 +104,14 @@ class Customer(pydantic.BaseModel, extra="allow"):
     since: date | None = None
 
 
+class Fraction:
+    def __init__(self, parts):
+        self.top, self.bottom = parts
+
+
+torpor.register_type(Fraction, encode=lambda each: [each.top, each.bottom], decode=Fraction)
+
+
 def check_value(data):
     try:
         tree = json.loads(data)
@@ -131,10 +142,24 @@ def value_seeds():
         Access.READ | Access.WRITE,
         {Money(1): Point(1, 2)},
         Customer(name="Ada", since=date(2041, 1, 1), plan="free"),
+        [Access.READ, Fraction([1, 3])],
     ]
     errors = [OSError(2, "No file", "a"), ExceptionGroup("both", [KeyError(1), torpor.Fatal("no")])]
-    trees = [*map(values.encode, samples), *map(encode_error, errors)]
+    trees = [*map(values.encode, samples), *map(encode_error, errors + errors_of_libraries())]
     return [json.dumps(tree).encode() for tree in trees]
+
+
+def errors_of_libraries():
+    url = "http://127.0.0.1/"
+    errors = [HTTPError(url, 404, "Not Found", {}, io.BytesIO(b"gone"))]
+    response = httpx.Response(500, text="down", request=httpx.Request("GET", url))
+    for fail in [response.raise_for_status, Customer, b"\xff".decode]:
+        try:
+            fail()
+        except Exception as error:
+            errors.append(error.with_traceback(None))
+    errors[0].__cause__ = errors[-1]
+    return errors
 
 
 class StoredRun(NamedTuple):
@@ -204,10 +229,12 @@ def check_cursor(data):
         earlier = finish(control.history("a", cursor=page.earlier)).events if page.earlier else []
         later = finish(control.history("a", cursor=page.later)).events if page.later else []
         assert earlier + page.events + later == events
-    if re.fullmatch("-?[0-9]{1,30}", cursor):  # An offset in a stream.
+    if re.fullmatch("-?[0-9]{1,30}", cursor):
+        # A stream's first offset is random, so the input counts from there.
+        after = items[0].offset + int(cursor)
         with contextlib.suppress(BadInput):
-            rest = asyncio.run(control.items("a", after=int(cursor))).items
-            assert rest == [item for item in items if item.offset > int(cursor)]
+            rest = asyncio.run(control.items("a", after=after)).items
+            assert rest == [item for item in items if item.offset > after]
     with contextlib.suppress(PromiseNotFound):
         promise_address(cursor).verify(cursor, "seed")
         assert cursor == PROMISE
@@ -216,8 +243,7 @@ def check_cursor(data):
 def cursor_seeds():
     listing = finish(stored_run().control.table.store.list(Query(), None, 1))
     of_sql = "41dad27480000000" + "0000000000000007"
-    offsets = [str(item.offset) for item in stored_run().items[::5]]
-    cursors = ["last", "a1", "b3.1", listing.cursor, of_sql, PROMISE, *offsets]
+    cursors = ["last", "a1", "b3.1", listing.cursor, of_sql, PROMISE, "2", "10"]
     return [cursor.encode() for cursor in cursors]
 
 

@@ -1,6 +1,6 @@
 """Four workers use every feature for a long time, under kills, freezes and restarts.
 
-python -m tests.proof.soak sqlite|postgres [--minutes 20] [--rate 1] [--seed 0]
+python -m tests.proof.soak sqlite|postgres [--minutes 20] [--rate 0.8] [--seed 0]
 
 Three things are checked. Each story gets its result. The ledger of effects agrees with the
 journals. Memory, connections and the store's size are no higher at the end than in the middle.
@@ -45,10 +45,10 @@ SETTLING_TIME = 360
 """Seconds until all that is kept for a while has begun to go. Events stay longest."""
 TABLES = ["records", "pages", "messages", "keys", "labels"]
 FIXED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}
-"""This is glibc's own first value. Left free, it raises that, and then keeps about 15 MB of freed
+"""This is glibc's own first value. Left free, it raises that, and then keeps 10 to 25 MB of freed
 large buffers for reuse. Their coming would look like a leak, and a real leak could hide in them."""
 ALLOWED_GROWTH = {
-    "worker's KB": 1.05,
+    "worker's KB": 1.02,
     "worker's open files": 1.25,
     "worker's threads": 1.5,
     "connections": 1.25,
@@ -235,7 +235,7 @@ def growth(samples):
     ]
 
 
-def soak(kind, folder, seconds, rate=1, pause=6, seed=0):
+def soak(kind, folder, seconds, rate, pause=6, seed=0):
     """`rate` is in stories a second, and `pause` is the mean time between two harms."""
     (folder / "blobs").mkdir()
     key = subprocess.check_output([TORPOR, "keygen"], text=True).strip()
@@ -252,7 +252,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("store", choices=["sqlite", "postgres"])
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--rate", type=float, default=1, help="stories a second")
+    parser.add_argument("--rate", type=float, default=0.8, help="stories a second")
     parser.add_argument("--seed", type=int, default=0, help="of the harms' times")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="torpor-soak-"))
