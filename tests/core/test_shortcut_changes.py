@@ -217,3 +217,15 @@ async def test_the_short_way_ends_as_the_long_way_does(stage, app, body, expecte
     short = await replay("run-1")
     monkeypatch.setattr(Execution, "recall", lambda *_: NOT_RECALLED)
     assert short == await replay("run-2")
+
+
+async def test_a_live_result_is_read_without_the_bodys_variables_too(stage, app):
+    @app.workflow
+    async def job(ctx):
+        tenant.set("acme")
+        return await ctx.run(stamp)
+
+    readers.append(tenant.get)
+    run = await stage.start(app, job)
+    await stage.engine(app).wake("run")
+    assert await run.result(0) == "none"

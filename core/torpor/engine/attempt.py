@@ -6,6 +6,7 @@ and `stopped`, and records them. It writes nothing itself, except a large result
 """
 
 import asyncio
+import contextvars
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
@@ -63,6 +64,7 @@ class Attempt:
         self.emitted: Quota | None = None
         """None until it emits."""
         self._table = table
+        self._host_variables = contextvars.copy_context()
         self._on_item = on_item
         self._is_abandoned = False
         self._loop = asyncio.get_running_loop()
@@ -211,7 +213,8 @@ class Attempt:
     def _check_readable(self, data: Any) -> None:
         if isinstance(data, (dict, list)):
             try:
-                self.work.read_early(data)
+                # As in a replay, a registered `decode` sees no variable of the body or the step.
+                self._host_variables.run(self.work.read_early, data)
             except UnknownClass as error:
                 raise Unserializable(
                     f"The result of step {self.name} could not be read back. {error}"
