@@ -5,6 +5,8 @@ import heapq
 import itertools
 
 EPOCH = 1_800_000_000
+_TICK = 2e-6
+"""How long a callback takes, so that no two tasks read the same time."""
 _MOST_MOMENTS = 30_000
 """A seed takes a few thousand. One that takes this many is going round in circles."""
 
@@ -57,6 +59,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         for _ in range(len(ready)):
             handle = ready.popleft()
             if not handle._cancelled:
+                self._now += _TICK
                 handle._run()
 
     def _write_to_self(self):

@@ -29,7 +29,14 @@ def _over_the_network(name, writes=False):
         world = self.world
         is_weak = name == world.weak_method and world.is_weak_for(args[0])
         if seconds := self._travel(is_weak):
-            await asyncio.sleep(seconds)
+            arrives_at = world.loop.time() + seconds
+            try:
+                await asyncio.sleep(seconds)
+            except asyncio.CancelledError:
+                # Its sender has died, or given up. That does not call the request back.
+                if writes and world.happens("late request"):
+                    world.loop.call_at(arrives_at, self._land, name, args, kwargs)
+                raise
         if writes:
             self.may_crash(is_weak)
         if world.is_down or world.happens("lost request"):
@@ -59,7 +66,7 @@ class Link:
         if skew is None:
             skew = world.rng.uniform(-USUAL_SKEW, USUAL_SKEW) if world.has_skew else 0
         self.world = world
-        self.number = next(world.process_numbers)
+        self.name = f"process {next(world.process_numbers)}"
         self.is_dead = False
         self.bills_for_due_times = world.bills_for_due_times
         self.longest_delay = _RANGE if world.timer_states_its_range else math.inf
@@ -89,6 +96,14 @@ class Link:
             return 0
         seconds = _LATENCIES[int(draw / 0.4 * len(_LATENCIES))]
         return seconds if self.is_dead or not self._loop.skip(seconds) else 0
+
+    def _land(self, method, args, kwargs):
+        async def write():
+            result = await getattr(self.world.store, method)(*args, **kwargs)
+            if self.world.is_traced:
+                self.world.trace(self, method, args, f"{result}, late")
+
+        self._loop.create_task(write())
 
     create = _over_the_network("create", writes=True)
     commit = _over_the_network("commit", writes=True)
@@ -138,11 +153,16 @@ class Process(Link):
             self,
             cache=rng.choice([0, 1, 100]),
             linger=rng.choice([0, 1]),
+            holder=self.name,
             clock=self.clock,
             entropy=rng.randbytes,
         )
         self.world.engines.append(engine)
         return engine
+
+    @property
+    def is_at_work(self):
+        return bool(self._tasks)
 
     def invoke(self, operation, *args):
         task = self._loop.create_task(self._invocation(operation, args))

@@ -1,5 +1,6 @@
 """The kinds of seed, and each one's share of a range of seeds."""
 
+import itertools
 import random
 
 from tests.simulation.outages import Outages
@@ -27,6 +28,15 @@ random.Random(0).shuffle(_CYCLE)
 
 def kind_of(seed):
     return _CYCLE[seed % len(_CYCLE)]
+
+
+def seeds_with(traits, kind):
+    """The seeds of this kind that have all these traits, such as a fault or a weak spot."""
+    for seed in itertools.count():
+        world = KINDS[kind](seed)
+        world.loop.close()
+        if world.traits >= {*traits}:
+            yield seed
 
 
 def simulate(seed, kind, is_traced=False):

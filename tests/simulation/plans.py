@@ -112,6 +112,7 @@ class Forking(Runs):
     """One run that does several things at once is forked again and again, and so are its forks."""
 
     small_share = 0.6
+    weak_spots = ("create run", "commit run")
 
     def plan(self):
         rng = self.rng

@@ -117,7 +117,7 @@ class Runs(Storm):
             if isinstance(entry, j.Turn):
                 places.append(calls + 1)
         fork_id = f"fork {self.payload()}".replace(" ", "-")
-        at = self.rng.choice(places)
+        at = max(self.rng.choices(places, k=2))
         # What a call leaves that nobody repeats must be cleared away.
         for _ in itertools.count() if self.rng.random() < 0.7 else range(1):
             # With a clock that is ahead, the fork's turns have other times than the original's.

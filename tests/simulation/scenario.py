@@ -32,6 +32,8 @@ class Scenario:
         self.loop = VirtualLoop()
         # Each seed has only some kinds of fault, so that a rare one is not drowned by the rest.
         self._chances = {name: rate for name, rate in self.rates.items() if rng.random() < 2 / 3}
+        self.traits = {*self._chances}
+        """Its kinds of fault, and whatever else sets this seed apart before it has run."""
         self.has_skew = "skew" in self._chances
         self.bills_for_due_times = rng.random() < 0.3
         self.timer_states_its_range = rng.random() < 0.2
@@ -70,7 +72,7 @@ class Scenario:
             entries = j.read_page(page)[1] if page else []
             details = [record.status, f"due {record.due_at}", record.state, *entries]
         when = f"{self.loop.time():9.3f}"
-        print(when, f"process {process.number}", method, record.id, f"-> {result}", *details)
+        print(when, process.name, method, record.id, f"-> {result}", *details)
 
     def happens(self, fault):
         if fault in self._chances and self.rng.random() < self._chances[fault]:
@@ -131,7 +133,7 @@ class Scenario:
             try:
                 runner.get_loop().run_until_complete(self._live_and_end())
             except AssertionError as error:
-                self.broken.append(str(error))
+                self.broken.append(str(error) or "an assertion of the product failed")
                 self.errors.append(error)
             except Exception as error:
                 self.errors.append(error)

@@ -3,13 +3,16 @@
 Faults that are spread evenly seldom hit the one call at which a race can happen. So half of the
 seeds have a **weak spot**: one method of the store, for one kind of record, at which processes
 freeze and die far more often.
+
+After a crash a function's run waits for its lease and for the next sweep, which takes most of the
+storm. So half of the seeds are **prompt**, as workers are: they take a dead process's runs at once.
 """
 
 import asyncio
 import contextlib
 
 import torpor
-from tests.simulation.faults import Crash, Link
+from tests.simulation.faults import MAX_SKEW, Crash, Link
 from tests.simulation.oracles.journals import Journals, WatchedStore
 from tests.simulation.scenario import Scenario
 from torpor.control.control import Control
@@ -27,6 +30,7 @@ RATES = {
     "freeze": 0.015,
     "lost request": 0.05,
     "lost reply": 0.08,
+    "late request": 0.7,
     "lag": 0.5,
     "lost ring": 0.3,
     "doubled ring": 0.3,
@@ -43,7 +47,7 @@ STREAM_SPOTS = ("create stream", "commit stream", "load stream")
 SMALL_BOUNDS = {
     "torpor.control.events.BATCH": 2,
     "torpor.control.events.FIRST_REVIEW": 10,
-    "torpor.control.forks._PAGE_ENTRIES": 3,
+    "torpor.control.forks._PAGE_ENTRIES": 2,
     "torpor.control.reading.MAX_READ": 0,
     "torpor.control.reading._WORTH_A_REFERENCE": 4,
     "torpor.control.streams.BATCH_ITEMS": 3,
@@ -74,6 +78,7 @@ class Storm(Scenario):
         self.has_small_bounds = self.rng.random() < self.small_share
         if self.has_small_bounds:
             self.patches |= SMALL_BOUNDS
+            self.traits.add("small bounds")
         self.journals = Journals(self)
         self.store = WatchedStore(self.journals)
         self.truth = Control(Table(self.store, lambda: self.journals.now))
@@ -82,9 +87,13 @@ class Storm(Scenario):
         self.release = 1
         """The one that a new process gets."""
         self._errands = []
+        if self.rng.random() < 0.5:
+            self.traits.add("prompt")
         self._frozen_until = 0
         if self.rng.random() < 0.5:
-            self.weak_method, self._weak_kind = self.rng.choice(self.weak_spots).split()
+            spot = self.rng.choice(self.weak_spots)
+            self.weak_method, self._weak_kind = spot.split()
+            self.traits.add(spot)
 
     async def live(self):
         rng = self.rng
@@ -92,7 +101,11 @@ class Storm(Scenario):
             self.boot(self.app(self.release))
         self.plan()
         self.loop.call_later(rng.uniform(0, 60), self.sweep)
-        await asyncio.sleep(STORM)
+        while "prompt" in self.traits and self.loop.time() < STORM - 10:
+            await asyncio.sleep(10)
+            if await self.store.due("sim", self.journals.now - 2, 1):
+                self.sweep(again=False)
+        await asyncio.sleep(STORM - self.loop.time())
         self.calm_down()
         await asyncio.sleep(max(self._frozen_until - STORM, 0))
         await self.wait_for_errands()
@@ -116,13 +129,21 @@ class Storm(Scenario):
 
     def replace(self, worker):
         self.stop(worker)
-        self.boot(self.app(self.release))
+        successor = self.boot(self.app(self.release))
+        if "prompt" in self.traits and worker.is_at_work:
+            successor.invoke(self._take_over, successor, worker.name)
 
-    def sweep(self):
+    async def _take_over(self, worker, dead_holder):
+        await asyncio.sleep(2 * MAX_SKEW)
+        await worker.engine.reclaim(dead_holder.__eq__)
+        await worker.engine.sweep(self.budget(worker))
+
+    def sweep(self, again=True):
         if self.workers:
             worker = self.rng.choice(self.workers)
             worker.invoke(worker.engine.sweep, self.budget(worker))
-            self.loop.call_later(60, self.sweep)
+            if again:
+                self.loop.call_later(60, self.sweep)
 
     def soon(self):
         """A time in the storm. Most are early, when there is still much going on."""

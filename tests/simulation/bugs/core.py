@@ -65,17 +65,17 @@ def timers_fire_early(patch):
     patch("torpor.engine.live._is_ripe", lambda item, read_at: item.at <= read_at + 3)
 
 
-@planted("core", "came in time")
+@planted("core", "came in time", "lost ring", "late ring")
 def timeouts_beat_signals(patch):
     patch(Inbox, "_time_sent", lambda self, message, now: now)
 
 
-@planted("core", "never ends|came in time")
+@planted("core", "never ends|came in time", "small bounds")
 def deferred_signals_are_not_fetched(patch):
     patch(LiveRun, "signal_to_fetch", lambda self: None)
 
 
-@planted("core", "was lost|got signals")
+@planted("core", "was lost|got signals", "small bounds")
 def a_signal_overtakes_the_deferred_ones(patch):
     patch(Inbox, "_must_defer", lambda self, name: name in self._live.ledger.signals)
 
@@ -104,7 +104,7 @@ def the_report_to_a_parent_is_not_owed(patch):
     patch(wake, "conclude", finish_first)
 
 
-@planted("core", "at-most-once")
+@planted("core", "at-most-once", "crash", "weak crash", "commit run", "prompt")
 def at_most_once_is_forgotten(patch):
     work = Runner._work
     patch(Runner, "_work", lambda self, call: dataclasses.replace(work(self, call), options={}))
@@ -129,7 +129,7 @@ def methods_may_change_places(patch):
     patch(MixUps, "compare", lambda *args: None)
 
 
-@planted("core", "never ends")
+@planted("core", "never ends", "prompt")
 def old_code_ignores_a_patch(patch):
     patch(Patches, "note_turn", lambda self, recorded: None)
 
@@ -139,17 +139,17 @@ def a_finished_run_can_be_cancelled(patch):
     patch(Lifecycle, "cancel", lambda self, run, force: self._end(run))
 
 
-@planted("core", "came in time")
+@planted("core", "came in time", "small bounds", "lost ring")
 def a_timer_fires_before_the_inbox_is_read(patch):
     patch(Inbox, "read_at", property(lambda self: self._lease.inbox_read_at))
 
 
-@planted("core", "never ends|StoreUnavailable")
+@planted("core", "never ends|StoreUnavailable", "small bounds")
 def the_store_may_drop_deferred_signals(patch):
     patch(LiveRun, "inbox_read", property(lambda self: self.inbox_scanned))
 
 
-@planted("core", ".")
+@planted("core", ".", "small bounds")
 def a_retry_does_not_say_that_it_refers_to_values(patch):
     patch("torpor.control.rewind.has_references", lambda entries: False)
 
@@ -159,6 +159,6 @@ def a_message_ends_a_delay(patch):
     patch.edit(Wake._claim, "if begins_at is not None and", "if False and")
 
 
-@planted("everything", "never come to rest")
+@planted("everything", "never come to rest", "weak freeze", "create run")
 def a_wake_spins_while_an_effect_outlasts_its_time(patch):
     patch.edit(Runner.seconds_until_needed, "if self._attempts:", "if True:")

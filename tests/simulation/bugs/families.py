@@ -10,12 +10,12 @@ from torpor.control.fork_point import ForkPoint
 from torpor.engine.wake import Wake
 
 
-@planted("forking", "before it was whole")
+@planted("forking", "before it was whole", "small bounds", "weak crash", "commit run", "prompt")
 def a_fork_that_is_half_copied_is_worked(patch):
     patch.edit(Wake._claim, "if state.copying:", "if False:")
 
 
-@planted("forking", "not whole")
+@planted("forking", "not whole", "small bounds", "weak crash", "commit run", "prompt")
 def a_repeated_fork_takes_half_a_copy_for_done(patch):
     patch.edit(forks._Copy._create, "if not found.copying:", "if True:")
 
@@ -30,7 +30,7 @@ def a_fork_inherits_unread_signals(patch):
     patch.edit(ForkPoint.entries, " and index not in self._unread", "")
 
 
-@planted("erasing", "outlived its deleted family")
+@planted("erasing", "outlived its deleted family", "weak freeze", "late request", "create run")
 def a_late_child_finds_no_note(patch):
     patch("torpor.engine.engine.is_late_child", lambda *_: asyncio.sleep(0, False))
 

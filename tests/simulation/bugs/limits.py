@@ -20,7 +20,7 @@ def one_place_too_many(patch):
     patch(Allowance, "has_place", lambda self, ahead=0: has_place(self, ahead - 1))
 
 
-@planted("contention", "rate of . .* was passed")
+@planted("contention", "rate of . .* was passed", "weak freeze", "commit limit")
 def a_late_admission_is_used(patch):
     enter = admission.Admission._enter
 
@@ -96,12 +96,12 @@ def an_attempt_starts_though_it_did_not_enter(patch):
     )
 
 
-@planted("contention", "out of order")
+@planted("contention", "out of order", "weak freeze", "commit limit")
 def a_newcomer_passes_the_queue(patch):
     patch.edit(Desk.has_room, "not sight.has_queue and ", "")
 
 
-@planted("contention", "too many holders")
+@planted("contention", "too many holders", "prompt")
 def a_retried_run_goes_on_without_its_places(patch):
     patch.edit(
         Askings.match_needs,
@@ -110,7 +110,7 @@ def a_retried_run_goes_on_without_its_places(patch):
     )
 
 
-@planted("contention", "never ends")
+@planted("contention", "never ends", "weak freeze", "append limit")
 def a_join_of_a_deleted_record_counts(patch):
     patch.edit(records.LimitRecords._append_notes, 'result == "missing"', "False")
     patch.edit(records.LimitRecords.apply, "record.origin != noted_in", "noted_in is None")

@@ -1,6 +1,7 @@
 """How a bug is planted, and how the seed that catches it is found."""
 
 import inspect
+import itertools
 import json
 import re
 import textwrap
@@ -11,10 +12,11 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.simulation.mix import simulate
+from tests.simulation.mix import seeds_with, simulate
 
 KNOWN_SEEDS = Path(__file__).with_name("seeds.json")
 BUGS = {}
+_MOST_SEEDS = 1000
 
 
 class Patch(pytest.MonkeyPatch):
@@ -38,8 +40,8 @@ class Bug(NamedTuple):
     plant: Callable
     kind: str
     complaint: str
-    within: int
-    """So many seeds are sure to catch it."""
+    traits: tuple
+    """For a rare bug: only the seeds that have all of these are worth trying."""
 
     def first_to_catch_it(self, seeds):
         """None if none does. Any other complaint is no proof, and is passed over."""
@@ -55,12 +57,13 @@ class Bug(NamedTuple):
 
     def find(self):
         known = json.loads(KNOWN_SEEDS.read_text()).get(self.plant.__name__, 0)
-        return self.first_to_catch_it([known, *range(self.within)])
+        others = itertools.islice(seeds_with(self.traits, self.kind), _MOST_SEEDS)
+        return self.first_to_catch_it(itertools.chain([known], others))
 
 
-def planted(kind, complaint, within=500):
+def planted(kind, complaint, *traits):
     def register(plant):
-        BUGS[plant.__name__] = Bug(plant, kind, complaint, within)
+        BUGS[plant.__name__] = Bug(plant, kind, complaint, traits)
         return plant
 
     return register

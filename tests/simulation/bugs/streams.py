@@ -28,12 +28,14 @@ def a_batch_is_written_again_after_a_crash(patch):
     patch.edit(StreamWriter._append, "before.batch == batch", "False")
 
 
-@planted("streaming", "out of order|lost or doubled|has a gap")
+@planted(
+    "streaming", "out of order|lost or doubled|has a gap", "weak freeze", "commit stream", "prompt"
+)
 def a_stale_writer_is_let_in(patch):
     patch.edit(StreamWriter._append, "before.run_revision > lease.record.revision", "False")
 
 
-@planted("streaming", "outlived their run")
+@planted("streaming", "outlived their run", "weak freeze", "create stream")
 def a_stream_is_made_for_a_run_that_has_gone(patch):
     patch.edit(StreamWriter._create, "await lease.refresh()", "pass")
 

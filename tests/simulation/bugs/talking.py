@@ -38,7 +38,7 @@ def a_repeated_call_gets_a_new_key(patch):
     patch(SignalStarter, "signal", lambda self, *args: signal(self, *args[:4], None))
 
 
-@planted("waiters", "event of .* was lost")
+@planted("waiters", "event of .* was lost", "weak freeze", "append event")
 def a_refused_waiter_is_taken_as_queued(patch):
     enqueue = Events.enqueue
 
@@ -99,12 +99,12 @@ def an_event_that_is_opened_again_forgets_its_publishers(patch):
     patch.edit(Events._join, "publishers=known", "publishers=()")
 
 
-@planted("waiters", "event of .* was lost")
+@planted("waiters", "event of .* was lost", "weak freeze", "load event")
 def a_timeout_does_not_read_the_inbox_again(patch):
     patch.edit(talking.look_up_event, "await lease.refresh()", "pass")
 
 
-@planted("waiters", "event of .* was lost")
+@planted("waiters", "event of .* was lost", "weak freeze", "delete event", "small bounds")
 def an_event_is_deleted_while_it_is_open(patch):
     patch.edit(EventWake._remove, "if event.is_open:", "if False:")
 
@@ -129,7 +129,7 @@ def a_deferred_signal_does_not_start_a_run_afresh(patch):
     patch.edit(talking.find_unread_start, "if live.deferred:", "if False:")
 
 
-@planted("jobs", "was raised")
+@planted("jobs", "assertion of the product", "weak freeze", "commit run")
 def a_forced_cancel_reports_on_a_fresh_start(patch):
     patch.edit(Lifecycle._end, " or found.incarnation != record.incarnation", "")
 
