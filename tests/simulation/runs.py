@@ -16,7 +16,7 @@ from tests.simulation.oracles.streams import Streams
 from tests.simulation.storm import PATIENCE, STORM, Storm
 from tests.simulation.triggers import Triggers
 from torpor.model import journal as j
-from torpor.model.backend import Start
+from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS
 from torpor.model.store import FINAL
 from torpor.model.values import encode

@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections import Counter
 
 import torpor
+from tests.simulation.faults import MAX_SKEW
 from tests.simulation.oracles.events import KEEPS, Events
 from tests.simulation.oracles.journals import Oracle
 from tests.simulation.oracles.limits import Limits
 from tests.simulation.storm import EVENT_SPOTS, PATIENCE, Storm
+from tests.simulation.triggers import Triggers
 from torpor.engine import commits
 from torpor.model import journal as j
-from torpor.model.backend import Start
+from torpor.model.start import Start
 from torpor.model.store import FINAL
 
 app = torpor.App("sim")
@@ -220,8 +223,11 @@ class Waiters(Talking):
     def plan(self):
         rng = self.rng
         self.events = Events(self)
+        Triggers(self)
         self._told = {}
-        for name in rng.sample([*KEEPS], rng.choice([1, 1, 2])):
+        self._publishers = itertools.count()
+        self._names = rng.sample([*KEEPS], rng.choice([1, 1, 2]))
+        for name in self._names:
             for number in range(rng.randint(1, 7)):
                 id = f"{name} waiter {number}"
                 timeout = rng.choice([None, None, 0, 5, 40])
@@ -231,21 +237,31 @@ class Waiters(Talking):
             for number in range(rng.randint(0, 3)):
                 id = f"{name} publisher {number}"
                 if rng.random() < 0.5:
-                    self.later(self.soon(), self.publish, name, id)
+                    self.later(self.soon(), self.publish, name)
                 else:
                     self.later(self.soon(), self.start, id, "publisher", name)
 
     async def delete(self, id):
         await self.call("delete", id, force=True)
 
-    async def publish(self, name, payload):
+    async def publish(self, name):
+        payload = f"{name} client {next(self._publishers)}"
         is_new = await self.call("publish", name, payload, keep=KEEPS[name], key=payload)
         self._told[payload] = is_new
 
     async def check(self):
-        for id, run in [*self.journals.runs.items()]:
+        for run in self.journals.runs.values():
             self.events.check(run)
+        # In the other seeds the last waiters go, and a review must clear them away.
+        is_published_again = self.rng.random() < 0.7
+        if is_published_again:
+            await asyncio.sleep(KEEPS["short"] + 2 * MAX_SKEW)
+            for name in self._names:
+                await self.publish(name)
+            await self.settle()
+        for id, run in [*self.journals.runs.items()]:
             if run.record.status == "waiting":
+                self.expect(not is_published_again, f"the event of {id} was lost")
                 await self.call("cancel", id, True)
             elif run.record.workflow == "publisher":
                 self._told[f"{id.split()[0]} {id}"] = self.journals.entries(run)[-1].value

@@ -6,6 +6,7 @@ import os
 
 from tests.simulation.bugs.planting import planted
 from torpor.control.lifecycle import Lifecycle
+from torpor.control.reading import JournalReader
 from torpor.engine import Engine, wake
 from torpor.engine.inbox import Inbox
 from torpor.engine.lease import Lease
@@ -65,7 +66,7 @@ def timers_fire_early(patch):
     patch("torpor.engine.live._is_ripe", lambda item, read_at: item.at <= read_at + 3)
 
 
-@planted("core", "came in time", "lost ring", "late ring")
+@planted("core", "came in time", "weak freeze", "load run")
 def timeouts_beat_signals(patch):
     patch(Inbox, "_time_sent", lambda self, message, now: now)
 
@@ -139,19 +140,14 @@ def a_finished_run_can_be_cancelled(patch):
     patch(Lifecycle, "cancel", lambda self, run, force: self._end(run))
 
 
-@planted("core", "came in time", "small bounds", "lost ring")
-def a_timer_fires_before_the_inbox_is_read(patch):
-    patch(Inbox, "read_at", property(lambda self: self._lease.inbox_read_at))
-
-
 @planted("core", "never ends|StoreUnavailable", "small bounds")
 def the_store_may_drop_deferred_signals(patch):
     patch(LiveRun, "inbox_read", property(lambda self: self.inbox_scanned))
 
 
-@planted("core", ".", "small bounds")
-def a_retry_does_not_say_that_it_refers_to_values(patch):
-    patch("torpor.control.rewind.has_references", lambda entries: False)
+@planted("core", "TypeError|got signals|given the result", "small bounds")
+def a_retrys_references_are_not_followed(patch):
+    patch.edit(JournalReader._amend, "elif self._fills_in and", "elif False and")
 
 
 @planted("everything", "before its delay")

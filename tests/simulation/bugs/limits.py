@@ -101,8 +101,8 @@ def a_newcomer_passes_the_queue(patch):
     patch.edit(Desk.has_room, "not sight.has_queue and ", "")
 
 
-@planted("contention", "too many holders", "prompt")
-def a_retried_run_goes_on_without_its_places(patch):
+@planted("forking", "too many holders")
+def a_fork_goes_on_without_its_places(patch):
     patch.edit(
         Askings.match_needs,
         "any(map(self._is_inside, unheld))",
@@ -113,4 +113,8 @@ def a_retried_run_goes_on_without_its_places(patch):
 @planted("contention", "never ends", "weak freeze", "append limit")
 def a_join_of_a_deleted_record_counts(patch):
     patch.edit(records.LimitRecords._append_notes, 'result == "missing"', "False")
-    patch.edit(records.LimitRecords.apply, "record.origin != noted_in", "noted_in is None")
+    patch.edit(
+        records.LimitRecords.apply,
+        "record is None or record.origin != noted_in",
+        "noted_in is None",
+    )

@@ -29,7 +29,7 @@ def a_batch_is_written_again_after_a_crash(patch):
 
 
 @planted(
-    "streaming", "out of order|lost or doubled|has a gap", "weak freeze", "commit stream", "prompt"
+    "streaming", "out of order|lost or doubled|has a gap", "weak freeze", "load stream", "prompt"
 )
 def a_stale_writer_is_let_in(patch):
     patch.edit(StreamWriter._append, "before.run_revision > lease.record.revision", "False")

@@ -99,7 +99,7 @@ def an_event_that_is_opened_again_forgets_its_publishers(patch):
     patch.edit(Events._join, "publishers=known", "publishers=()")
 
 
-@planted("waiters", "event of .* was lost", "weak freeze", "load event")
+@planted("waiters", "event of .* was lost", "weak freeze", "load event", "lost ring")
 def a_timeout_does_not_read_the_inbox_again(patch):
     patch.edit(talking.look_up_event, "await lease.refresh()", "pass")
 
