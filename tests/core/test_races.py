@@ -1,0 +1,58 @@
+"""Races that the simulation meets too seldom to guard against by itself."""
+
+from tests.core.stage import status
+from torpor import Client
+
+
+async def test_timeout_does_not_beat_an_event_whose_name_has_been_used_again(stage, app):
+    @app.workflow
+    async def waiter(ctx, timeout):
+        event = await ctx.wait_for_event("paid", timeout=timeout)
+        return event and event.payload
+
+    run = await stage.start(app, waiter, 5)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    await Client(stage.engine(app).control).publish("paid", "in time", keep=0)
+    stage.now += 6
+
+    async def open_the_name_again_first(load, id):
+        if id.startswith("event/"):
+            del engine.store.around["load"]
+            await stage.start(app, waiter, None, id="other")
+            await stage.engine(app).wake("other")
+        return await load(id)
+
+    engine.store.around["load"] = open_the_name_again_first
+    await engine.wake("run")
+    assert not engine.store.around
+    assert await run.result(0) == "in time"
+
+
+async def test_start_that_is_sent_again_after_its_run_was_deleted_gets_a_whole_journal(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.sleep(5)
+        await ctx.sleep(5)
+        return "done"
+
+    worker = stage.engine(app)
+    starter = stage.engine(app)
+
+    async def send_twice(create):
+        """As when the reply is lost, and much happens before the next try."""
+        await create()
+        await worker.wake("run")
+        await worker.control.delete("run", force=True)
+        return await create()
+
+    await starter.deploy()
+    starter.store.once("create", send_twice)
+    run = await Client(starter.control).start("run", flow)
+    stage.now += 5
+    await worker.wake("run")
+    for _ in range(2):
+        if await status(run) != "completed":
+            await stage.wait_until_due()
+            await stage.engine(app).wake("run")
+    assert await run.result(0) == "done"
