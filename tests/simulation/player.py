@@ -71,7 +71,7 @@ class Player:
         self.ctx = ctx
         self.release = release
         self.world = Scenario.current
-        self.expect = self.world.expect
+        self.expect = self.world.journals.expect_in_one_life
         self.heard = [*heard]
         self.said = [*said]
 

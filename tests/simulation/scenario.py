@@ -1,4 +1,9 @@
-"""What every kind of seed has: workers, a store, faults, and a way to fail."""
+"""What every kind of seed has: workers, a store, faults, and a way to fail.
+
+Faults that are spread evenly seldom hit the one call at which a race can happen. So half of the
+seeds have a **weak spot**: one method of the store, for one kind of record, at which processes
+freeze and die far more often.
+"""
 
 import asyncio
 import contextlib
@@ -24,8 +29,7 @@ class Scenario:
     """For each fault, its chance at each point where it can happen."""
 
     is_traced = False
-    weak_method = None
-    """See `Storm`."""
+    weak_spots = ()
 
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
@@ -34,6 +38,11 @@ class Scenario:
         self._chances = {name: rate for name, rate in self.rates.items() if rng.random() < 2 / 3}
         self.traits = {*self._chances}
         """Its kinds of fault, and whatever else sets this seed apart before it has run."""
+        self.weak_method = None
+        if self.weak_spots and rng.random() < 0.5:
+            spot = rng.choice(self.weak_spots)
+            self.weak_method, self._weak_kind = spot.split()
+            self.traits.add(spot)
         self.has_skew = "skew" in self._chances
         self.bills_for_due_times = rng.random() < 0.3
         self.timer_states_its_range = rng.random() < 0.2
@@ -79,6 +88,10 @@ class Scenario:
             self.seen[fault] += 1
             return True
         return False
+
+    def is_weak_for(self, record_or_id):
+        id = getattr(record_or_id, "id", record_or_id)
+        return self._weak_kind == (id.partition("/")[0] if "/" in id else "run")
 
     def freeze(self, is_weak):
         """For how many seconds a call is held up."""

@@ -26,6 +26,7 @@ RATES = {
     "doubled ring": 0.1,
     "late ring": 0.3,
     "skew": 1,
+    "weak freeze": 0.3,
 }
 BUILDS = {
     "old": {"kept": OFTEN, "removed": OFTEN, "changed": YEARLY},
@@ -53,6 +54,7 @@ def cron_times(start, end):
 
 class Schedules(Scenario):
     rates = RATES
+    weak_spots = ("create schedule",)
 
     def start(self, build):
         worker = self.boot(app_of(build))

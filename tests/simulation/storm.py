@@ -1,9 +1,5 @@
 """Racing workers and clients that die, in two minutes of faults. Then there is calm.
 
-Faults that are spread evenly seldom hit the one call at which a race can happen. So half of the
-seeds have a **weak spot**: one method of the store, for one kind of record, at which processes
-freeze and die far more often.
-
 After a crash a function's run waits for its lease and for the next sweep, which takes most of the
 storm. So half of the seeds are **prompt**, as workers are: they take a dead process's runs at once.
 """
@@ -90,10 +86,6 @@ class Storm(Scenario):
         if self.rng.random() < 0.5:
             self.traits.add("prompt")
         self._frozen_until = 0
-        if self.rng.random() < 0.5:
-            spot = self.rng.choice(self.weak_spots)
-            self.weak_method, self._weak_kind = spot.split()
-            self.traits.add(spot)
 
     async def live(self):
         rng = self.rng
@@ -110,10 +102,6 @@ class Storm(Scenario):
         await asyncio.sleep(max(self._frozen_until - STORM, 0))
         await self.wait_for_errands()
         await self.finish()
-
-    def is_weak_for(self, record_or_id):
-        id = getattr(record_or_id, "id", record_or_id)
-        return self._weak_kind == (id.partition("/")[0] if "/" in id else "run")
 
     def freeze(self, is_weak):
         """At a weak spot it is just a moment, or else long enough for others to take over."""

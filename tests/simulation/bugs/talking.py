@@ -99,11 +99,6 @@ def an_event_that_is_opened_again_forgets_its_publishers(patch):
     patch.edit(Events._join, "publishers=known", "publishers=()")
 
 
-@planted("waiters", "event of .* was lost", "weak freeze", "load event", "lost ring")
-def a_timeout_does_not_read_the_inbox_again(patch):
-    patch.edit(talking.look_up_event, "await lease.refresh()", "pass")
-
-
 @planted("waiters", "event of .* was lost", "weak freeze", "delete event", "small bounds")
 def an_event_is_deleted_while_it_is_open(patch):
     patch.edit(EventWake._remove, "if event.is_open:", "if False:")

@@ -30,7 +30,7 @@ def an_unknown_schedule_is_kept(patch):
     abandoned_when(patch, lambda request: False)
 
 
-@planted("schedules", "lost for good", "freeze")
+@planted("schedules", "lost for good", "weak freeze", "create schedule")
 def a_superseded_build_arms_its_schedules(patch):
     arm = Schedules.arm
     patch(Schedules, "arm", lambda self, since: arm(self, since, is_recorded=False))

@@ -51,6 +51,9 @@ class Events(Oracle):
         if entries and type(entries[0]) is j.Rewound:  # An event does not wait for a failed run.
             self._joined.pop(run.record.incarnation, None)
 
+    def deleted(self, record):
+        self._joined.pop(record.origin, None)
+
     def settled(self, run, call, entry):
         if entry.kind != "event":
             return

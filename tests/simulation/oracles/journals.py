@@ -55,7 +55,7 @@ class Oracle:
     def __init__(self, world):
         self.world = world
         self.journals = world.journals
-        self.expect = world.expect
+        self.expect = world.journals.expect_in_one_life
         self.seen = world.seen
         self.journals.oracles.append(self)
 
@@ -87,6 +87,7 @@ class Journals:
         """By a run's origin."""
         self._entries = defaultdict(list)
         """By incarnation, as far as they are in force."""
+        self._origins = set()
         self._attempted = set()
         self._recorded = set()
         self._began = set()
@@ -96,6 +97,13 @@ class Journals:
     @property
     def now(self):
         return EPOCH + self._loop.time()
+
+    def expect_in_one_life(self, holds, complaint):
+        """For a promise that is void once a run has been deleted and then stored again.
+
+        A start whose reply was lost can do that. The run then repeats its steps, with their keys.
+        """
+        self.expect(holds or self.seen["stored again"], complaint)
 
     def entries(self, run):
         return self._entries[run.record.incarnation]
@@ -111,20 +119,21 @@ class Journals:
 
     def step_began(self, step, label, style):
         """A label is the place in a program at which a step is called."""
+        expect = self.expect_in_one_life
         record, state = step.run
         attempt = step.key, step.attempt
         place = record.origin, label
-        self.expect(step.key not in self._recorded, f"recorded step {label} ran again")
-        self.expect(attempt in self._attempted, f"step {label} ran before it was recorded")
-        self.expect(attempt not in self._began, f"one attempt of step {label} ran twice")
-        self.expect(self._labels.setdefault(step.key, place) == place, f"{label} has another's key")
-        self.expect(self._keys.setdefault(place, step.key) == step.key, f"{label} changed its key")
+        expect(step.key not in self._recorded, f"recorded step {label} ran again")
+        expect(attempt in self._attempted, f"step {label} ran before it was recorded")
+        expect(attempt not in self._began, f"one attempt of step {label} ran twice")
+        expect(self._labels.setdefault(step.key, place) == place, f"{label} has another's key")
+        expect(self._keys.setdefault(place, step.key) == step.key, f"{label} changed its key")
         if not self.retries[record.origin]:
             is_repeat = style == "once" and place in self._began
-            self.expect(not is_repeat, f"at-most-once step {label} ran twice")
+            expect(not is_repeat, f"at-most-once step {label} ran twice")
             if state.forked_from and record.incarnation == record.origin:
                 is_own = step.call.position >= state.forked_from[1]
-                self.expect(is_own, f"a fork ran step {label} again, which it had inherited")
+                expect(is_own, f"a fork ran step {label} again, which it had inherited")
         self._began |= {attempt, place}
         self.seen["attempts"] += 1
 
@@ -145,6 +154,9 @@ class Journals:
         run = self.runs[record.id] = StoredRun.of(record)
         if before is None:
             self.seen["runs"] += 1
+            self.seen["stored again"] += record.origin in self._origins
+            self._origins.add(record.origin)
+            self._entries.pop(record.incarnation, None)
         elif before.record.status in FINAL:
             self._check_outcome_stands(before, run, entries)
         self.seen[record.status] += before is None or record.status != before.record.status

@@ -60,6 +60,9 @@ class Signals(Oracle):
                 ):
                     self.expect(entry.message.value in taken, "a fork took an unread signal")
 
+    def deleted(self, record):
+        self._sent.pop(record.origin, None)
+
     def unread(self, run, name):
         taken = self._taken(run)
         sent = self._sent[run.record.origin]
