@@ -20,12 +20,13 @@ class Core(Runs):
     def plan(self):
         rng = self.rng
         overlaps = rng.random() < self.overlap_share
-        patches = [("choice", 5), ("choice", 20)] if overlaps else []
+        # The builds differ in these: in a patch, and in the key that a method's object holds.
+        changed = [("choice", 5), ("choice", 20), ("step", "slow", "", "method")]
         # What arrives while a failing run cleans up is what a retry has to record again.
         fails = self.has_small_bounds and rng.random() < 0.25
         failure = [("finally", [("step", "fatal")], [("sleep", 5)])] if fails else []
         for id in programs.ROOTS[: rng.choice(self.sizes)]:
-            program = failure + self.grammar.program(rng) + patches
+            program = failure + self.grammar.program(rng) + (changed if overlaps else [])
             details = id, program, rng.choice([0, 0, 0, 1]), *self.workflow_and_options()
             for _ in range(rng.choice([1, 2])):
                 self.start(0, *details)

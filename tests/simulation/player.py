@@ -56,12 +56,13 @@ async def hand_out(label, promise_id):
 
 
 class Job:
-    def __init__(self, label, key):
+    def __init__(self, label, style, key):
         self.label = label
+        self.style = style
         self.key = key  # Rotated with each release.
 
     async def run(self):
-        return await work(self.label, "plain")
+        return await work(self.label, self.style)
 
 
 class Player:
@@ -85,7 +86,7 @@ class Player:
         if shape == "lambda":
             return options.run(lambda: work(label, style))
         if shape == "method":
-            return options.run(Job(label, self.release).run)
+            return options.run(Job(label, style, self.release).run)
         if limits or around:
             return options.run(work, label, style, limits, around)
         return options.run(work, label, style)
