@@ -135,6 +135,31 @@ async def test_child_that_a_dying_worker_stores_late_never_runs(
     assert (await stage.store.list(Query("erased"), None, 1)).records == []
 
 
+async def test_late_child_is_deleted_though_its_first_wake_dies_halfway(stage, app, tree):
+    await stage.start(app, "tree", {"b": {}}, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    in_flight = []
+
+    async def delayed(write):
+        in_flight.append(write)
+        await asyncio.Event().wait()
+
+    worker.store.once("create", delayed)
+    wake = stage.wake(worker, "a")
+    await until(lambda: in_flight)
+    await kill(wake)
+    await Client(worker.control).handle("a").delete(force=True, descendants=True)
+    await in_flight.pop()()
+    worker.store.once("delete", delayed)
+    wake = stage.wake(worker, "b")
+    await until(lambda: in_flight)
+    await kill(wake)
+    assert await left(stage) == ["b"]
+    await stage.engine(app).sweep()
+    assert await left(stage) == []
+
+
 @pytest.mark.parametrize("others", [0, 3, 120])
 def test_event_forgets_a_deleted_waiter_and_no_other(app, others):
     @app.workflow

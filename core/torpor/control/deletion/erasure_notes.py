@@ -32,12 +32,16 @@ async def leave_note(table: Table, parent: Record) -> None:
 
 
 async def is_late_child(table: Table, record: Record) -> bool:
-    """Whether the run has yet to begin, and its parent was deleted with its descendants."""
-    if not record.labels or record.pages > 1:
+    """Whether the run has never begun, and its parent was deleted with its descendants."""
+    if not record.labels or record.pages > (2 if record.status == "cancelled" else 1):
         return False
     run = StoredRun.of(record)
+    # A delete first ends the run, and whoever was deleting it may have died just after that.
+    is_half_deleted = run.state.forced and run.state.reports_pending
+    if not (run.is_untouched or is_half_deleted):
+        return False
     mark = run.state.ancestors[-1] if run.state.ancestors else run.state.parent_mark
-    return bool(mark) and run.is_untouched and await table.load(_note_id(mark)) is not None
+    return bool(mark) and await table.load(_note_id(mark)) is not None
 
 
 def _note_id(mark: str) -> str:
