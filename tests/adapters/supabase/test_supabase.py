@@ -1,9 +1,11 @@
 """The Edge function on Deno 2.1, with Postgres and pg_cron. Only pg_net is a stand-in."""
 
+import contextlib
+import json
 import shutil
 import time
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -193,14 +195,27 @@ def test_a_run_hands_over_before_it_reaches_the_limit_on_cpu_time(api, database)
     assert wakes >= 3
 
 
+def wake_together(url, ids):
+    """Threads would not do: on a busy machine the last is late, and gets a new allowance."""
+    with contextlib.ExitStack() as stack:
+        connections = [HTTPConnection(url.host, url.port, timeout=120) for _ in ids]
+        for connection in connections:
+            stack.callback(connection.close)
+            connection.connect()
+        headers = AUTH | {"Content-Type": "application/json"}
+        for connection, id in zip(connections, ids, strict=True):
+            connection.request("POST", f"{url.path}wake", json.dumps({"id": id}), headers)
+        for connection in connections:
+            reply = connection.getresponse()
+            assert 200 <= reply.status < 300, reply.read()
+
+
 def test_twenty_runs_that_are_due_together_share_one_allowance_and_are_rung_again(api, database):
     ids = [f"run-{n}" for n in range(20)]
     for id in ids:
         start(api, "heavy", id)
     assert rung(database) + rung(database) == ids
-    with ThreadPoolExecutor(20) as pool:
-        for reply in pool.map(lambda id: api.post("/wake", json={"id": id}), ids):
-            reply.raise_for_status()
+    wake_together(api.base_url, ids)
     unanswered = """SELECT 1 FROM torpor.records r LEFT JOIN torpor.rings g USING (id)
         WHERE r.kind = 'run' AND (r.writer = g.writer OR r.state ~ '"holder"')"""
     eventually(lambda: not database.sql(unanswered))
