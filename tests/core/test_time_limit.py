@@ -107,7 +107,21 @@ async def test_step_that_cannot_be_repeated_hands_over_and_does_not_begin_late(
     assert (clockwork.began, await status(run)) == ([(40, 0), (90, 0)], "completed")
 
 
-async def test_wake_does_not_spin_while_a_slow_write_outlasts_its_time(stage, app, monkeypatch):
+@pytest.fixture
+def pauses(monkeypatch):
+    """For how many seconds each wake has asked to wait."""
+    asked = []
+    wait = Doorbell.wait
+
+    async def note_the_pause(bell, seconds):
+        asked.append(seconds)
+        await wait(bell, seconds)
+
+    monkeypatch.setattr(Doorbell, "wait", note_the_pause)
+    return asked
+
+
+async def test_wake_does_not_spin_while_a_slow_write_outlasts_its_time(stage, app, pauses):
     @app.workflow
     async def flow(ctx):
         await ctx.publish("paid")
@@ -115,12 +129,6 @@ async def test_wake_does_not_spin_while_a_slow_write_outlasts_its_time(stage, ap
     run = await stage.start(app, flow)
     engine = stage.engine(app)
     budget = engine.budget(LIMIT)
-    pauses = []
-    wait = Doorbell.wait
-
-    async def note_the_pause(bell, seconds):
-        pauses.append(seconds)
-        await wait(bell, seconds)
 
     async def outlast_the_budget(create):
         await until(lambda: pauses)
@@ -130,8 +138,34 @@ async def test_wake_does_not_spin_while_a_slow_write_outlasts_its_time(stage, ap
         await until(lambda: pauses)
         return await create()
 
-    monkeypatch.setattr(Doorbell, "wait", note_the_pause)
     engine.store.once("create", outlast_the_budget)
     await engine.wake("run", budget)
+    assert min(pauses) > 1
+    assert await status(run) == "completed"
+
+
+async def test_wake_does_not_spin_while_a_slow_reply_outlasts_its_workflow(stage, app, pauses):
+    @app.workflow
+    async def child(ctx):
+        pass
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="child").call(child)
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+
+    async def reply_after_the_child_and_a_cancel(create):
+        created = await create()
+        await stage.engine(app).wake("child")
+        await run.cancel()
+        pauses.clear()
+        engine.nudge("run")
+        await until(lambda: pauses)
+        return created
+
+    engine.store.once("create", reply_after_the_child_and_a_cancel)
+    await engine.wake("run")
     assert min(pauses) > 1
     assert await status(run) == "completed"

@@ -40,7 +40,8 @@ def plan_next(
         return Plan([], [], None) if may_stay else None
     if live.ending is not None and not runner.running:
         return None
-    wake_at = live.wake_at(now)
+    # Code that has ended takes no more turns, so no timer or message is worth waking for.
+    wake_at = live.wake_at(now) if live.ending is None else None
     if live.can_advance(inbox.read_at):
         # A cancellation may be among the turns that are still to be taken, so nothing starts.
         return Plan([], [], wake_at)
