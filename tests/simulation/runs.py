@@ -128,6 +128,7 @@ class Runs(Storm):
                 return
 
     async def delete(self, id):
+        self.families.deleted_alone.add(id)
         await self.call("delete", id, force=True)
 
     async def erase(self, id):

@@ -12,6 +12,8 @@ class Families(Oracle):
         super().__init__(world)
         self.erased = set()
         """The ids of the runs that were deleted with their descendants."""
+        self.deleted_alone = set()
+        """The ids of those that somebody has begun to delete without them."""
         self._starts = {}
         """By id: the parent and the input."""
         self._parents = {}
@@ -24,7 +26,11 @@ class Families(Oracle):
             start = run.state.parent, repr(entries[0].input)
             self.expect(start not in self._starts.values(), f"{id} is a second run for one start")
             self._starts[id] = start
-            self._parents[id] = run.state.parent
+            if id in self._parents:  # A run with an id that is used again has no earlier children.
+                self._parents = {child: of for child, of in self._parents.items() if of != id}
+            # A start that was under way when its parent was deleted alone cannot be called back.
+            is_adrift = run.state.parent in self.deleted_alone
+            self._parents[id] = None if is_adrift else run.state.parent
             self._delayed_until[run.record.origin] = run.state.wake_at or 0
         if any(type(entry) is j.Began for entry in entries):
             until = self._delayed_until.get(run.record.origin, 0)
