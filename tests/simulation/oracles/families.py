@@ -15,7 +15,7 @@ class Families(Oracle):
         self.deleted_alone = set()
         """The ids of those that somebody has begun to delete without them."""
         self._starts = {}
-        """By id: the parent and the input."""
+        """By id: the marks of the runs above it, and its input."""
         self._parents = {}
         self._whole_forks = set()
         self._delayed_until = {}
@@ -23,7 +23,7 @@ class Families(Oracle):
     def wrote_run(self, before, run, entries):
         id = run.record.id
         if before is None and not run.state.forked_from:
-            start = run.state.parent, repr(entries[0].input)
+            start = [*run.state.ancestors], repr(entries[0].input)
             self.expect(start not in self._starts.values(), f"{id} is a second run for one start")
             self._starts[id] = start
             if id in self._parents:  # A run with an id that is used again has no earlier children.
