@@ -10,6 +10,7 @@ import pytest
 import torpor
 from tests.adapters.aws.support import ScratchStore, hooked
 from torpor import BadInput, RunFailed, StoreError
+from torpor.model import due_shards
 from torpor.model.keys import generate_key
 from torpor.model.segments import Segment
 from torpor.testing import Simulator
@@ -211,7 +212,7 @@ async def test_a_segment_that_a_replica_of_dynamodb_lacks_is_read_again(dynamodb
 
 @pytest.mark.parametrize("is_encrypted", [False, True], ids=["plain", "encrypted"])
 def test_a_packed_run_is_retried_forked_and_deleted_whole(table, is_encrypted, monkeypatch):
-    monkeypatch.setattr(layout, "DUE_SHARDS", 1)
+    monkeypatch.setattr(due_shards, "DEFAULT", 1)
     monkeypatch.setattr(layout, "LIST_SHARDS", 1)
     monkeypatch.setenv("TORPOR_KEYS", generate_key() if is_encrypted else "")
     app = torpor.App("shop")

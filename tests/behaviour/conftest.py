@@ -24,8 +24,10 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.behaviour.repeated_reads import RepeatedReads
 from tests.behaviour.support import START
 from torpor import App
+from torpor.model import due_shards
 from torpor.model.memory import MemoryStore
 from torpor.testing import Simulator
 from torpor_sql import sqlite
@@ -194,11 +196,21 @@ def open_dynamodb(moto, monkeypatch):
 
     # A Simulator asks what is due several times for each wake, and each shard is one more
     # request to moto. The contract tests have the real number.
-    monkeypatch.setattr(layout, "DUE_SHARDS", 1)
+    monkeypatch.setattr(due_shards, "DEFAULT", 1)
     monkeypatch.setattr(layout, "LIST_SHARDS", 1)
 
     async def open_store():
-        return ScratchStore(moto.services)
+        store = ScratchStore(moto.services)
+        repeated = RepeatedReads()
+        read = repeated.reading(store._items._call)
+        write = repeated.writing(store._items._call)
+
+        def call(operation, **request):
+            is_read = operation in ("GetItem", "BatchGetItem", "Query")
+            return (read if is_read else write)(operation, **request)
+
+        store._items._call = call
+        return store
 
     return open_store
 
@@ -213,6 +225,12 @@ def open_azure(monkeypatch):
     azurite = shared_azurite()
 
     async def open_store():
-        return TableStore(azurite.new_account())
+        store = TableStore(azurite.new_account())
+        repeated = RepeatedReads()
+        rows = store._rows
+        rows.get = repeated.reading(rows.get)
+        rows.scan = repeated.reading(rows.scan)
+        rows.write = repeated.writing(rows.write)
+        return store
 
     return open_store

@@ -35,8 +35,7 @@ FORMAT = 2
 """The newest layout that this code can use."""
 RECORD = "record"
 
-# A key of an index takes 1,000 writes a second. Stored data depends on these numbers.
-DUE_SHARDS = due_shards.DEFAULT
+# A key of an index takes 1,000 writes a second. Stored data depends on this number.
 LIST_SHARDS = 4
 
 STATUS_GROUPS: dict[Status, str] = {
@@ -252,7 +251,7 @@ def to_item(record: Record) -> Item:
         "origin": record.origin,
         "inbox": record.inbox,
         "priority": record.priority or None,
-        "due_key": due_key(record.app, record.priority, shard_of(record.id, DUE_SHARDS)),
+        "due_key": due_key(record.app, record.priority, shard_of(record.id, due_shards.DEFAULT)),
         "rank": _rank(record),
         **changing(record),
     }

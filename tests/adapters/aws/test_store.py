@@ -11,6 +11,7 @@ import pytest
 
 from tests.adapters.aws.support import ScratchStore, hooked, refusal
 from torpor import BadInput, NewerFormat, StoreError, StoreUnavailable
+from torpor.model import due_shards
 from torpor.model.store import Query
 from torpor.testing.contract import CHECKS, new_record, successor
 from torpor_aws import garbage, indexes, large_items, layout
@@ -170,7 +171,7 @@ class Died(BaseException):
 async def test_sweep_removes_what_a_crash_at_any_request_leaves(
     write, store, sweep_after, monkeypatch
 ):
-    monkeypatch.setattr(layout, "DUE_SHARDS", 1)
+    monkeypatch.setattr(due_shards, "DEFAULT", 1)
     monkeypatch.setattr(layout, "LIST_SHARDS", 1)
     monkeypatch.setattr(large_items, "INLINE", 10)
     large, survived, allowed = "large " * 5, False, 0

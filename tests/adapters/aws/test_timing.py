@@ -11,8 +11,8 @@ from tests.adapters.aws.support import hooked, refusal
 from tests.support.processes import TORPOR
 from tests.support.rigs import COUNTDOWN
 from torpor import App, Duration, Retry, RunFailed, RunStalled
+from torpor.model import due_shards
 from torpor.model.duration import to_seconds
-from torpor_aws import layout
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def ticks(app):
 
 @pytest.fixture(autouse=True)
 def fewer_requests(monkeypatch):
-    monkeypatch.setattr(layout, "DUE_SHARDS", 2)
+    monkeypatch.setattr(due_shards, "DEFAULT", 2)
 
 
 def schedules(aws):
