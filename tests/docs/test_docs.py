@@ -9,6 +9,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from torpor.model.memory import MemoryStore
+
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(
     str(path.relative_to(ROOT))
@@ -19,8 +21,7 @@ NOT_RUN_HERE = (
     "docs/how-to/build-an-agent.md",  # tests/agents/test_guide.py runs it.
     "docs/how-to/report-errors.md",  # tests/libraries/test_recipes.py runs it.
     "docs/how-to/use-a-database.md",  # test_database_guide.py runs it.
-    "docs/how-to/write-a-platform.md",  # Its code is an excerpt.
-    "docs/how-to/write-a-store.md",  # Its code needs the reader's own store.
+    "docs/how-to/write-a-store.md",  # Its code is a test, which is given a store below.
 )
 GUIDES = [
     page
@@ -76,6 +77,23 @@ def test_code_of_a_guide_runs(page, tmp_path):
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert done.returncode == 0, done.stderr
+
+
+async def test_guide_to_stores_has_a_test_that_tells_a_good_store_from_a_bad_one():
+    class Forgetful(MemoryStore):
+        async def load(self, id):
+            return None
+
+    names = {"pytest": pytest}
+    exec(program_of(ROOT / "docs/how-to/write-a-store.md"), names)
+
+    async def check_all(store):
+        for check in names["CHECKS"]:
+            await names["test_store_keeps_the_contract"](check, store())
+
+    await check_all(MemoryStore)
+    with pytest.raises(AssertionError):
+        await check_all(Forgetful)
 
 
 @pytest.mark.parametrize("page", PAGES)
