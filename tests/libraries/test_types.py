@@ -2,6 +2,7 @@
 
 import re
 from collections import OrderedDict
+from unittest import mock
 
 import attrs
 import numpy
@@ -33,9 +34,12 @@ class Money:
 
 @pytest.fixture(autouse=True)
 def no_registrations():
-    yield
-    registry.by_class.clear()
-    registry.by_name.clear()
+    """Other files register classes as they are imported, so those are put back."""
+    with (
+        mock.patch.dict(registry.by_class, clear=True),
+        mock.patch.dict(registry.by_name, clear=True),
+    ):
+        yield
 
 
 def register_money(**options):

@@ -83,8 +83,13 @@ def instance_of(built, database, **settings):
     return Instance(built, **usual | settings)
 
 
+def new_client(**options):
+    """Deno may close a connection after a reply that left the request's body unread."""
+    return httpx.Client(timeout=120, limits=httpx.Limits(max_keepalive_connections=0), **options)
+
+
 def client_of(instance):
-    return httpx.Client(base_url=instance.url, headers=AUTH, timeout=120)
+    return new_client(base_url=instance.url, headers=AUTH)
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +235,7 @@ def test_a_database_webhook_goes_to_the_hook_with_a_token_that_opens_nothing_els
     token = {"Authorization": "Bearer for events"}
     row = {"id": 17, "number": 21}
     event = {"type": "INSERT", "table": "orders", "schema": "public", "record": row}
-    with httpx.Client(timeout=120) as http:
+    with new_client() as http:
         assert http.post(url, json=event).status_code == 401
         assert http.get(f"{url}/runs", headers=token).status_code == 401
         assert http.post(url, content="{", headers=token).status_code == 400
