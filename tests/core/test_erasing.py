@@ -103,6 +103,21 @@ async def test_child_that_is_being_started_is_deleted_too(stage, app, tree, land
     assert await left(stage) == []
 
 
+async def die_in_mid_write(stage, worker, id, method):
+    """Kill a wake as it calls that method of the store. Gives the write, which is not yet made."""
+    in_flight = []
+
+    async def delayed(write):
+        in_flight.append(write)
+        await asyncio.Event().wait()
+
+    worker.store.once(method, delayed)
+    wake = stage.wake(worker, id)
+    await until(lambda: in_flight)
+    await kill(wake)
+    return in_flight[0]
+
+
 @pytest.mark.parametrize("descendants", [True, False])
 @pytest.mark.parametrize("is_taken_over", [False, True])
 async def test_child_that_a_dying_worker_stores_late_never_runs(
@@ -111,23 +126,14 @@ async def test_child_that_a_dying_worker_stores_late_never_runs(
     await stage.start(app, "tree", {"b": {}}, id="a")
     worker = stage.engine(app)
     await worker.deploy()
-    in_flight = []
-
-    async def delayed(create):
-        in_flight.append(create)
-        await asyncio.Event().wait()
-
-    worker.store.once("create", delayed)
-    wake = stage.wake(worker, "a")
-    await until(lambda: in_flight)
-    await kill(wake)
+    late_create = await die_in_mid_write(stage, worker, "a", "create")
     other = stage.engine(app)
     if is_taken_over:
         await stage.wait_until_due("a")
         await other.wake("a")
         assert await left(stage) == ["a", "b"]
     await Client(other.control).handle("a").delete(force=True, descendants=descendants)
-    await in_flight[0]()
+    await late_create()
     await other.wake("b")
     assert await left(stage) == ([] if descendants else ["b"])
     stage.now += 31 * 86_400
@@ -139,22 +145,10 @@ async def test_late_child_is_deleted_though_its_first_wake_dies_halfway(stage, a
     await stage.start(app, "tree", {"b": {}}, id="a")
     worker = stage.engine(app)
     await worker.deploy()
-    in_flight = []
-
-    async def delayed(write):
-        in_flight.append(write)
-        await asyncio.Event().wait()
-
-    worker.store.once("create", delayed)
-    wake = stage.wake(worker, "a")
-    await until(lambda: in_flight)
-    await kill(wake)
+    late_create = await die_in_mid_write(stage, worker, "a", "create")
     await Client(worker.control).handle("a").delete(force=True, descendants=True)
-    await in_flight.pop()()
-    worker.store.once("delete", delayed)
-    wake = stage.wake(worker, "b")
-    await until(lambda: in_flight)
-    await kill(wake)
+    await late_create()
+    await die_in_mid_write(stage, worker, "b", "delete")
     assert await left(stage) == ["b"]
     await stage.engine(app).sweep()
     assert await left(stage) == []
