@@ -5,11 +5,13 @@ import contextlib
 import gc
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from tests.core.stage import status
-from torpor import Retry
+from torpor import NotDurable, Retry
 from torpor.engine import Engine
 from torpor.replay import loop
 from torpor.replay.execution import Execution
@@ -106,6 +108,52 @@ async def a_task_that_starts_at_once(ctx, seen):
     await task
 
 
+async def a_step_that_another_thread_awaits(ctx, seen):
+    async def wait_for(call):
+        await call
+
+    with ctx.unchecked(), ThreadPoolExecutor() as pool:
+        attempt = pool.submit(asyncio.run, wait_for(ctx.run(echo, "step")))
+        seen.append(isinstance(attempt.exception(), NotDurable))
+    await ctx.run(echo, "step")
+
+
+async def a_step_in_a_scope_that_was_cancelled_earlier(ctx, seen):
+    has_ended = asyncio.Event()
+
+    async def other():
+        asyncio.current_task().add_done_callback(lambda _: has_ended.set())
+        await ctx.run(dawdle, 10_000)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(other)
+        with anyio.CancelScope(shield=True):
+            await ctx.run(echo, "first")
+            group.cancel_scope.cancel()
+            await has_ended.wait()
+        await ctx.run(echo, "step")
+        seen.append("not cancelled")
+    seen.append(await ctx.run(echo, "step"))
+
+
+async def steps_while_a_cancelled_gather_waits_for_them(ctx, seen):
+    async def stubborn():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        for number in range(3):
+            seen.append(await ctx.run(echo, number))
+
+    gathering = asyncio.gather(asyncio.Event().wait(), stubborn())
+    asyncio.get_running_loop().call_soon(gathering.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await gathering
+    seen.append("woken")
+
+
+async def a_signal_to_another_run(ctx, seen):
+    seen.append(await ctx.send_signal(ctx.run_id, "note"))
+
+
 async def the_order_of_a_set_of_futures(ctx, seen):
     for _ in range(3):
         await ctx.run(echo, "step")
@@ -144,6 +192,10 @@ async def turns_of_many_rounds(ctx, seen):
         a_step_that_fails,
         a_coroutine_that_is_driven_by_hand,
         a_task_that_starts_at_once,
+        a_step_that_another_thread_awaits,
+        a_step_in_a_scope_that_was_cancelled_earlier,
+        steps_while_a_cancelled_gather_waits_for_them,
+        a_signal_to_another_run,
         the_order_of_a_set_of_futures,
         the_time_of_each_turn,
         random_values,
@@ -174,6 +226,30 @@ async def test_a_replay_sees_what_the_live_run_saw(stage, app, body, monkeypatch
     live, replayed = wakes
     assert live
     assert replayed == live
+
+
+async def test_a_step_during_which_the_run_was_cancelled_is_replayed(stage, app, gate):
+    @app.workflow
+    async def job(ctx):
+        try:
+            await ctx.run(work)
+        except asyncio.CancelledError:
+            await ctx.sleep("1h")
+            return "cleaned up"
+
+    async def work():
+        await gate.work()
+
+    run = await stage.start(app, job)
+    engine = stage.engine(app)
+    wake = stage.wake(engine)
+    await gate.reached(1)
+    await run.cancel()
+    engine.nudge("run")
+    await wake
+    await stage.wait_until_due()
+    await stage.engine(app).wake("run")
+    assert await run.result(0) == "cleaned up"
 
 
 async def test_a_fork_sees_its_own_id_from_the_same_turn_on(stage, app):

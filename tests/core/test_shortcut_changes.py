@@ -9,11 +9,12 @@ import contextvars
 import functools
 import threading
 import time
+from dataclasses import dataclass
 
 import pytest
 
-from tests.core.test_shortcut import echo
-from torpor import register_type
+from tests.core.test_shortcut import dawdle, echo
+from torpor import NotDurable, register_type
 from torpor.engine import wake
 from torpor.interpreter.watchdog import watchdog
 from torpor.model import journal as j
@@ -108,6 +109,76 @@ async def real_io_that_is_caught(ctx, seen, is_replay):
     seen.append(await ctx.run(echo, "step"))
 
 
+async def a_thread_past_the_watched_turns(ctx, seen, is_replay):
+    for _ in range(6):
+        await ctx.run(echo, "step")
+    try:
+        threading.Thread(target=int).start()
+    except NotDurable:
+        seen.append("refused")
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await ctx.run(echo, "clean-up")
+        await ctx.sleep("1h")
+
+
+async def a_step_after_the_workflow_has_returned(ctx, seen, is_replay):
+    async def other():
+        await dawdle(3)
+        seen.append(await ctx.run(echo, "step"))
+
+    task = asyncio.create_task(other())
+    if not is_replay:
+        await task
+    return is_replay
+
+
+async def a_step_after_another_task_has_restarted(ctx, seen, is_replay):
+    if is_replay:
+        await asyncio.gather(ctx.restart(), return_exceptions=True)
+    seen.append(await ctx.run(echo, "step"))
+
+
+class Session:
+    reads = 0
+
+
+async def use(session):
+    pass
+
+
+async def an_object_that_is_changed_as_a_result_is_read(ctx, seen, is_replay):
+    session = Session()
+    if is_replay:
+        readers.append(lambda: setattr(session, "reads", 1))
+    await ctx.run(use, session)
+    await ctx.run(stamp)
+    await ctx.run(echo, "last")
+    await ctx.sleep("1h")
+    await ctx.run(use, session)
+    return True
+
+
+@dataclass(frozen=True)
+class Place:
+    row: int
+    seat: int
+
+
+async def a_variable_whose_parts_are_recorded_once(ctx, seen, is_replay):
+    place = Place(1, 2)
+
+    async def book():
+        await ctx.run(lambda: place.row)
+
+    await book()
+    await ctx.run(echo, "last")
+    await ctx.sleep("1h")
+    await book()
+    return True
+
+
 async def a_result_that_reads_a_variable(ctx, seen, is_replay):
     tenant.set("acme")
     if is_replay:
@@ -181,6 +252,11 @@ async def a_task_that_has_got_over_a_cancel(ctx, seen, is_replay):
         (a_clock_in_a_watched_turn, "stalled"),
         (a_clock_past_the_watched_turns, "completed"),
         (real_io_that_is_caught, "stalled"),
+        (a_thread_past_the_watched_turns, "failed"),
+        (a_step_after_the_workflow_has_returned, "stalled"),
+        (a_step_after_another_task_has_restarted, "stalled"),
+        (an_object_that_is_changed_as_a_result_is_read, "completed"),
+        (a_variable_whose_parts_are_recorded_once, "completed"),
         (a_result_that_reads_a_variable, "completed"),
         (a_result_that_cannot_be_read, "stalled"),
         (a_result_that_is_slow_to_read, "completed"),
@@ -212,7 +288,8 @@ async def test_the_short_way_ends_as_the_long_way_does(stage, app, body, expecte
         entries = j.read_pages(await stage.store.read_journal(record, 0, record.pages))
         assert info.status == expected
         is_retriable = getattr(entries[-1], "turn", None) is not None
-        return str(info.error).replace(id, ""), wakes[-1], [*map(type, entries)], is_retriable
+        journal = [(type(entry), getattr(entry, "digest", None)) for entry in entries]
+        return str(info.error).replace(id, ""), wakes[-1], journal, is_retriable
 
     short = await replay("run-1")
     monkeypatch.setattr(Execution, "recall", lambda *_: NOT_RECALLED)

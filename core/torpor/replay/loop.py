@@ -184,7 +184,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """Whether nothing more would run in this turn, if the `await` in that frame had to wait."""
         if self._ready or self._as_completed.held or self._scopes.is_active or self.halted:
             return False
-        if self.cleanups.tasks or self.cleanups.held:  # A call or a turn's end may change these.
+        if self.cleanups.tasks:  # The call may show that its task has got over a cancel.
             return False
         task = asyncio.current_task(self)
         return internals.would_wait(task) and internals.suspends_its_task(waiter)

@@ -101,7 +101,7 @@ class MainTask:
     @property
     def goes_on(self) -> bool:
         """Whether `look_for_end` would find nothing to do."""
-        return not (self.ending or self._restart or self._loop.fault or self.task.done())
+        return not (self._restart or self._loop.fault or self.task.done())
 
     def look_for_end(self, turn: int) -> None:
         """Once the loop is idle in that turn: set `ending` if the function has ended.

@@ -52,14 +52,15 @@ class Shortcut:
             waiter: The frame that awaits it.
         """
         outcome = self.turns[0].turn
-        if type(outcome) is not j.Settled or outcome.how != "ok" or step.read is None:
+        if type(outcome) is not j.Settled or outcome.how != "ok":
             return NOT_RECALLED
         if not self._positions.is_only_step(step, outcome.position):
             return NOT_RECALLED
         if not self._loop.would_go_idle(waiter):
             return NOT_RECALLED
+        read = step.work.read
         try:
-            return self._in_host_context(unwatched, step.read, outcome.value)
+            return self._in_host_context(unwatched, read, outcome.value)
         except Exception:
             return NOT_RECALLED
         finally:
