@@ -83,7 +83,8 @@ nav:
       - Operate:
           - dashboard.md
           - how-to/report-errors.md
-          - how-to/mend-a-run.md
+          - how-to/fix-a-run.md
+          - how-to/move-an-app.md
           - how-to/erase-a-customer.md
           - how-to/encrypt-runs.md
       - Extend:
@@ -98,11 +99,16 @@ nav:
       - reference/streams.md
       - reference/concurrency.md
       - reference/values.md
+      - reference/blobs.md
       - reference/code-changes.md
+      - reference/agents.md
+      - reference/simulator.md
+      - reference/deployments.md
       - reference/commands.md
       - reference/settings.md
       - reference/http-api.md
       - reference/stores.md
+      - reference/encryption.md
       - reference/observability.md
       - reference/limits.md
       - reference/costs.md

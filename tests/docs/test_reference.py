@@ -1,17 +1,19 @@
-"""The reference's tables of commands, settings, routes and limits agree with the code."""
+"""The manual's commands, names, settings, routes and limits agree with the code."""
 
+import pkgutil
 import re
 
 import pytest
+import typer.main
 
-from tests.docs.test_docs import ROOT
+from tests.docs.test_docs import PAGES, ROOT, parse
 from torpor import App
 from torpor.control.messaging import MAX_UNREAD
 from torpor.engine.conclusion import MAX_CRASHED_WAKES
 from torpor.model import names, start_options, streams
 from torpor.model.values import encoding, large
 from torpor.workflow import app, cron, limits
-from torpor_cli.main import COMMANDS
+from torpor_cli.main import COMMANDS, _build
 from torpor_http import openapi, wire
 from torpor_http.operations import OPERATIONS
 
@@ -47,6 +49,37 @@ def first_table(page):
 def settings_in(text):
     """librdkafka's settings are left out, since any name may follow their prefix."""
     return set(re.findall(r"\bTORPOR_(?!KAFKA_)[A-Z_]+", text))
+
+
+def code_in_the_manual():
+    """Each line of a code block, and each piece of code in a sentence, with its page."""
+    for page in PAGES:
+        for block in parse(ROOT / page):
+            if block.type == "fence":
+                yield from ((page, line) for line in block.content.splitlines())
+            for child in block.children or ():
+                if child.type == "code_inline":
+                    yield page, child.content
+
+
+def test_every_command_that_a_page_shows_exists_with_its_options():
+    commands = typer.main.get_command(_build(None)).commands
+    shown = set()
+    for page, code in code_in_the_manual():
+        for name, rest in re.findall(r"(?:^|\$ |\$\()torpor ([a-z]+)([^|#>]*)", code.strip()):
+            assert name in commands, f"{page}: {code}"
+            known = {option for param in commands[name].params for option in param.opts}
+            assert set(re.findall(r" (--[a-z-]+)", rest)) <= known, f"{page}: {code}"
+            shown.add(name)
+    assert {"init", "doctor", "move", "keygen", "rekey"} <= shown
+
+
+def test_every_class_that_a_page_names_with_its_module_can_be_imported():
+    pattern = r"\btorpor\w*(?:\.[a-z_]+)*\.[A-Z][a-z]\w*"
+    names = {name for _, code in code_in_the_manual() for name in re.findall(pattern, code)}
+    assert "torpor.Worker" in names
+    for name in names:
+        assert isinstance(pkgutil.resolve_name(name), type), name
 
 
 def test_every_command_is_listed():
