@@ -141,6 +141,38 @@ async def test_child_that_a_dying_worker_stores_late_never_runs(
     assert (await stage.store.list(Query("erased"), None, 1)).records == []
 
 
+@pytest.mark.parametrize(
+    ("gone", "erased", "others"), [("c", "a", []), ("c", "b", ["a"]), ("ca", "a", [])]
+)
+async def test_late_child_of_a_parent_that_had_gone_never_runs(
+    stage, app, tree, gone, erased, others
+):
+    await stage.start(app, "tree", {"b": {"c": {"d": {}}}}, id="a")
+    worker = stage.engine(app)
+    await worker.wake("a")
+    await worker.wake("b")
+    late_create = await die_in_mid_write(stage, worker, "c", "create")
+    client = Client(worker.control)
+    for id in gone:
+        await client.handle(id).delete(force=True)
+    await client.handle(erased).delete(force=True, descendants=True)
+    await late_create()
+    await worker.wake("d")
+    assert await left(stage) == others
+
+
+async def test_child_of_a_deleted_parent_runs_though_another_branch_is_erased(stage, app, tree):
+    await stage.start(app, "tree", {"b": {"c": {}}, "x": {"y": {}}}, id="a")
+    worker = stage.engine(app)
+    for id in "abx":
+        await worker.wake(id)
+    client = Client(worker.control)
+    await client.handle("b").delete(force=True)
+    await client.handle("x").delete(force=True, descendants=True)
+    await worker.wake("c")
+    assert (await client.handle("c").info()).status == "waiting"
+
+
 async def test_late_child_is_deleted_though_its_first_wake_dies_halfway(stage, app, tree):
     await stage.start(app, "tree", {"b": {}}, id="a")
     worker = stage.engine(app)

@@ -134,8 +134,11 @@ class Runs(Storm):
     async def erase(self, id):
         """Delete a run with its descendants, once no start could bring it back."""
         await asyncio.wait(self._starts)
-        with contextlib.suppress(torpor.RunNotFound):
+        try:
             await self.call("delete", id, force=True, descendants=True)
+        except torpor.RunNotFound:
+            if id in self.families.deleted_alone:
+                return  # Otherwise an earlier try has done it all.
         self.families.erased.add(id)
         self.seen["erased"] += 1
 

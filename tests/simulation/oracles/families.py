@@ -28,9 +28,7 @@ class Families(Oracle):
             self._starts[id] = start
             if id in self._parents:  # A run with an id that is used again has no earlier children.
                 self._parents = {child: of for child, of in self._parents.items() if of != id}
-            # A start that was under way when its parent was deleted alone cannot be called back.
-            is_adrift = run.state.parent in self.deleted_alone
-            self._parents[id] = None if is_adrift else run.state.parent
+            self._parents[id] = run.state.parent
             self._delayed_until[run.record.origin] = run.state.wake_at or 0
         if any(type(entry) is j.Began for entry in entries):
             until = self._delayed_until.get(run.record.origin, 0)

@@ -45,6 +45,7 @@ class Descendants:
         """The origins of all that have been found."""
         self._marks: set[str] = set()
         """Of the runs that belong, whether or not they are still there."""
+        self._marks_of_gone_top: set[str] = set()
         self._created_at: dict[str, float] = {}
         """By id, for the same runs: when each was started, or a time before that."""
         self._families: set[str] = set()
@@ -78,6 +79,13 @@ class Descendants:
             self._found = []
             await in_parallel(map(self._visit_and_take_children, generation))
             generations.append(generation)
+
+    def top_marks(self) -> list[str]:
+        """The mark of the top, if it may have children. If it is gone, those that they remember."""
+        if self._top is None:
+            return sorted(self._marks_of_gone_top)
+        record = self._top.record
+        return [mark_of(record)] if record.origin in self.parents else []
 
     async def check_none_is_untraced(self) -> None:
         """Call it once all that were found are deleted. Raises `WrongStatus` if more may be left.
@@ -124,6 +132,7 @@ class Descendants:
         while True:
             record = await self._table.load(run.record.id)
             if record is None or record.origin != run.record.origin:
+                self.parents.add(run.record.origin)  # Nothing says any more that it is not one.
                 return set()
             try:
                 return {
@@ -164,7 +173,9 @@ class Descendants:
         ids_above = [*labelled(record, FAMILY), state.parent or ""]
         if self._top is None and self._id in ids_above:
             if state.ancestors:
-                self._marks.add(state.ancestors[-1 if state.parent == self._id else 0])
+                mark = state.ancestors[-1 if state.parent == self._id else 0]
+                self._marks.add(mark)
+                self._marks_of_gone_top.add(mark)
             return True
         if state.ancestors:
             return not self._marks.isdisjoint(state.ancestors)

@@ -19,6 +19,7 @@ from torpor.control.deletion.descendants import Descendants
 from torpor.control.deletion.erasure_notes import leave_note
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model.errors import RunNotFound
+from torpor.model.lineage import mark_of
 from torpor.model.names import check_id
 from torpor.model.store import FINAL
 
@@ -53,6 +54,8 @@ class Erasure:
         generations = await family.find([] if top else [id])
         if not generations:
             raise RunNotFound(f'There is no run "{id}", and no run that descends from one.')
+        for mark in family.top_marks():
+            await leave_note(self._table, generations[0][0].record.app, mark)
         while generations:
             for generation in reversed(generations):
                 await in_parallel(self._delete(family, run) for run in generation)
@@ -71,7 +74,7 @@ class Erasure:
         async def delete(current: StoredRun) -> None:
             await self._end(current)  # It may have been retried since it was visited.
             if current.state.was_cut_off and current.record.origin in family.parents:
-                await leave_note(self._table, current.record)
+                await leave_note(self._table, current.record.app, mark_of(current.record))
             await self._deleter.delete(current)
 
         await retry_on_conflict(self._if_still_there, run, delete)

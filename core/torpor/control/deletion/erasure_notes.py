@@ -2,9 +2,13 @@
 
 A worker that was cut off may still store a child after the delete has looked for the last time,
 and then die. So the delete leaves a note for such a parent, and every child looks for one before
-its code first runs. A note holds only the parent's mark, which is random.
+its code first runs. A note holds only the run's mark, which is random.
+
+That parent may have gone before the delete began. So the run at the top gets a note too, and a
+child whose parent has gone looks for the notes of all its ancestors.
 """
 
+import asyncio
 from typing import NamedTuple
 
 from torpor.control.table import StoredRun, Table
@@ -25,14 +29,13 @@ class _NoteState(NamedTuple):
         return 2
 
 
-async def leave_note(table: Table, parent: Record) -> None:
-    """Note that this parent is deleted with its descendants. Safe to repeat."""
-    id = _note_id(mark_of(parent))
-    await table.create(id, "erased", parent.app, _NoteState(), later(table.now(), _KEEP))
+async def leave_note(table: Table, app: str, mark: str) -> None:
+    """Note that the run with this mark is deleted with its descendants. Safe to repeat."""
+    await table.create(_note_id(mark), "erased", app, _NoteState(), later(table.now(), _KEEP))
 
 
 async def is_late_child(table: Table, record: Record) -> bool:
-    """Whether the run has never begun, and its parent was deleted with its descendants."""
+    """Whether the run has never begun, and an ancestor was deleted with its descendants."""
     if not record.labels or record.pages > (2 if record.status == "cancelled" else 1):
         return False
     run = StoredRun.of(record)
@@ -40,8 +43,19 @@ async def is_late_child(table: Table, record: Record) -> bool:
     is_half_deleted = run.state.forced and run.state.reports_pending
     if not (run.is_untouched or is_half_deleted):
         return False
-    mark = run.state.ancestors[-1] if run.state.ancestors else run.state.parent_mark
-    return bool(mark) and await table.load(_note_id(mark)) is not None
+    *further, nearest = run.state.ancestors or [run.state.parent_mark]
+    if nearest and await _has_note(table, nearest):
+        return True
+    if not (further and run.state.parent):
+        return False
+    parent = await table.load(run.state.parent)
+    if parent is not None and mark_of(parent) == nearest:
+        return False
+    return any(await asyncio.gather(*(_has_note(table, mark) for mark in further)))
+
+
+async def _has_note(table: Table, mark: str) -> bool:
+    return await table.load(_note_id(mark)) is not None
 
 
 def _note_id(mark: str) -> str:
