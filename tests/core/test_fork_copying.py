@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from tests.behaviour.support import Notes
-from torpor import Client, RunNotFound, StoreError
+from torpor import Client, RunConflict, RunNotFound, StoreError
 
 SIZE = 500_000
 
@@ -68,7 +68,12 @@ async def test_fork_that_was_cut_off_never_starts(stage, app, notes, finish, the
         await run.fork(9, "fork")
     engine = stage.engine(app)
     fork = Client(engine.control).handle("fork")
-    await fork.send_signal("hurry")
+    with pytest.raises(RunNotFound, match="still being made"):
+        await fork.send_signal("hurry")
+    with pytest.raises(RunConflict, match="still being made"):
+        await Client(engine.control).start("fork", "flow", 8)
+    with pytest.raises(RunConflict, match="still being made"):
+        await Client(engine.control).signal_with_start("fork", "hurry", None, "flow", 8)
     await engine.wake("fork")
     assert notes == [8 * SIZE]
     if then == "nothing":

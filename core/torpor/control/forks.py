@@ -2,7 +2,7 @@
 
 A small journal is stored with the new record, in one write. A large one takes a commit for each
 page. Until the last of them the record is marked as `copying`, and is leased, so no worker starts
-it. If the copier dies, the lease ends, and the wake that follows deletes the record.
+it and it takes no message. If the copier dies, the lease ends, and the wake that follows deletes the record.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 
 from torpor.control.directory import Directory
 from torpor.control.fork_point import ForkPoint
+from torpor.control.starting import check_is_whole
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, RunConflict, StoreError
@@ -56,9 +57,8 @@ async def fork(table: Table, directory: Directory, run: StoredRun, at: int, new_
 
 
 def _forebears(run: StoredRun, at: int) -> list[Forebear]:
+    check_is_whole(run)
     record, state = run
-    if state.copying:
-        raise RunConflict(f'Run "{record.id}" is a fork that is still being made. Try again.')
     forebears = []
     itself = Forebear(at, record.id, state.seed, record.incarnation)
     for forebear in (*forebears_of(record, state), itself):

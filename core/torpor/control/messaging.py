@@ -69,11 +69,13 @@ class Messaging:
         """As `post`, for a message from outside, which the run may have to refuse.
 
         Raises:
-            RunNotFound: The run has been deleted.
+            RunNotFound: The run has been deleted, or is a fork that is still being made.
             RunFinished: It has ended.
             InboxFull: It has too many unread signals.
         """
         record, state = run
+        if state.copying:  # It may yet be deleted and made again, and the message would be lost.
+            raise RunNotFound(f'There is no run "{record.id}" yet: that fork is still being made.')
         below = None
         if message.kind in ("signal", "settle"):
             unread = state.unread + sum(signals.count for signals in run.deferred.values())

@@ -53,7 +53,7 @@ class SignalStarter:
                 has_started = has_started or is_new
             else:
                 run = StoredRun.of(record)
-            check_same_workflow(run.record, new.app, request.workflow)
+            check_same_workflow(run, new.app, request.workflow)
             start = [new.input, new.version, *([delay] if delay else [])]
             signal = j.Message("signal", table.now(), name, payload, start=start)
             try:

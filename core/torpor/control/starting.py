@@ -66,7 +66,7 @@ async def start(
         run, new = await create_run(table, request, accepted, parent, link)
         record = run.record
         if not new:
-            check_same_workflow(record, app, request.workflow)
+            check_same_workflow(run, app, request.workflow)
             await _check_same_input(table, run, accepted.input)
         if run.begins_at is not None and record.due_at is not None:
             await directory.ring(app, Ring.current(record), record.due_at)
@@ -123,8 +123,16 @@ async def create_run(
     return StoredRun(record, state) if is_as_written else StoredRun.of(record), new
 
 
-def check_same_workflow(record: Record, app: str, name: str) -> None:
-    """Raises `RunConflict` if the run is of another workflow."""
+def check_is_whole(run: StoredRun) -> None:
+    """Raises `RunConflict` if the run is a fork that may yet be deleted and made again."""
+    if run.state.copying:
+        raise RunConflict(f'Run "{run.record.id}" is a fork that is still being made. Try again.')
+
+
+def check_same_workflow(run: StoredRun, app: str, name: str) -> None:
+    """Raises `RunConflict` unless it is a whole run of this workflow."""
+    check_is_whole(run)
+    record = run.record
     if (record.app, record.workflow) != (app, name):
         raise RunConflict(
             f'Run "{record.id}" exists already, of workflow {record.workflow} in app '
