@@ -116,6 +116,29 @@ async def test_signal_that_is_read_after_the_deadline_still_beats_the_timeout(st
     assert await run.result(0) is True
 
 
+@pytest.mark.parametrize("backlog", [1, 40])
+async def test_signals_that_a_fast_worker_took_in_beat_a_slow_workers_timeouts(stage, app, backlog):
+    @app.workflow
+    async def flow(ctx, has_restarted=False):
+        if not has_restarted:
+            await ctx.restart(True)
+        taken = 0
+        while await ctx.wait_for_signal("job", timeout=0):
+            taken += 1
+        return taken
+
+    run = await stage.start(app, flow)
+    stage.now += 2
+    for _ in range(backlog):
+        await run.send_signal("job")
+    await stage.engine(app).wake("run")
+    stage.now -= 1
+    await stage.engine(app).wake("run")
+    stage.now += 1
+    await stage.engine(app).wake("run")
+    assert await run.result(0) == backlog
+
+
 async def test_each_run_is_corrected_once_and_others_cost_nothing(app, store, fast):
     @app.workflow
     async def flow(ctx):

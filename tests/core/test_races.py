@@ -56,3 +56,30 @@ async def test_start_that_is_sent_again_after_its_run_was_deleted_gets_a_whole_j
             await stage.wait_until_due()
             await stage.engine(app).wake("run")
     assert await run.result(0) == "done"
+
+
+async def test_copy_from_before_a_delete_does_not_stand_in_for_the_run_stored_again(stage, app):
+    outcomes = iter(["from before the delete", "its own"])
+
+    @app.workflow
+    async def flow(ctx):
+        outcome = await ctx.run(lambda: next(outcomes))
+        await ctx.sleep(5)
+        return outcome
+
+    worker = stage.engine(app)
+    starter = stage.engine(app)
+
+    async def send_twice(create):
+        await create()
+        await worker.wake("run")
+        await worker.control.delete("run", force=True)
+        return await create()
+
+    await starter.deploy()
+    starter.store.once("create", send_twice)
+    run = await Client(starter.control).start("run", flow)
+    await stage.engine(app).wake("run")
+    await stage.wait_until_due()
+    await worker.wake("run")
+    assert await run.result(0) == "its own"

@@ -120,6 +120,7 @@ def _summary(
         handling=_handling(live) if notes else None,
         signal_schemas=_signal_schemas(live, schemas_size) if live.ledger.waits else None,
         inputs=inputs,
+        life=live.life,
         version=live.execution.definition.version,
         links=live.links,
         claims=live.claims.stored(),

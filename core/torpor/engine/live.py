@@ -66,6 +66,7 @@ class LiveRun:
         record, state = run
         self.incarnation = record.incarnation
         self.ended_at_message = state.ended_at_message
+        self.life = state.life
         self.pages = 0
         """How much of the journal it has seen."""
         self.ledger = Ledger()
@@ -176,6 +177,14 @@ class LiveRun:
             return self.inbox_scanned
         return min(each.next for each in self.deferred.values())
 
+    @property
+    def last_message_at(self) -> float:
+        """The time of the latest message that has been scanned, whether or not it was deferred."""
+        at = self.ledger.last_message_at
+        for signals in self.deferred.values():
+            at = max(at, signals.last_at)
+        return at
+
     def signal_to_fetch(self) -> str | None:
         """The name of a deferred signal that may be what begins the next turn."""
         ledger = self.ledger
@@ -273,9 +282,12 @@ class LiveRun:
                 self.record(j.Received(-1, held))
 
     def _take_turns(self, now: float, inbox_read_at: float) -> None:
+        # A worker whose clock is ahead may have taken in a message. No turn is dated before it,
+        # or a short timeout that the turn sets would beat a signal that is here already.
+        now = max(now, self.last_message_at, self.execution.loop.now)
         with self.execution.loop:
             while self.can_advance(inbox_read_at) and not self.is_full:
-                turn = self._next_turn(max(now, self.execution.loop.now))
+                turn = self._next_turn(now)
                 if turn is None:
                     continue
                 self.record(turn)

@@ -38,7 +38,7 @@ async def resume(
 ) -> LiveRun:
     """Replay what `cached` has not seen, or else everything. Raises `ReplayMismatch`."""
     record, state = run
-    if cached is not None and _is_earlier_copy(cached, record) and not state.accept:
+    if cached is not None and _is_earlier_copy(cached, run) and not state.accept:
         # After either of these, only a replay from the start can tell.
         with contextlib.suppress(ReplayMismatch, Amended):
             return await _replay(table, cached, run, _later_entries(table, record, cached.pages))
@@ -85,10 +85,10 @@ def definition_for(app: App, run: StoredRun) -> Definition:
     return versions[version or max(versions)]
 
 
-def _is_earlier_copy(cached: LiveRun, record: Record) -> bool:
-    # A start whose reply was lost is sent again. If the run has been deleted meanwhile, that
-    # stores it anew, with the same incarnation and only its first page.
-    return cached.incarnation == record.incarnation and cached.pages <= record.pages
+def _is_earlier_copy(cached: LiveRun, run: StoredRun) -> bool:
+    record, state = run
+    is_same_run = cached.incarnation == record.incarnation and cached.life == state.life
+    return is_same_run and cached.pages <= record.pages
 
 
 async def _replay(table: Table, live: LiveRun, run: StoredRun, batches: Batches) -> LiveRun:

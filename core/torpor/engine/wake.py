@@ -352,9 +352,12 @@ class Wake:
 
     async def _park(self, wake_at: float | None) -> bool:
         """False if a new message kept the commit out."""
-        if not await self._lease.release(commits.park(self._lease.run, self._live, wake_at)):
+        live = self._live
+        if not live.life and self._lease.state.rules >= 2:
+            live.life = self._table.token(4)
+        if not await self._lease.release(commits.park(self._lease.run, live, wake_at)):
             return False
-        self._live.committed(self._lease.record)
+        live.committed(self._lease.record)
         return True
 
     async def _prepare_admission(self, now: float) -> bool:

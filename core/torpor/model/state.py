@@ -125,6 +125,12 @@ class RunState(NamedTuple):
     """As `RunInfo.handling`."""
     signal_schemas: Mapping[str, Any] | None = None
     """By the name of an awaited signal, the JSON Schema of its payload."""
+    life: str = ""
+    """A random mark from its first park, which a copy in a cache must share.
+
+    A start whose reply was lost is sent again. If the run has been deleted meanwhile, that stores
+    it anew with the same incarnation, and it may then take another course.
+    """
     unknown: Unknown = None
 
     def delayed_until(self, at: float) -> "RunState":
