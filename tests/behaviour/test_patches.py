@@ -1,5 +1,7 @@
 """A recorded patch under other builds: older ones, and newer ones that have removed it."""
 
+import asyncio
+
 import pytest
 
 from tests.behaviour.support import app_of, echo, stall
@@ -97,3 +99,53 @@ def test_recorded_patch_that_no_build_ignored_is_never_taken_back(deploy):
     go_under(patched, sim, run)
     go_under(inverted, sim, run)
     assert "step new_gateway" in stall(run)
+
+
+def beside_a_wait(branch):
+    """A workflow in which no call follows the branch, so that its end leaves no record."""
+
+    async def order(ctx):
+        async def after_a_question():
+            return await branch(ctx, await ctx.wait_for_signal("ask"))
+
+        path, _ = await asyncio.gather(after_a_question(), ctx.wait_for_signal("go"))
+        return path
+
+    return order
+
+
+@pytest.mark.parametrize("act", ["emits", "answers"])
+def test_patch_is_not_taken_where_old_code_has_gone_on_to_act(simulate, act):
+    async def old(ctx, question):
+        ctx.emit("approved") if act == "emits" else ctx.reply(question, "approved")
+        return "old"
+
+    async def new(ctx, question):
+        path = await ctx.run(new_gateway) if ctx.patched("check first") else "old"
+        await old(ctx, question)
+        return path
+
+    sim = simulate(app_of(beside_a_wait(old)))
+    run = sim.start("run", "order")
+    run.send_signal("ask") if act == "emits" else run.ask("ask")
+    sim.advance(0)
+    go_under(beside_a_wait(new), sim, run)
+    assert run.result() == "old"
+    assert [item.value for item in run.stream()] == ["approved"] * (act == "emits")
+
+
+def test_what_a_patch_emits_in_a_turn_that_old_code_began_is_streamed(simulate):
+    async def old(ctx, question):
+        pass
+
+    async def new(ctx, question):
+        if ctx.patched("check"):
+            ctx.emit("checking")
+            await ctx.sleep(1)
+
+    sim = simulate(app_of(beside_a_wait(old)))
+    run = sim.start("run", "order")
+    run.send_signal("ask")
+    sim.advance(0)
+    go_under(beside_a_wait(new), sim, run)
+    assert [item.value for item in run.stream()] == ["checking"]

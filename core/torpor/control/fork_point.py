@@ -40,8 +40,6 @@ class ForkPoint:
         self._cut_time = self._now
         self._next_turn = 0
         """The index of the entry that begins the turn after it."""
-        self.turn = 0
-        """The number of the turn at the cut, from 1. It is 0 for a run that has taken none."""
         self._ledger = Ledger()
         self._unread: set[int] = set()
         """The indexes of the signals that were unread at the cut."""
@@ -84,20 +82,16 @@ class ForkPoint:
     async def _find_cut(self) -> None:
         """It reads to the end, where a retry may have taken back what came before."""
         calls = 0
-        turns = 0
         first_in_turn = 1
         is_found = False
         next_place = None
         self._cut = 0
-        self.turn = 0
         self._next_turn = -1
         async for index, entry in self._indexed():
             if isinstance(entry, j.Turn):
-                turns += 1
                 if not is_found:
                     self._cut = index
                     self._cut_time = entry.at
-                    self.turn = turns
                     first_in_turn = calls + 1
                 elif self._next_turn < 0:
                     self._next_turn = index

@@ -2,7 +2,8 @@
 
 A small journal is stored with the new record, in one write. A large one takes a commit for each
 page. Until the last of them the record is marked as `copying`, and is leased, so no worker starts
-it and it takes no message. If the copier dies, the lease ends, and the wake that follows deletes the record.
+it, and it takes no message. If the copier dies, the lease ends, and the wake that follows deletes
+the record.
 """
 
 import contextlib
@@ -18,7 +19,6 @@ from torpor.model.forks import Forebear, forebears_of
 from torpor.model.labels import TAG, tags_of
 from torpor.model.state import RunState
 from torpor.model.store import Record
-from torpor.model.streams import Note
 from torpor.model.timer import Ring
 from torpor.model.times import later
 
@@ -86,9 +86,6 @@ class _Copy:
     async def write(self, point: ForkPoint) -> Record:
         """Store every page, and give the finished record."""
         table = self._table
-        if point.turn:
-            # The fork's first replay takes that turn anew, so what it emits there is its own.
-            self._state = self._state._replace(unstreamed=Note("", point.turn, "fork"))
         async for page, is_last in _pages(point.entries()):
             if any(map(j.holds_blob, page)):
                 from torpor.control.blobs import copy_blobs

@@ -244,6 +244,10 @@ class Emitted(NamedTuple):
     call: int | None = None
 
 
+class BodyEmitted(NamedTuple):
+    """The turn called `ctx.emit`. Its items are in the stream, or else the state has a note."""
+
+
 Entry = (
     Started
     | Began
@@ -270,6 +274,7 @@ Entry = (
     | Answered
     | AnswersSent
     | Emitted
+    | BodyEmitted
 )
 Turn = Began | Settled | Cancelling
 

@@ -47,7 +47,7 @@ class Note(NamedTuple):
     """In a run's state: what its body emitted from `turn` on may be missing from its stream."""
 
     incarnation: str
-    """Of the journal that has those turns. It is empty for the one that a fork begins with."""
+    """Of the journal that has those turns."""
     turn: int
     batch: str
 

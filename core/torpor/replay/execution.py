@@ -146,6 +146,8 @@ class Execution:
         self.positions.is_last_turn = last
         self.positions.accepts = accept
         self._begin_turn(recorded)
+        if last and not live and not recorded.has_emitted:
+            self.emitted.gather_this_turn()
         if type(turn) is j.Settled:
             self._settle(turn)
         elif type(turn) is j.Began:
@@ -285,6 +287,8 @@ class Execution:
             notes.append(j.Drawn(self._draws.take_unrecorded()))
         if self._guard and self._guard.refused and not recorded.refused:
             notes.append(j.Refused(self._guard.refused))
+        if self.emitted.has_any_of_this_turn and not recorded.has_emitted:
+            notes.append(j.BodyEmitted())
         return notes + self._notes.take(recorded)
 
     # Called by the loop and its futures.

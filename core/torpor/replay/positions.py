@@ -122,7 +122,9 @@ class Positions:
         self.patches.note_question(name)
         turn = self.recorded
         marked = turn.patches.get(name)
-        if not (marked or self.is_last_turn):
+        # Older code may have emitted or answered past this point, and that cannot be taken back.
+        may_change = self.is_last_turn and not (turn.has_emitted or turn.answered)
+        if not (marked or may_change):
             return False
         calls = turn.calls[: marked.calls] if marked else turn.calls
         drops = turn.drops[: marked.drops] if marked else turn.drops

@@ -28,6 +28,7 @@ class RecordedTurn:
     drops: Sequence[j.Dropped] = ()
     draws: Mapping[str, int] = _EMPTY
     refused = False
+    has_emitted = False
     answered: tuple[str, ...] | set[str] = ()
     """The questions that it answered."""
     patches: Mapping[str, RecordedPatch] = _EMPTY
@@ -52,6 +53,8 @@ class RecordedTurn:
             self.answered.add(entry.question)
         elif type(entry) is j.Drawn:
             self.draws = {**self.draws, **entry.counts}
+        elif type(entry) is j.BodyEmitted:
+            self.has_emitted = True
         elif type(entry) is j.Refused:
             self.refused = True
         elif type(entry) is j.Patched:

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.simulation.bugs.planting import planted
-from torpor.control import forks, streams
+from torpor.control import streams
 from torpor.engine.streaming import StepItems, StreamWriter
 from torpor.replay.emitted import BodyItems
 
@@ -47,4 +47,9 @@ def a_reader_stops_when_the_run_ends(patch):
 
 @planted("streaming", "lost or doubled")
 def a_fork_does_not_emit_in_its_first_turn(patch):
-    patch.edit(forks._Copy.write, "if point.turn:", "if False:")
+    patch(BodyItems, "gather_this_turn", lambda _: None)
+
+
+@planted("streaming", "lost or doubled")
+def a_turn_that_emitted_is_not_marked(patch):
+    patch(BodyItems, "has_any_of_this_turn", False)
