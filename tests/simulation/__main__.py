@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import math
+import multiprocessing
 import os
 import sys
 import textwrap
@@ -57,7 +58,9 @@ def run_all(options):
     batches = (range(start, min(start + _BATCH, stop)) for start in starts)
     end_at = time.monotonic() + 60 * (options.minutes or math.inf)
     work = functools.partial(run_batch, options)
-    with ProcessPoolExecutor(options.jobs, initializer=gc.freeze) as pool:
+    # Any other way of starting a process would not find this module's functions.
+    forking = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(options.jobs, forking, initializer=gc.freeze) as pool:
         running = deque(
             pool.submit(work, each) for each in itertools.islice(batches, 2 * options.jobs)
         )

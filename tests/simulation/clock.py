@@ -1,6 +1,7 @@
 """An event loop whose clock jumps to the next timer, so that hours pass in milliseconds."""
 
 import asyncio
+import contextvars
 import heapq
 import itertools
 
@@ -11,8 +12,24 @@ _MOST_MOMENTS = 30_000
 """A seed takes a few thousand. One that takes this many is going round in circles."""
 
 
+class _Handle:
+    """A callback that is waiting. That of asyncio costs several times as much."""
+
+    __slots__ = ("args", "callback", "context")
+
+    def __init__(self, callback, args, context):
+        self.callback = callback
+        self.args = args
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.callback = None
+
+
 class VirtualLoop(asyncio.BaseEventLoop):
     """Timers of one instant fire in the order in which they were set."""
+
+    get_debug = bool  # Every future asks, and this gives False with no Python call.
 
     def __init__(self):
         super().__init__()
@@ -25,14 +42,19 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return self._now
 
     def call_soon(self, callback, *args, context=None):
-        handle = asyncio.Handle(callback, args, self, context)
+        handle = _Handle(callback, args, context)
         self._ready.append(handle)
         return handle
 
+    call_soon_threadsafe = call_soon
+
     def call_at(self, when, callback, *args, context=None):
-        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        handle = _Handle(callback, args, context)
         heapq.heappush(self._timers, (when, next(self._order), handle))
         return handle
+
+    def call_later(self, delay, callback, *args, context=None):
+        return self.call_at(self._now + delay, callback, *args, context=context)
 
     def skip(self, seconds):
         """Let the time pass at once, if nothing else would have run in it. False if not."""
@@ -58,12 +80,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
             ready.append(heapq.heappop(timers)[2])
         for _ in range(len(ready)):
             handle = ready.popleft()
-            if not handle._cancelled:
+            if handle.callback is not None:
                 self._now += _TICK
-                handle._run()
-
-    def _write_to_self(self):
-        pass
+                handle.context.run(handle.callback, *handle.args)
 
     def call_exception_handler(self, context):
         """A process that dies leaves tasks whose errors nobody has looked at."""

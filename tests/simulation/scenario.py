@@ -7,6 +7,7 @@ freeze and die far more often.
 
 import asyncio
 import contextlib
+import functools
 import gc
 import itertools
 import pkgutil
@@ -18,6 +19,10 @@ from tests.simulation.faults import Process
 from torpor.model import journal as j
 from torpor.model.logs import log
 from torpor.model.memory import MemoryStore
+
+_GUARDED_SHARE = 0.1
+"""In how many of the seeds the guard's hooks watch the workflows. They have no part in a race."""
+_resolve = functools.cache(pkgutil.resolve_name)
 
 
 class Scenario:
@@ -63,6 +68,11 @@ class Scenario:
             "torpor.engine.engine.build_of": lambda app: app.simulated_build,
         }
         """What stands in for these names of the product while the seed runs."""
+        # No simulated store has these protocols, and Python 3.11 is slow to find that out.
+        for protocol in "Watchable", "EndWatchable", "Reserving":
+            self.patches[f"torpor.control.table.{protocol}"] = ()
+        if rng.random() >= _GUARDED_SHARE:
+            self.patches["torpor.interpreter.hooks.start"] = lambda watcher: None
 
     async def live(self):
         raise NotImplementedError
@@ -132,7 +142,7 @@ class Scenario:
         with contextlib.ExitStack() as stack:
             for name, value in self.patches.items():
                 module, _, attribute = name.rpartition(".")
-                owner = pkgutil.resolve_name(module)
+                owner = _resolve(module)
                 stack.callback(setattr, owner, attribute, getattr(owner, attribute))
                 setattr(owner, attribute, value)
             # `logging.disable` would go through every logger of the process.
