@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, ParamSpec, Self, TypeVar, overload
 
-from torpor.client.run import Run, Runs, count_in_parts, is_over, result_hint
+from torpor.client.run import Run, Runs, count_in_parts, result_hint
 from torpor.client.starts import identify, signal_with_code, start_with_code
 from torpor.client.transactions import backend_in, transaction_of
 from torpor.control.control import MAX_PAGE, Control
@@ -25,8 +25,6 @@ from torpor.model.transactions import Transaction
 from torpor.model.values import encode
 from torpor.model.views import LimitInfo, ScheduleInfo
 from torpor.workflow.context import Workflow
-
-__all__ = ["Client", "Run", "is_over"]
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from vercel import queue
 from vercel.queue.embedded import create_embedded_queue_app
 
 from torpor.client.blocking import Portal
-from torpor.client.client import Run
+from torpor.client.run import Run
 from torpor.engine import Observer
 from torpor.model.backend import Backend
 from torpor.model.duration import Duration
