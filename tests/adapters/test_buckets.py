@@ -48,10 +48,9 @@ def s3(monkeypatch):
 
 @pytest.fixture
 def cloud_storage(monkeypatch, no_google_credentials):
-    storage = CloudStorage(f"b{secrets.token_hex(6)}")
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage.url)
-    yield storage
-    storage.close()
+    with CloudStorage(f"b{secrets.token_hex(6)}") as storage:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage.url)
+        yield storage
 
 
 @pytest.fixture

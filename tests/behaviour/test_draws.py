@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from tests.behaviour.support import echo
-from tests.behaviour.test_changing_code import app_of, change, stall
+from tests.behaviour.support import app_of, change, echo, stall
 
 
 async def hand_out(ctx, *values):

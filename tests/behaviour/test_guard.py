@@ -27,8 +27,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 
-from tests.behaviour.support import Notes, echo, failure
-from tests.behaviour.test_changing_code import change, stall
+from tests.behaviour.support import Notes, change, echo, failure, stall
 from torpor import App, NotDurable
 
 

@@ -7,8 +7,7 @@ import warnings
 
 import pytest
 
-from tests.behaviour.support import Notes, decline, echo, failure
-from tests.behaviour.test_changing_code import change, stall
+from tests.behaviour.support import Notes, change, decline, echo, failure, stall
 
 # Python warns of a coroutine that was never awaited as it frees it, where nothing can be raised.
 pytestmark = pytest.mark.filterwarnings(

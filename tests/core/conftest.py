@@ -22,3 +22,14 @@ def gate():
 async def stage():
     async with contextlib.aclosing(Stage()) as stage:
         yield stage
+
+
+@pytest.fixture
+async def run(stage, app, gate):
+    """A run that has been started. Its one step waits at the gate."""
+
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.run(gate.work)
+
+    return await stage.start(app, flow)

@@ -10,15 +10,6 @@ from torpor.engine import Engine
 
 
 @pytest.fixture
-async def run(stage, app, gate):
-    @app.workflow
-    async def flow(ctx):
-        return await ctx.run(gate.work)
-
-    return await stage.start(app, flow)
-
-
-@pytest.fixture
 def function(stage, app):
     """Makes engines that have a timer, on a store that bills for due times."""
     stage.store.bills_for_due_times = True

@@ -9,15 +9,6 @@ from tests.core.stage import status, until
 from torpor import Client, NewerFormat, StoreError, StoreUnavailable
 
 
-@pytest.fixture
-async def run(stage, app, gate):
-    @app.workflow
-    async def flow(ctx):
-        return await ctx.run(gate.work)
-
-    return await stage.start(app, flow)
-
-
 async def test_attempt_is_recorded_before_it_starts_and_the_run_is_due_when_its_lease_ends(
     stage, app, gate, run
 ):

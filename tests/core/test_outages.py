@@ -14,15 +14,6 @@ def short_pauses(monkeypatch):
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(min(seconds, 0.001)))
 
 
-@pytest.fixture
-async def run(stage, app, gate):
-    @app.workflow
-    async def pay(ctx):
-        return await ctx.run(gate.work)
-
-    return await stage.start(app, pay)
-
-
 def fail(engine, methods, error, when=lambda *args: True):
     """Gives the list of the calls that have failed."""
     failed = []

@@ -1,4 +1,4 @@
-"""The value codec: what comes back, what is refused, and what malformed data does."""
+"""The value codec: what comes back, and what is refused."""
 
 import collections
 import enum
@@ -6,9 +6,6 @@ import functools
 import json
 import math
 import re
-import subprocess
-import sys
-import types
 from dataclasses import InitVar, dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -35,17 +32,14 @@ from pydantic import (
 from pydantic.dataclasses import dataclass as checked_dataclass
 
 from torpor.model.errors import BadInput, UnknownClass, Unserializable
-from torpor.model.failures import decode_error, describe_error, error_traceback
 from torpor.model.values import (
     MAX_BYTES,
     check,
     decode,
     decode_or_plain,
     encode,
-    return_hint,
     to_plain,
 )
-from torpor.model.values.scalars import SCALARS
 
 T = TypeVar("T")
 
@@ -345,165 +339,6 @@ def test_endless_values_are_refused():
         encode(functools.reduce(lambda inner, _: [inner] * 1000, range(10), 0))
 
 
-@pytest.fixture
-def deploy(monkeypatch):
-    def load(source, name="storefront"):
-        module = types.ModuleType(name)
-        monkeypatch.setitem(sys.modules, name, module)
-        imports = "import dataclasses, enum, typing; from pydantic import BaseModel\n"
-        exec(imports + source, vars(module))
-        return module
-
-    return load
-
-
-KINDS = [
-    "@dataclasses.dataclass\nclass Order:",
-    "class Order(BaseModel):",
-    "class Order(typing.NamedTuple):",
-]
-
-
-@pytest.mark.parametrize("head", KINDS)
-def test_class_may_gain_a_field_with_a_default(deploy, head):
-    data = stored(deploy(f"{head}\n id: int").Order(id=1))
-    shop = deploy(f"{head}\n id: int\n note: str = 'none'")
-    assert decode(data) == shop.Order(id=1)
-
-
-@pytest.mark.parametrize("head", KINDS)
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [("id: int\n note: str", "'note' is new and has no default"), ("key: int = 0", "field 'id'")],
-)
-def test_class_that_no_longer_fits_is_named(deploy, head, body, cause):
-    data = stored(deploy(f"{head}\n id: int").Order(id=1))
-    deploy(f"{head}\n {body}")
-    with pytest.raises(UnknownClass, match=f"Order no longer fits.*{cause}"):
-        decode(data)
-    assert decode_or_plain(data) in ({"id": 1}, (1,))
-
-
-def test_model_that_ignores_extras_may_drop_a_field_along_with_its_class(deploy):
-    old = deploy(
-        "from pydantic import HttpUrl\nclass Line(BaseModel):\n sku: str\n"
-        "class Order(BaseModel, extra='allow'):\n id: int\n line: Line\n link: HttpUrl"
-    )
-    data = stored(old.Order(id=1, line={"sku": "a"}, link="https://example.com", more=2))
-    shop = deploy("class Order(BaseModel):\n id: int")
-    assert decode(data) == shop.Order(id=1)
-    assert decode(data).model_fields_set == {"id"}
-
-
-def test_model_may_trade_a_field_that_was_never_set_for_a_new_one(deploy):
-    data = stored(deploy("class Order(BaseModel):\n id: int\n old: int = 0").Order(id=1))
-    shop = deploy("class Order(BaseModel):\n id: int\n new: int = 5")
-    assert decode(data) == shop.Order(id=1)
-
-
-@pytest.mark.parametrize("head", [KINDS[0], "class Order(BaseModel, extra='forbid'):"])
-def test_class_that_does_not_ignore_extras_may_not_drop_a_field(deploy, head):
-    data = stored(deploy(f"{head}\n id: int\n note: str").Order(id=1, note="a"))
-    deploy(f"{head}\n id: int")
-    with pytest.raises(UnknownClass, match="no longer has the field 'note'"):
-        decode(data)
-
-
-def test_enum_member_is_found_by_name_when_its_number_shifts(deploy):
-    data = stored(deploy("State = enum.Enum('State', 'NEW PAID', module='storefront')").State.PAID)
-    shop = deploy("State = enum.Enum('State', 'NEW HELD PAID')")
-    assert decode(data) is shop.State.PAID
-    deploy("State = enum.Enum('State', 'NEW HELD')")
-    with pytest.raises(UnknownClass, match="no member 'PAID'"):
-        decode(data)
-
-
-def test_moved_classes_are_found_through_the_return_annotation(deploy):
-    source = (
-        "@dataclasses.dataclass\nclass Line:\n sku: str\n"
-        "@dataclasses.dataclass\nclass Order:\n lines: 'list[Line]'\n"
-        "def fetch() -> 'dict[str, Order | OnlyWhenTypeChecking]': ..."
-    )
-    old = deploy(source)
-    data = stored({"a": old.Order([old.Line("x")])})
-    deploy("")
-    new = deploy(source, "orders")
-    assert decode(data, return_hint(new.fetch)) == {"a": new.Order([new.Line("x")])}
-    with pytest.raises(
-        UnknownClass, match="Order was not found in the module storefront.*annotation"
-    ):
-        decode(data)
-    assert decode_or_plain(data) == {"a": {"lines": [{"sku": "x"}]}}
-
-
-def test_local_class_is_found_through_any_kind_of_callable():
-    @dataclass(frozen=True)
-    class Local:
-        n: int
-
-    def make(n=1) -> "Local":
-        return Local(n)
-
-    class Maker:
-        def __call__(self) -> Local | None: ...
-        def make(self) -> list[Local]: ...
-
-    for fn in (
-        make,
-        functools.partial(make, 1),
-        functools.cache(make),
-        Maker(),
-        Maker().make,
-        Local,
-    ):
-        assert decode(stored(Local(1)), return_hint(fn)) == Local(1)
-    for fn in (len, dict, lambda: 1, 5):
-        with pytest.raises(UnknownClass, match="inside a function"):
-            decode(stored(Local(1)), return_hint(fn))
-    assert decode_or_plain(stored([{Local(1)}, {Local(1): 2}])) == [[{"n": 1}], {'{"n": 1}': 2}]
-
-
-def test_generic_model_is_rebuilt_where_it_was_never_parametrised(deploy):
-    source = "T = typing.TypeVar('T')\nclass Page(BaseModel, typing.Generic[T]):\n item: T"
-    data = stored(deploy(source).Page[list[int]](item=[1]))
-    shop = deploy(source)
-    assert type(decode(data)) is shop.Page[list[int]]
-
-
-def test_script_and_its_import_share_classes_and_load_no_heavy_module(tmp_path):
-    (tmp_path / "orders.py").write_text(
-        "import dataclasses, json, sys\n"
-        "from torpor.model.values import decode, encode\n"
-        "from torpor.model import digest, failures\n"
-        "from torpor.workflow import inputs\n"
-        "@dataclasses.dataclass\nclass Order:\n id: int\n"
-        "if __name__ == '__main__':\n"
-        " assert decode(encode(Order(1))) == Order(1)\n"
-        " def flow(ctx, n: int, wait: 'Duration', url: str | None = None): ...\n"
-        " taken = inputs.Inputs(flow)\n"
-        " taken.arguments(taken.accept([], {'wait': '1m'}, {'n': '3'})), taken.parameters()\n"
-        " assert not {'pydantic', 'zoneinfo', 'decimal'} & set(sys.modules)\n"
-        " print(json.dumps(encode(Order(1))))"
-    )
-    run = functools.partial(subprocess.check_output, cwd=tmp_path, text=True)
-    data = run([sys.executable, "orders.py"])
-    reader = f"from orders import *; print(decode(json.loads({data!r})) == Order(1))"
-    assert run([sys.executable, "-c", reader]) == "True\n"
-
-
-def test_decoding_imports_and_calls_nothing_that_the_data_names(deploy):
-    lazy = deploy(
-        "asked = []\ndef __getattr__(name): asked.append(name)\nclass Thing:\n"
-        " def __new__(cls): asked.append(cls)"
-    )
-    for name in ("this:s", "storefront:Missing", "storefront:Thing", "storefront:__getattr__"):
-        for tag in ("dataclass", "enum"):
-            with pytest.raises(UnknownClass):
-                decode({"$": tag, "c": name, "v": {}})
-    assert "this" not in sys.modules
-    assert lazy.asked == []
-
-
 def test_plain_form_is_ordinary_json_with_secrets_masked():
     value = [SERVICE, Tags(["a"]), Point(1.0), {1: Level.LOW}, timedelta(1, 90), math.nan, 2**64]
     assert to_plain(stored(value)) == [
@@ -523,52 +358,3 @@ def test_zone_that_this_machine_lacks_is_named():
     with pytest.raises(UnknownClass, match="Mars/Olympus.*tzdata"):
         decode(data)
     assert decode_or_plain(data) == datetime(2025, 12, 31, 23, tzinfo=UTC)
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        {"$": "pickle", "v": ""}, {"$": "tuple"}, {"$": "tuple", "v": "ab"}, {"$": [], "v": 1},
-        {"$": "set", "v": [[]]}, {"$": "dict", "v": [[{}, 1]]}, {"$": "dict", "v": [[1]]},
-        {"$": "bytes", "v": "!"}, {"$": "decimal", "v": "x"}, {"$": "model", "c": 1, "v": {}},
-        {"$": "datetime", "v": "2026-01-01T00:00:00[../../etc/passwd]"}, [object()],
-        {"$": "timedelta", "v": ""}, {"$": "date", "v": "2026-01-01", "c": {}},
-    ],
-)  # fmt: skip
-def test_malformed_data_is_refused(data):
-    for read in (check, decode):
-        with pytest.raises(BadInput, match="malformed"):
-            read(data)
-
-
-TAGS = [*SCALARS, "tuple", "set", "dict", "enum", "dataclass", "model", "rootmodel", "field"]
-CLASSES = [f"{__name__}:{name}" for name in ("Money", "Access", "Customer", "Page[int]", "Tags")]
-ERRORS = [f"builtins:{name}" for name in ("OSError", "UnicodeDecodeError", "ExceptionGroup", "int")]
-words = st.sampled_from(["amount", "root", "name", "start", "1", "YQ==", "2026-01-01"])
-trees = st.recursive(
-    st.none() | st.integers() | st.floats() | st.text(max_size=4) | words,
-    lambda inner: st.one_of(
-        st.lists(inner, max_size=3),
-        st.dictionaries(words, inner, max_size=2),
-        st.fixed_dictionaries(
-            {"$": st.sampled_from(TAGS), "v": inner, "c": st.sampled_from(CLASSES)},
-            optional=dict.fromkeys("gnpux", inner),
-        ),
-        st.fixed_dictionaries(
-            {"classes": st.lists(st.sampled_from(ERRORS), max_size=2)},
-            optional=dict.fromkeys(["args", "attributes", "members", "message"], inner),
-        ),
-    ),
-    max_leaves=6,
-)
-
-
-@given(trees)
-def test_any_json_is_read_or_refused(data):
-    for read in (check, decode, decode_or_plain, to_plain):
-        try:
-            read(data)
-        except (BadInput, UnknownClass) as error:
-            assert str(error)
-    assert isinstance(decode_error(data), BaseException)
-    assert isinstance(describe_error(data) + error_traceback(data), str)

@@ -3,17 +3,17 @@
 import gzip
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.libraries.credentials import SET_COOKIE, assert_no_credential
+from tests.support.loopback import LoopbackServer, QuietHandler
 from torpor import App, Retry, RunFailed
 from torpor.testing import Simulator
 from torpor_sql import sqlite
 
 
-class Refusing(BaseHTTPRequestHandler):
+class Refusing(QuietHandler):
     def refuse(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
         # Servers do echo what they were sent.
@@ -41,18 +41,13 @@ class Refusing(BaseHTTPRequestHandler):
 
     do_GET = do_POST = refuse
 
-    def log_message(self, *args):
-        pass
-
 
 @pytest.fixture(scope="session")
 def host():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
-        server.released = threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.released.set()
-        server.shutdown()
+    with LoopbackServer(Refusing) as server:
+        server.http.released = threading.Event()
+        yield server.url.removeprefix("http://")
+        server.http.released.set()
 
 
 @pytest.fixture(autouse=True)

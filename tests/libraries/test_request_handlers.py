@@ -1,11 +1,9 @@
 """Testing an application on the Simulator: `sim.client`, the pytest plugin, and shared clients."""
 
 import asyncio
-import http.server
 import inspect
 import subprocess
 import sys
-import threading
 from datetime import timedelta
 
 import httpx
@@ -13,6 +11,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
+from tests.support.loopback import LoopbackServer, QuietHandler
 from torpor import App, Client, Run, RunFailed, RunNotFound
 from torpor.testing import Simulator
 
@@ -95,7 +94,7 @@ def test_step_may_start_a_run_but_not_wait_for_one(simulator):
     assert sim.get("b").result() == 0
 
 
-class KeepAlive(http.server.BaseHTTPRequestHandler):
+class KeepAlive(QuietHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
@@ -114,15 +113,10 @@ def test_async_client_of_a_module_works_in_a_second_simulator():
     async def ping(ctx, url):
         return await ctx.options(at_most_once=True).run(get, url)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), KeepAlive) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            for _ in range(2):
-                with Simulator(pinging) as sim:
-                    url = f"http://127.0.0.1:{server.server_port}"
-                    assert sim.start("a", ping, url).result() == 204
-        finally:
-            server.shutdown()
+    with LoopbackServer(KeepAlive) as server:
+        for _ in range(2):
+            with Simulator(pinging) as sim:
+                assert sim.start("a", ping, server.url).result() == 204
 
 
 PLUGIN_TESTS = """

@@ -2,16 +2,16 @@
 
 import base64
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import google_crc32c
 
+from tests.support.loopback import LoopbackServer, QuietHandler
+
 _LISTED_AT_ONCE = 2
 
 
-class CloudStorage:
+class CloudStorage(LoopbackServer):
     """It has one bucket. Statuses put in `failures` answer the next requests for objects."""
 
     def __init__(self, bucket):
@@ -22,7 +22,7 @@ class CloudStorage:
         """From the end of each reply, as when a connection breaks."""
         storage = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(QuietHandler):
             def do_GET(self):
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
                 status, reply = storage.answer(self.command, self.path, self.headers, body)
@@ -34,16 +34,7 @@ class CloudStorage:
 
             do_POST = do_DELETE = do_GET
 
-            def log_message(self, *args):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(Handler)
 
     def answer(self, method, target, headers, body):
         url = urlsplit(target)

@@ -2,9 +2,9 @@
 
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
 
@@ -23,31 +23,23 @@ def last_text(request):
     return request["messages"][-1]["content"]
 
 
-class ModelServer:
+class ModelServer(LoopbackServer):
     """`script(request)` gives text, a list of (tool, arguments), or a `Refusal`."""
 
     def __init__(self, script):
         self.script = script
         self.requests = []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.model = self
-        self._server.handle_error = lambda *_: None  # Tests kill its clients.
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        super().__init__(_Handler)
+        self.http.model = self
+        self.http.handle_error = lambda *_: None  # Tests kill its clients.
+        self.url += "/v1"
 
     @property
     def rounds(self):
         return [round_of(request) for request in self.requests]
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
 
-    def __exit__(self, *exc):
-        self._server.shutdown()
-        self._server.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.model.requests.append(request)
@@ -69,9 +61,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Retry-After", retry_after)
         self.end_headers()
         self.wfile.write(body.encode())
-
-    def log_message(self, *args):
-        pass
 
 
 def _reason(answer):

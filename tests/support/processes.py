@@ -2,10 +2,10 @@
 
 import socket
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 TORPOR = str(Path(sys.executable).with_name("torpor"))
 
@@ -25,14 +25,14 @@ def eventually(check, seconds=60):
     return value
 
 
-class Listener:
+class Listener(LoopbackServer):
     """Collects the bodies POSTed to `url` in `messages`, and when they came in `times`."""
 
     def __init__(self):
         self.messages, self.times = [], []
         listener = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(QuietHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 listener.times.append(time.time())
@@ -42,16 +42,4 @@ class Listener:
                 self.send_header("Access-Control-Allow-Origin", "*")
                 self.end_headers()
 
-            def log_message(self, *args):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exc):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(Handler)

@@ -5,6 +5,7 @@ import subprocess
 import httpx
 import pytest
 
+from tests.adapters.aws.support import ScratchStore
 from tests.support.processes import eventually, free_port
 from tests.support.rigs import rig
 from torpor_aws.testing import Emulator
@@ -49,3 +50,37 @@ def ministack(tmp_path_factory):
     finally:
         os.killpg(server.pid, 9)  # The functions' processes too.
         server.wait()
+
+
+class Clock:
+    now = 1_800_000_000.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def store(emulator, clock):
+    store = ScratchStore(emulator.services, clock)
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+def sweep_after(store, clock):
+    async def sweep_after(seconds):
+        clock.now += seconds
+        await store.due("any", clock.now, 1)
+
+    return sweep_after
+
+
+@pytest.fixture
+def short_tail(monkeypatch):
+    """Each page that is not the newest has an item of its own."""
+    monkeypatch.setattr("torpor.model.segments.MAX_PAGES", 1)

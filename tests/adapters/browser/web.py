@@ -4,7 +4,8 @@ import contextlib
 import gzip
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 EXPECTED = {
     "echo": {"path": "/echo?q=a+b", "body": "00ff", "mine": "1", "auth": "Basic dTpw"},
@@ -21,7 +22,7 @@ EXPECTED = {
 }
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def _reply(self, status, body=b"", **headers):
         self.send_response(status)
         headers = {"Content_Length": len(body), "Content_Type": "application/json"} | headers
@@ -67,18 +68,12 @@ class _Handler(BaseHTTPRequestHandler):
             case _:
                 self._reply(404)
 
-    def log_message(self, *args):
-        pass
-
 
 @contextlib.contextmanager
 def web_server():
     """Its `hung_up` lists the paths of the requests that the client gave up."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.hanging, server.hung_up = threading.Event(), []
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with LoopbackServer(_Handler) as server:
+        server.http.url = server.url
+        server.http.hanging = threading.Event()
+        server.http.hung_up = []
+        yield server.http

@@ -1,15 +1,14 @@
 """What the objects of a Worker share, what Cloudflare rations, and the Worker's other triggers."""
 
 import itertools
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.adapters.cloudflare.workerd import CRON, QUEUE, READ_TOKEN, SCHEDULED, TOKEN
 from tests.support.doctor import doctor, faults
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.processes import eventually
 
 
@@ -17,19 +16,14 @@ from tests.support.processes import eventually
 def slow_url():
     """Its headers come after half a second."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             time.sleep(0.5)
             self.send_response(204)
             self.end_headers()
 
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with LoopbackServer(Handler) as server:
+        yield server.url
 
 
 def test_objects_share_one_lifespan_and_its_failure_costs_no_attempt(worker):

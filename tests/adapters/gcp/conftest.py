@@ -1,12 +1,13 @@
-"""No test may look for Google credentials, or for a metadata server."""
+"""Stores and emulators. No test may look for Google credentials, or for a metadata server."""
 
+import contextlib
 import os
 import secrets
 
 import pytest
 
 from tests.adapters.gcp import sdk
-from torpor_gcp import store
+from torpor_gcp.store import open_store as open_firestore
 from torpor_gcp.testing import Cloud
 from torpor_gcp.testing.fixtures import gcp  # noqa: F401
 
@@ -34,4 +35,21 @@ def emulator():
 
 @pytest.fixture
 def open_store(emulator):
-    return lambda: store.open_store(f"firestore://test-{secrets.token_hex(6)}?emulator={emulator}")
+    return lambda: open_firestore(f"firestore://test-{secrets.token_hex(6)}?emulator={emulator}")
+
+
+@pytest.fixture
+async def another(gcp):  # noqa: F811
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def another(url=gcp.store_url):
+            store = await open_firestore(url)
+            stack.push_async_callback(store.close)
+            return store
+
+        yield another
+
+
+@pytest.fixture
+async def store(another):
+    return await another()

@@ -8,10 +8,10 @@ import base64
 import io
 import json
 import re
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 NUMBER = "4711"
 _STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND"}
@@ -31,7 +31,7 @@ def require(condition, status, message):
         raise Refusal(status, message)
 
 
-class GoogleApis:
+class GoogleApis(LoopbackServer):
     def __init__(self, project):
         self.project = project
         self.resources = {
@@ -43,16 +43,7 @@ class GoogleApis:
         self.uploaded = []
         self._operations = {}
         self.next_id = 0
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exc):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(_handler(self))
 
     def all(self, collection):
         return [each for key, each in self.resources.items() if key.split("/")[-2] == collection]
@@ -237,7 +228,7 @@ def _update(resource, changes, mask):
 
 
 def _handler(apis):
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def serve(self):
             content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status = 200
@@ -254,8 +245,5 @@ def _handler(apis):
             self.wfile.write(body)
 
         do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
-
-        def log_message(self, *args):
-            pass
 
     return Handler

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.adapters.gcp import sdk
-from torpor.testing.contract import CHECKS
+from tests.adapters.gcp.test_contract import test_contract  # noqa: F401
 
 MAIN = "com.google.cloud.datastore.emulator.firestore.CloudFirestore"
 
@@ -12,12 +12,3 @@ MAIN = "com.google.cloud.datastore.emulator.firestore.CloudFirestore"
 def emulator():
     with sdk.emulating("-cp", sdk.FIRESTORE, MAIN, "start") as address:
         yield address
-
-
-@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
-async def test_contract(check, open_store):
-    store = await open_store()
-    try:
-        await check(store)
-    finally:
-        await store.close()

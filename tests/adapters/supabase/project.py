@@ -9,12 +9,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 import psycopg
 
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.postgres import Postgres, query
 from tests.support.processes import eventually
 from tests.support.rigs import ROOT, rig
@@ -174,7 +174,7 @@ class Instance:
 def gateway(built, database):
     """Supabase's front door, at its coldest: each request gets a process of its own."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             path = self.path.removeprefix("/functions/v1/torpor")
@@ -189,17 +189,10 @@ def gateway(built, database):
                 self.connection.shutdown(1)
                 instance.process.wait(120)
 
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.daemon_threads = False
-        server.url, server.served = f"http://127.0.0.1:{server.server_port}", []
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with LoopbackServer(Handler) as server:
+        server.http.daemon_threads = False
+        server.served = []
+        yield server
 
 
 @contextlib.contextmanager
