@@ -2,9 +2,15 @@
 
 python -m tests.proof.soak sqlite|postgres [--minutes 20] [--rate 0.8] [--seed 0]
 
-Three things are checked. Each story gets its result. The ledger of effects agrees with the
-journals. Memory, connections and the store's size are no higher at the end than in the middle.
-The first worker is frozen but never ended, so that a leak has time to show. It needs Linux.
+Users tell the stories of soak_stories.py, and each third one goes through a function's HTTP API.
+Meanwhile an operator makes the changes of soak_changes.py. Four things are checked:
+
+- Each story and each change gets its result.
+- The ledger of effects agrees with the journals.
+- Memory, connections and the store's size are no higher at the end than in the middle.
+- Each story, change and harm has happened at least once.
+
+It needs Linux.
 """
 
 import argparse
@@ -14,187 +20,267 @@ import itertools
 import json
 import os
 import random
-import re
 import signal
-import sqlite3
-import statistics
-import subprocess
+import socket
 import sys
 import tempfile
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-import psycopg
-
 import torpor
-from tests.proof import soak_app
+from tests.proof import soak_notes
 from tests.proof.effects import disagreements, read_effects
-from tests.proof.soak_stories import Stories
+from tests.proof.soak_changes import CODE, Commands, Rollout, Rotation
+from tests.proof.soak_fleet import FIRST, LEASE, Fleet
+from tests.proof.soak_store import growth, levels, measure
+from tests.proof.soak_stories import COMMON, RARE, READ_TOKEN, STORE_IS_AWAY, Stories, again
 from tests.proof.workers import Workers, new_store
-from tests.support.postgres import query
-from tests.support.processes import TORPOR
+from torpor.model.keys import generate_key
 
-LEASE = 5
 STORY_LIMIT = 180
-RARE_EVERY = 30
-"""Of so many stories, one has a large result, and one a schedule."""
 SETTLING_TIME = 360
 """Seconds until all that is kept for a while has begun to go. Events stay longest."""
-TABLES = ["records", "pages", "messages", "keys", "labels"]
 FIXED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}
 """This is glibc's own first value. Left free, it raises that, and then keeps 10 to 25 MB of freed
 large buffers for reuse. Their coming would look like a leak, and a real leak could hide in them."""
-ALLOWED_GROWTH = {
-    "worker's KB": 1.02,
-    "worker's open files": 1.25,
-    "worker's threads": 1.5,
-    "connections": 1.25,
-    "rows": 1.2,
-    "store's KB": 1.2,
-    "blobs": 2,
-}
+
+
+class Plan(NamedTuple):
+    seconds: float
+    rate: float
+    """Stories a second."""
+    turns: list
+    """The names of the stories, which are told in this order, again and again."""
+    pause: float = 6
+    """The mean time between two harms."""
+    most_harms: int | None = None
+    workers: int = 4
+    has_function: bool = True
+    changes: tuple = ("rollout", "commands", "rotation")
+    seed: int = 0
 
 
 class Findings(NamedTuple):
     faults: list
     counts: Counter
     effects: list
+    notes: list
     histories: dict
     samples: list
 
 
 class Soak:
-    def __init__(self, folder, store, server, workers, seed):
+    def __init__(self, plan, folder, store, server, workers, listener):
+        self.plan = plan
         self.folder = folder
         self.store = store
-        self.server = server
-        self.workers = workers
-        self.rng = random.Random(seed)
-        self.running = [workers.start() for _ in range(4)]
+        self.function = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.old_key = generate_key()
+        self.new_key = generate_key()
+        build = "old" if "rollout" in plan.changes else "new"
+        keys = f"{self.old_key},{self.new_key}"
+        self.fleet = Fleet(workers, listener, server, plan, build, keys)
+        self.rng = random.Random(plan.seed)
         self.faults = []
         self.counts = Counter()
+        self.histories = {}
         self.samples = []
+        self.telling = set()
+        self.connections = contextlib.AsyncExitStack()
 
-    async def run(self, seconds, rate, pause):
-        await self.until_all_are_ready()
-        self.ends_at = time.monotonic() + seconds
-        async with torpor.connect(self.store) as client:
-            stories = Stories(client, self.folder, self.store)
-            await asyncio.gather(self.load(stories, rate), self.harm(pause), self.watch())
-            await stories.collect_ticks()
-            self.faults += [f"A place leaked: {each}" for each in await self.held_places(client)]
-        await self.until_all_are_ready()  # It fails if one has ended by itself.
-        effects = read_effects(self.workers.effects)
-        self.faults += audit(effects, stories.histories)
-        self.counts["runs"] = len(stories.histories)
+    async def run(self):
+        rotation = Rotation(self)
+        await self.fleet.start_all_but_the_first()
+        await self.reconnect(self.fleet.keys)
+        self.began_at = time.monotonic()
+        async with asyncio.TaskGroup() as group:
+            is_over = asyncio.Event()
+            group.create_task(self.harm(is_over))
+            group.create_task(self.watch(is_over))
+            await asyncio.gather(self.load(), self.change(rotation))
+            is_over.set()
+        await self.stories().collect_ticks()
+        await self.fleet.stop_the_first()
+        if "rotation" in self.plan.changes:
+            await self.do(rotation.finish)
+        self.faults += [f"A place leaked: {each}" for each in await self.held_places()]
+        await self.connections.aclose()
+        await self.fleet.until_all_are_ready()
+        return self.findings()
+
+    def findings(self):
+        effects = read_effects(self.fleet.workers.effects)
+        notes = soak_notes.read_notes(self.folder)
+        faults = self.faults + self.fleet.faults
+        faults += audit(effects, self.histories) + soak_notes.faults_in(notes)
+        self.counts.update(f"notes: {note.kind}" for note in notes)
+        self.counts["runs"] = len(self.histories)
         self.counts["effects"] = len(effects)
         self.counts["attempts that were cut off"] = sum(
             event.type == "retrying" and "StepInterrupted" in event.error
-            for events in stories.histories.values()
+            for events in self.histories.values()
             for event in events
         )
-        return Findings(self.faults, self.counts, effects, stories.histories, self.samples)
+        return Findings(faults, self.counts, effects, notes, self.histories, self.samples)
 
-    async def until_all_are_ready(self):
-        while not all(map(self.workers.is_ready, self.running)):
-            await asyncio.sleep(0.1)
+    async def reconnect(self, keys):
+        """Give new stories clients with these keys. The others keep theirs until they end."""
+        os.environ["TORPOR_KEYS"] = keys
+        connections = contextlib.AsyncExitStack()
 
-    def is_on(self):
-        return time.monotonic() < self.ends_at
+        def connect(target):
+            return connections.enter_async_context(torpor.connect(target, app="soak"))
 
-    async def load(self, stories, rate):
-        common = itertools.islice(itertools.cycle(stories.all), RARE_EVERY - 2)
-        turns = itertools.cycle([stories.export, stories.schedule, *common])
+        self.store_client = await again(connect, self.store)
+        self.function_client = await connect(self.function)
+        async with self.connections:
+            self.connections = connections
+            await asyncio.gather(*(ended.wait() for ended in self.telling))
+
+    def stories(self, over_http=False):
+        client = self.function_client if over_http else self.store_client
+        places = self.store, self.function, self.folder
+        return Stories(client, self.store_client, *places, self.histories)
+
+    async def until(self, part):
+        """Wait until this part of the soak's time has passed."""
+        await asyncio.sleep(self.began_at + part * self.plan.seconds - time.monotonic())
+
+    async def load(self):
+        turns = self.plan.turns
+        total = round(self.plan.seconds * self.plan.rate)
         async with asyncio.TaskGroup() as group:
-            for number, story in enumerate(turns):
-                if not self.is_on():
-                    return
-                group.create_task(self.tell(story, f"{story.__name__}-{number}"))
-                await asyncio.sleep(1 / rate)
+            for number in range(total):
+                lap, turn = divmod(number, len(turns))
+                over_http = self.plan.has_function and (lap + turn) % 3 == 2
+                group.create_task(self.tell_one(turns[turn], number, over_http))
+                await self.until((number + 1) / total)
 
-    async def tell(self, story, id):
+    async def tell_one(self, name, number, over_http):
+        story = getattr(self.stories(over_http), name)
+        await self.tell(story, f"{name}-{number}", " over HTTP" * over_http)
+
+    async def tell(self, story, id, how=""):
+        ended = asyncio.Event()
+        self.telling.add(ended)
+        if await self.succeeds(story(id), id):
+            self.counts[f"story: {story.__name__}{how}"] += 1
+        self.telling.remove(ended)
+        ended.set()
+
+    async def do(self, change, *args, limit=STORY_LIMIT):
+        if await self.succeeds(change(*args), change.__qualname__, limit):
+            self.counts[change.__qualname__] += 1
+
+    async def succeeds(self, work, name, limit=STORY_LIMIT):
         try:
-            async with asyncio.timeout(STORY_LIMIT):
-                await story(id)
-            self.counts[f"story: {story.__name__}"] += 1
+            async with asyncio.timeout(limit):
+                await work
         except Exception as error:
-            self.faults.append(f"{id}: {error!r}")
-            print(self.faults[-1], flush=True)
+            self.faults.append(f"{name}: {error!r}")
+            print(f"{name}, after {time.monotonic() - self.began_at:.0f} s:", flush=True)
+            traceback.print_exception(error)
+            return False
+        return True
 
-    async def harm(self, pause):
-        harms = [self.kill, self.freeze, self.restart, self.freeze]
-        rare = [self.crash_server] if self.server else []
-        for harm in itertools.cycle(harms * 4 + rare):
-            await asyncio.sleep(self.rng.uniform(0.5, 1.5) * pause)
-            if not self.is_on():
-                return
-            await self.until_all_are_ready()
-            await harm()
+    async def change(self, rotation):
+        changes = self.plan.changes
+        if "rotation" in changes:
+            await self.do(rotation.prepare)
+        if "rollout" in changes:
+            await self.roll_out()
+        else:
+            async with self.fleet.calm:
+                await self.start_the_first_worker()
+        if "commands" in changes:
+            commands = Commands(self)
+            await self.do(commands.doctor)
+            await self.do(commands.run)
+            if not self.fleet.server:
+                await self.do(commands.backup)
+        if "rotation" in changes:
+            await self.until(0.5)
+            await self.do(rotation.rotate, limit=3 * STORY_LIMIT)
+
+    async def roll_out(self):
+        """It is short, since after five minutes an old worker stalls what it cannot work."""
+        rollout = Rollout(self)
+        await self.do(rollout.prepare)
+        await self.do(rollout.check_the_code)
+        seconds = min(self.plan.seconds / 12, 90)
+        await asyncio.gather(
+            self.do(rollout.overlap, seconds, limit=2 * STORY_LIMIT),
+            self.do(rollout.collect_the_mended_run),
+        )
+        await self.do(rollout.finish)
+
+    async def start_the_first_worker(self):
+        await self.fleet.start_the_first(f"{self.new_key},{self.old_key}")
+
+    async def harm(self, is_over):
+        fleet = self.fleet
+        harms = [fleet.kill, self.freeze, fleet.restart, self.freeze] * 2
+        rare = [fleet.crash_server] if fleet.server else []
+        endless = itertools.cycle([*harms, fleet.kill_function, *harms, *rare])
+        for harm in itertools.islice(endless, self.plan.most_harms):
+            await wait_for(is_over, self.rng.uniform(0.5, 1.5) * self.plan.pause)
+            async with fleet.calm:
+                if is_over.is_set():
+                    return
+                await harm()
             self.counts[harm.__name__] += 1
-
-    def busiest(self, places):
-        """Of these workers, the one that began a step last."""
-        by_pid = {self.running[place].pid: place for place in places}
-        with self.workers.effects.open("rb") as ledger:
-            ledger.seek(max(0, self.workers.effects.stat().st_size - 2000))
-            pids = map(int, re.findall(rb"(\d+)\]\n", ledger.read()))
-        return [places[0], *(by_pid[pid] for pid in pids if pid in by_pid)][-1]
-
-    async def kill(self, how=signal.SIGKILL):
-        place = self.busiest([1, 2, 3])
-        self.running[place].send_signal(how)
-        await asyncio.to_thread(self.running[place].wait, 60)
-        self.running[place] = self.workers.start()
-
-    async def restart(self):
-        await self.kill(signal.SIGTERM)
+            if fleet.has_both_builds():
+                self.counts["harms while builds overlapped"] += 1
 
     async def freeze(self):
-        worker = self.running[self.busiest([0, 1, 2, 3])]
-        worker.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(min(self.rng.uniform(0, 2.5 * LEASE), self.ends_at - time.monotonic()))
-        worker.send_signal(signal.SIGCONT)
+        await self.fleet.freeze(self.rng.uniform(0, min(2.5 * LEASE, self.plan.seconds / 5)))
 
-    async def crash_server(self):
-        await asyncio.to_thread(self.server.restart, crash=True)
-
-    async def held_places(self, client):
+    async def held_places(self):
         """A place whose release was lost may take two minutes to come back."""
         give_up_at = time.monotonic() + 150
-        while (busy := await client.limits()) and time.monotonic() < give_up_at:
+        while (busy := await self.store_client.limits()) and time.monotonic() < give_up_at:
             await asyncio.sleep(0.5)
         return busy
 
-    async def watch(self):
-        while self.is_on():
-            with contextlib.suppress(psycopg.OperationalError, sqlite3.OperationalError):
-                self.samples.append(await asyncio.to_thread(self.measure))
-            await asyncio.sleep(min(5, self.ends_at - time.monotonic()))
+    async def watch(self, is_over):
+        """The samples end with the new stories, since less is stored after that."""
+        ends_at = self.began_at + self.plan.seconds
+        while not (self.samples and time.monotonic() > ends_at) and not is_over.is_set():
+            if FIRST not in self.fleet.running:
+                await asyncio.sleep(0.1)
+                continue
+            arguments = self.store, self.folder, self.fleet.running[FIRST].pid
+            with contextlib.suppress(*STORE_IS_AWAY):
+                self.samples.append(await asyncio.to_thread(measure, *arguments))
+            await wait_for(is_over, 5)
 
-    def measure(self):
-        process = Path(f"/proc/{self.running[0].pid}")
-        status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
-        sample = {
-            "worker's KB": int(status["VmRSS"].split()[0]),
-            "worker's open files": len([*(process / "fd").iterdir()]),
-            "worker's threads": int(status["Threads"]),
-            "blobs": sum(len(files) for _, _, files in os.walk(self.folder / "blobs")),
-        }
-        if self.server:
-            rows = "+".join(f"(SELECT count(*) FROM torpor.{table})" for table in TABLES)
-            connections = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
-            size = "+".join(f"pg_total_relation_size('torpor.{table}')" for table in TABLES)
-            [found] = query(self.store, f"SELECT {rows}, ({size}) / 1024, ({connections})")
-            return sample | dict(zip(["rows", "store's KB", "connections"], found, strict=True))
-        rows = "+".join(f"(SELECT count(*) FROM torpor_{table})" for table in TABLES)
-        file = self.folder / "runs.db"
-        with contextlib.closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as database:
-            sample["rows"] = database.execute(f"SELECT {rows}").fetchone()[0]
-        size = sum(each.stat().st_size for each in self.folder.glob("runs.db*"))
-        return sample | {"store's KB": size // 1024}
+
+async def wait_for(event, seconds):
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+
+
+def all_turns(kind):
+    common = [*COMMON, "transact"] if kind == "postgres" else COMMON
+    return [*RARE, *common, *common]
+
+
+def never_exercised(kind, counts):
+    """What a whole soak on this kind of store must count, and these counts lack."""
+    stories = dict.fromkeys(all_turns(kind))
+    wanted = [f"story: {name}{how}" for name in stories for how in ("", " over HTTP")]
+    wanted += ["story: patch", "story: version", "notes: result", "notes: span"]
+    wanted += ["an old worker met a new patch", "an old worker met a new version"]
+    wanted += ["Rollout.check_the_code", "Rollout.finish", "harms while builds overlapped"]
+    wanted += ["Rotation.rotate", "Rotation.finish", "records that rekey rewrote"]
+    wanted += ["Commands.doctor", "Commands.run"]
+    wanted += ["kill", "freeze", "restart", "kill_function", "attempts that were cut off"]
+    wanted.append("crash_server" if kind == "postgres" else "Commands.backup")
+    return [name for name in wanted if not counts[name]]
 
 
 def audit(effects, histories):
@@ -215,37 +301,20 @@ def audit(effects, histories):
     ]
 
 
-def levels(samples):
-    """For each measure, its median in the first and in the second half of the samples."""
-    half = len(samples) // 2
-    return {
-        name: [
-            statistics.median(sample[name] for sample in part)
-            for part in (samples[:half], samples[half:])
-        ]
-        for name in samples[0]
-    }
-
-
-def growth(samples):
-    return [
-        f"{name} grew from {early} to {late}"
-        for name, (early, late) in levels(samples).items()
-        if late > early * ALLOWED_GROWTH[name] + 1
-    ]
-
-
-def soak(kind, folder, seconds, rate, pause=6, seed=0):
-    """`rate` is in stories a second, and `pause` is the mean time between two harms."""
+def soak(kind, folder, plan):
     (folder / "blobs").mkdir()
-    key = subprocess.check_output([TORPOR, "keygen"], text=True).strip()
-    settings = {"TORPOR_KEYS": key, "TORPOR_BLOBS": (folder / "blobs").as_uri(), **FIXED_ALLOCATOR}
+    settings = {
+        "TORPOR_BLOBS": (folder / "blobs").as_uri(),
+        "TORPOR_TOKEN": generate_key(),
+        "TORPOR_READ_TOKEN": READ_TOKEN,
+    }
     with (
-        mock.patch.dict(os.environ, settings),
+        mock.patch.dict(os.environ, settings | FIXED_ALLOCATOR),
+        socket.create_server(("127.0.0.1", 0)) as listener,  # It outlasts each of the functions.
         new_store(kind, folder) as (store, server),
-        Workers(folder, store, soak_app.__name__, LEASE) as workers,
+        Workers(folder, store, CODE, LEASE) as workers,
     ):
-        return asyncio.run(Soak(folder, store, server, workers, seed).run(seconds, rate, pause))
+        return asyncio.run(Soak(plan, folder, store, server, workers, listener).run())
 
 
 def main():
@@ -259,18 +328,20 @@ def main():
     print(f"The ledger, the workers' log and the samples are in {folder}", flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or a worker could stay frozen.
     seconds = options.minutes * 60
-    found = soak(options.store, folder, seconds, options.rate, seed=options.seed)
+    plan = Plan(seconds, options.rate, all_turns(options.store), seed=options.seed)
+    found = soak(options.store, folder, plan)
     (folder / "samples.json").write_text(json.dumps(found.samples))
     for name, count in sorted(found.counts.items()):
-        print(f"{name:>28}  {count}")
-    print(f"{'CPU seconds':>28}  {sum(os.times()[:4]):.0f}")
-    faults = found.faults
+        print(f"{name:>32}  {count}")
+    print(f"{'CPU seconds':>32}  {sum(os.times()[:4]):.0f}")
+    unused = never_exercised(options.store, found.counts)
+    faults = found.faults + [f"Never exercised: {name}" for name in unused]
     if seconds < 2 * SETTLING_TIME:
         print(f"Growth is judged only in a soak of {2 * SETTLING_TIME // 60} minutes or more.")
     else:
         settled = found.samples[int(len(found.samples) * SETTLING_TIME / seconds) :]
         for name, (early, late) in levels(settled).items():
-            print(f"{name:>28}  {early} then {late}")
+            print(f"{name:>32}  {early} then {late}")
         faults += growth(settled)
     print(*faults, f"{len(faults)} faults", sep="\n")
     sys.exit(bool(faults))

@@ -1,103 +1,29 @@
-"""The soak's workflows. Between them they use every feature that a worker has."""
+"""The workflows that are the same in both of the soak's builds."""
 
 import asyncio
 import contextlib
 import os
-import random
 import time
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import timedelta
-from decimal import Decimal
 from pathlib import Path
 
 import torpor
-from tests.proof.effects import have_effect
-from torpor import Limit, Retry, current_step
+from tests.proof import soak_steps as steps
+from tests.proof.soak_steps import PATIENT, Declined, Invoice, Money, act, run_step
+from torpor import Limit, Retry
 
-RETAIN = 60
-LARGE = 3 * 1024 * 1024
-WORDS = ["It", " is", " 42."]
-PATIENT = Retry(attempts=None, delay=0.1, max_delay=1)
+PARALLEL_STEPS = 4
+CALLS_A_SECOND = 2
+CALLS_AT_ONCE = 2
 
-
-@contextlib.asynccontextmanager
-async def lifespan():
-    yield random.Random()
-
-
-app = torpor.App("soak", retain=RETAIN, lifespan=lifespan)
-longest_moment = ContextVar("longest_moment")
-
-
-@app.middleware
-async def set_the_pace(step, call_next):
-    longest_moment.set(0.4)
-    return await call_next()
+app = steps.new_app("soak", max_parallel_steps=PARALLEL_STEPS)
 
 
 @app.on_trouble
-def tell_of_stall(run):
-    if run.workflow == "broken":
+def tell_of_trouble(run):
+    if run.workflow in ("broken", "fragile"):
         Path(os.environ["EFFECTS"]).with_name(f"{run.id}.trouble").touch()
-
-
-@dataclass
-class Invoice:
-    total: Decimal
-
-
-def run_step(ctx, name, step, *args, **options):
-    options = {"retry": PATIENT} | options
-    return ctx.options(name=name, **options).run(step, name, *args)
-
-
-def a_moment():
-    """Long enough that kills and freezes find steps at work."""
-    return current_step().state.uniform(0, longest_moment.get())
-
-
-async def act(name):
-    token = have_effect(name)
-    await asyncio.sleep(a_moment())
-    return token
-
-
-def act_in_thread(name):
-    token = have_effect(name)
-    current_step().heartbeat(token)
-    time.sleep(a_moment())
-    return token
-
-
-async def fail_at_first(name):
-    token = await act(name)
-    if current_step().attempt == 1:
-        raise torpor.RetryAfter(0.1)
-    return token
-
-
-async def fail_without(name, path):
-    token = await act(name)
-    if not Path(path).exists():
-        raise torpor.Fatal("Not mended yet.")
-    return token
-
-
-async def speak(name):
-    for word in WORDS:
-        current_step().emit(word)
-    return await act(name)
-
-
-async def hang(name):
-    have_effect(name)
-    await asyncio.Event().wait()
-
-
-async def make_large(name):
-    await act(name)
-    return b"x" * LARGE
 
 
 @app.workflow(limit=Limit("parcels", concurrent=3))
@@ -109,8 +35,8 @@ async def parcel(ctx):
 async def order(ctx):
     ctx.report(str(ctx.uuid()))
     await asyncio.gather(
-        run_step(ctx, "reserve", act_in_thread, heartbeat="1m"),
-        run_step(ctx, "charge", fail_at_first, limit=Limit("bank", rate="5/s", concurrent=2)),
+        run_step(ctx, "reserve", steps.act_in_thread, heartbeat="1m"),
+        run_step(ctx, "charge", steps.fail_at_first, limit=Limit("bank", rate="5/s", concurrent=2)),
     )
     if ctx.patched("pause"):
         await ctx.sleep(0.3)
@@ -159,19 +85,19 @@ async def booking(ctx):
 @app.workflow
 async def fragile(ctx, path: str):
     first = await run_step(ctx, "first", act)
-    return [first, await run_step(ctx, "second", fail_without, path)]
+    return [first, await run_step(ctx, "second", steps.fail_without, path)]
 
 
 @app.workflow
 async def chat(ctx):
     ctx.emit("thinking")
-    await run_step(ctx, "speak", speak)
+    await run_step(ctx, "speak", steps.speak)
     ctx.emit("done")
 
 
 @app.workflow
 async def export(ctx):
-    data = await run_step(ctx, "export", make_large)
+    data = await run_step(ctx, "export", steps.make_large)
     await ctx.wait_for_signal("fetched")
     return len(data)
 
@@ -206,7 +132,7 @@ async def impatient(ctx):
     await ctx.sleep_until(ctx.now() + timedelta(seconds=ctx.random().uniform(0.1, 0.3)))
     assert await ctx.wait_for_signal("never", timeout=0.1) is None
     with contextlib.suppress(TimeoutError, torpor.StepInterrupted):
-        await run_step(ctx, "hang", hang, timeout=0.2, retry=Retry(attempts=1))
+        await run_step(ctx, "hang", steps.hang, timeout=0.2, retry=Retry(attempts=1))
     promise = await ctx.promise()
     ctx.reply(await ctx.wait_for_signal("promise"), promise.id)
     try:
@@ -219,6 +145,95 @@ async def impatient(ctx):
 async def broken(ctx):
     await run_step(ctx, "before", act)
     return time.time()  # A body may not read the clock, so the run stalls.
+
+
+@app.workflow
+async def throttled(ctx):
+    def run_of(name):
+        return ctx.run_id
+
+    rate = Limit("rate", rate=f"{CALLS_A_SECOND}/s", key=run_of)
+    places = Limit("places", concurrent=CALLS_AT_ONCE, key=run_of)
+    async with asyncio.TaskGroup() as group:
+        for number in range(3):
+            group.create_task(run_step(ctx, f"rated {number}", act, limit=[rate, places]))
+    await asyncio.gather(*(run_step(ctx, f"placed {n}", act, limit=places) for n in range(3)))
+    for call in asyncio.as_completed([run_step(ctx, f"free {n}", act) for n in range(5)]):
+        await call
+
+
+@app.workflow
+async def patron(ctx, door: str):
+    limit = Limit("door", concurrent=1)
+    async with ctx.hold(limit, key=door):
+        await run_step(ctx, "visit", act)
+        await ctx.wait_for_signal("leave")
+        with contextlib.suppress(torpor.LimitDeadlock):
+            async with ctx.hold(limit, key=door):
+                raise AssertionError("It has the one place twice.")
+
+
+@app.workflow
+async def unlucky(ctx):
+    never = replace(PATIENT, never=(Declined,))
+    when = replace(PATIENT, when=lambda error: not isinstance(error, Declined))
+    outcomes = await asyncio.gather(
+        run_step(ctx, "never", steps.decline, retry=never),
+        run_step(ctx, "when", steps.decline, retry=when),
+        run_step(ctx, "unstorable", steps.make_unstorable),
+        run_step(ctx, "early", steps.be_too_early),
+        run_step(ctx, "silent", steps.go_silent_at_first),
+        return_exceptions=True,
+    )
+    return [type(outcome).__name__ for outcome in outcomes]
+
+
+@app.workflow
+async def refusal(ctx):
+    raise Declined("by the child")
+
+
+@app.workflow
+async def family(ctx, price: Money):
+    child = ctx.options(id=f"{ctx.run_id}.child", tags=["child"], priority=5, delay=1)
+    await child.spawn(parcel)
+    shipped = await child.call(parcel)  # It joins that run.
+    billing = ctx.options(id=f"{ctx.run_id}.bill", app="billing")
+    total = await billing.call("add_tax", price)
+    try:
+        await ctx.options(id=f"{ctx.run_id}.refusal").call(refusal)
+    except Declined as error:
+        return [shipped, total, str(error)]
+
+
+@app.workflow
+async def desk(ctx, topic: str):
+    ctx.reply(await ctx.wait_for_signal("loan", int), Declined("No loans."))
+    assert await ctx.wait_for_event(f"{topic}.never", timeout=0.1) is None
+    return await ctx.wait_for_event(topic, int)
+
+
+@app.workflow
+async def listener(ctx, topic: str):
+    return await ctx.wait_for_event(topic, int)
+
+
+@app.workflow
+async def echo(ctx, prefix: str):
+    return prefix + (await ctx.wait_for_signal("say", str)).payload
+
+
+@app.workflow
+async def vault(ctx):
+    """It sleeps through the change of key, with something in each place that is encrypted."""
+    ctx.emit("sealed")
+    data = await run_step(ctx, "export", steps.make_large)
+    promise = await ctx.promise(str)
+    ctx.reply(await ctx.wait_for_signal("promise"), promise.id)
+    settled = await promise.result()
+    unread = await ctx.wait_for_signal("unread")
+    event = await ctx.wait_for_event(ctx.run_id)
+    return [len(data), settled, unread.payload, event.payload]
 
 
 @app.workflow

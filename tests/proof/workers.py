@@ -14,8 +14,10 @@ import sys
 from pathlib import Path
 
 import torpor
+from tests.support.processes import TORPOR
 
 ROOT = Path(__file__).parents[2]
+LOG_FORMAT = "%(asctime)s %(process)d %(levelname)s %(message)s"
 
 
 class Workers(contextlib.AbstractContextManager):
@@ -25,7 +27,8 @@ class Workers(contextlib.AbstractContextManager):
         self.log = folder / "workers.log"
         self.effects = folder / "effects"
         self.effects.touch()
-        self._arguments = [module, lease]
+        self._module = module
+        self._lease = lease
         self._settings = {
             "TORPOR_STORE": store,
             "EFFECTS": str(self.effects),
@@ -41,7 +44,22 @@ class Workers(contextlib.AbstractContextManager):
         session, a worker that was frozen at that moment would die without a word.
         """
         options = {"start_new_session": True, "stdin": subprocess.PIPE}
-        return self._launch(__name__, self._arguments, settings, **options)
+        return self._launch(__name__, [self._module, self._lease], settings, **options)
+
+    def serve(self, module, listener, **settings):
+        """Start a process that is like a worker, and that also answers on this socket."""
+        options = {"start_new_session": True, "stdin": subprocess.PIPE}
+        socket = listener.fileno()
+        arguments = [socket, self._lease]
+        return self._launch(module, arguments, settings, pass_fds=[socket], **options)
+
+    def torpor(self, *arguments, **settings):
+        """Run the command line with the workers' settings, and wait for it."""
+        command = [TORPOR, *map(str, arguments)]
+        environment = os.environ | self._settings | settings
+        return subprocess.run(
+            command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=180
+        )
 
     def is_ready(self, worker):
         log = self.log.read_text()
@@ -81,17 +99,23 @@ def new_store(kind, folder):
         yield server.new_database(), server
 
 
-async def work(module, lease):
+async def until_stopped():
+    """Say that this process is ready, and wait for SIGTERM or for its starter's end."""
     stopping = asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     loop.add_reader(sys.stdin, stopping.set)  # Nothing is written there, so this is its end.
-    app = importlib.import_module(module).app
-    async with torpor.Worker(app, lease=lease, grace=0.2):
-        print(f"Worker {os.getpid()} works with {Path(torpor.__file__).parent}", flush=True)
-        await stopping.wait()
+    print(f"Worker {os.getpid()} works with {Path(torpor.__file__).parent}", flush=True)
+    await stopping.wait()
+
+
+async def work(module, lease):
+    code = importlib.import_module(module)
+    observers = getattr(code, "observers", ())
+    async with torpor.Worker(code.app, lease=lease, grace=0.2, observers=observers):
+        await until_stopped()
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(asctime)s %(process)d %(levelname)s %(message)s")
+    logging.basicConfig(format=LOG_FORMAT)
     asyncio.run(work(sys.argv[1], float(sys.argv[2])))
