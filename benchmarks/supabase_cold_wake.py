@@ -23,7 +23,7 @@ from torpor import Client
 from torpor.engine import Engine, StandIns
 from torpor_sql.postgres import open_store
 
-SAMPLES = 9
+SAMPLES = 3
 HOUR = 3600
 COLUMNS = "isolate CPU s", "process CPU s", "isolate MB", "process MB"
 
