@@ -18,7 +18,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from torpor import App, Fatal, Retry, current_step
+from torpor import App, Fatal, Limit, Retry, current_step, register_type
 
 WRITING = False
 """Set by the writer. Code that reads it stands for a deploy between then and now."""
@@ -253,3 +253,113 @@ async def yearly(ctx, greeting: str):
 
 
 app.schedule("new-year", "0 0 1 1 *", yearly, "hello")
+
+
+# What follows is new in format 2.
+
+
+class Weight:
+    def __init__(self, grams):
+        self.grams = grams
+
+
+register_type(Weight, encode=lambda weight: weight.grams, decode=Weight)
+
+
+def speak(words):
+    for word in words:
+        current_step().emit(stamp(word))
+
+
+@app.workflow(limit=Limit("one at a time", concurrent=1))
+async def limited(ctx, length: str):
+    return await nap(ctx, length)
+
+
+@app.workflow
+async def rated(ctx):
+    hourly = ctx.options(limit=Limit("hourly", rate="1/h", key="what"))
+    return [await hourly.run(stamp, "call") for _ in range(2)]
+
+
+@app.workflow
+async def holding(ctx):
+    async with ctx.hold(Limit("lock", concurrent=1), key="door"):
+        entered = await ctx.run(stamp, "entered")
+        await ctx.wait_for_signal("leave")
+    return entered
+
+
+@app.workflow
+async def publishing(ctx):
+    was_new = await ctx.publish("early", Paid(1), keep="36500d")
+    taken = await ctx.wait_for_event("early", Paid)
+    await ctx.sleep("10m")
+    is_new = await ctx.publish("early", Paid(-1))
+    kept = await ctx.wait_for_event("early", Paid)
+    return [was_new, taken.payload.cents, is_new, kept.payload.cents]
+
+
+@app.workflow
+async def listening(ctx, name: str, limit: str | None = None):
+    event = await ctx.wait_for_event(name, Paid, timeout=limit)
+    return event and event.payload.cents
+
+
+@app.workflow
+async def answering(ctx):
+    """It answers one question then, holds one through its sleep, and leaves one unread."""
+    answered = await ctx.wait_for_signal("answered")
+    ctx.reply(answered, await ctx.run(stamp, "answer"))
+    held = await ctx.wait_for_signal("held")
+    await ctx.sleep("10m")
+    ctx.reply(held, "late")
+    unread = await ctx.wait_for_signal("unread")
+    ctx.reply(unread, "late")
+    last = await ctx.wait_for_signal("last")
+    ctx.reply(last, [each.payload for each in (answered, held, unread, last)])
+
+
+@app.workflow
+async def chatting(ctx):
+    ctx.emit("body")
+    await ctx.run(speak, "ab")
+    await ctx.sleep("10m")
+    await ctx.run(speak, "c")
+    ctx.emit("end")
+
+
+@app.workflow
+async def ancestor(ctx, below: int):
+    if below:
+        child = ctx.options(id=f"{ctx.run_id}'s child", tags=[f"level {below}"])
+        await child.spawn(ancestor, below - 1)
+
+
+@app.workflow
+async def backlog(ctx, count: int):
+    """Most of its signals are deferred: they wait in the inbox, and not in the journal."""
+    await ctx.sleep("10m")
+    return await signals(ctx, count)
+
+
+@app.workflow
+async def echoing(ctx):
+    return [(await ctx.wait_for_signal("say")).payload for _ in range(2)]
+
+
+@app.workflow
+async def revised(ctx):
+    """With a revision, and a type that is stored only because it is registered."""
+    weight = await ctx.run(Weight, 5)
+    billed = await ctx.options(revision=2 if WRITING else 3).run(stamp, 9 if WRITING else 12)
+    await ctx.sleep("10m")
+    return [weight.grams, billed]
+
+
+@app.workflow
+async def exporting(ctx):
+    """Its step's result is too large for the journal, so it needs `TORPOR_BLOBS`."""
+    recorded = await ctx.run(lambda: stamp("x", times=2**21))
+    await ctx.sleep("10m")
+    return recorded == "x" * 2**21 + " then"

@@ -1,9 +1,9 @@
 """The archive's app on the platforms that run it in a process of their own, in real time."""
 
 import contextlib
+import copy
 import dataclasses
 import shutil
-import sqlite3
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,21 +28,6 @@ def entry_file(folder, code):
         code += "\nimport os\nos.environ['TORPOR_BUILD'] = 'then'\narchive.WRITING = True"
     (app / "entry.py").write_text(code)
     return app / "entry.py"
-
-
-def dump_sqlite(path):
-    with contextlib.closing(sqlite3.connect(path)) as database:
-        settings = [
-            f"PRAGMA {name} = {database.execute(f'PRAGMA {name}').fetchone()[0]};"
-            for name in ("auto_vacuum", "application_id", "user_version", "journal_mode")
-        ]
-        return "\n".join([*settings, *database.iterdump()])
-
-
-def load_sqlite(path, script):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.closing(sqlite3.connect(path)) as database:
-        database.executescript(f"PRAGMA synchronous = OFF; {script}")
 
 
 WORKER = """
@@ -134,10 +119,25 @@ class PageClient:
 
     def __init__(self, page):
         self._page = page
+        self._options = {}
         page.evaluate("async () => { torpor = await (await import('./torpor/torpor.js')).boot() }")
 
     def start(self, id, workflow, **arguments):
-        return self.get(self._call("start", id, workflow, arguments))
+        return self.get(self._call("start", id, workflow, arguments, self._options))
+
+    def options(self, **options):
+        client = copy.copy(self)
+        client._options = options
+        return client
+
+    def signal_with_start(self, id, name, payload, workflow):
+        self._call("signalWithStart", id, name, payload, workflow, {}, self._options)
+
+    def publish(self, name, payload, keep):
+        return self._call("publish", name, payload, {"keep": keep})
+
+    def schedule(self, name, cron, workflow, **arguments):
+        self._call("schedule", name, cron, {"workflow": workflow, "args": arguments})
 
     def resolve(self, promise_id, value):
         self._call("resolve", promise_id, value)
@@ -157,7 +157,15 @@ class PageClient:
             resume=lambda: call("resume", id),
             cancel=lambda: call("cancel", id),
             retry=lambda: call("retry", id),
+            ask=lambda name, payload, **options: call("ask", id, name, payload, options),
+            fork=lambda at, new_id: call("fork", id, at, new_id),
+            delete=lambda **options: call("delete", id, options),
+            stream=lambda: self._stream(id),
         )
+
+    def _stream(self, id):
+        items = self._page.evaluate("id => Array.fromAsync(torpor.stream(id))", id)
+        return [SimpleNamespace(**item) for item in items]
 
     def _call(self, method, *args):
         args = [dataclasses.asdict(arg) if dataclasses.is_dataclass(arg) else arg for arg in args]
@@ -166,4 +174,6 @@ class PageClient:
         except Error as error:
             if "RunNotFound" in f"{error.name} {error.message}":
                 raise torpor.RunNotFound(error.message) from error
+            if "TimeoutError" in f"{error.name} {error.message}":
+                raise TimeoutError(error.message) from error
             raise

@@ -3,7 +3,6 @@
 import base64
 import json
 import sys
-from datetime import UTC, datetime
 
 import grpc
 import pytest
@@ -17,15 +16,14 @@ import torpor
 from tests.adapters.cloudflare.conftest import modules  # noqa: F401
 from tests.adapters.kafka.cluster import Kafka, Site
 from tests.adapters.supabase.project import Database
-from tests.formats import archive, hosts, story
+from tests.formats import archive, dumps, hosts, story
 from tests.support.postgres import Postgres, query
 from tests.support.processes import eventually
-from torpor.testing import Simulator
 from torpor_aws.testing.fixtures import local_aws  # noqa: F401
 from torpor_gcp.testing.fixtures import gcp  # noqa: F401
 
 pytestmark = [
-    pytest.mark.parametrize("folder", story.FOLDERS, ids=lambda folder: folder.name),
+    pytest.mark.parametrize("folder", dumps.FOLDERS, ids=lambda folder: folder.name),
     pytest.mark.filterwarnings("ignore:coroutine .* was never awaited"),
 ]
 
@@ -37,25 +35,20 @@ Consumer(app).run()
 """
 
 
-def finish_on(url):
-    with Simulator(archive.app, start=datetime.now(UTC), store=url) as sim:
-        story.finish(sim, lambda: sim.advance(0))
-
-
 def test_sqlite(folder, tmp_path):
-    hosts.load_sqlite(tmp_path / "runs.db", story.load(folder, "sqlite"))
-    finish_on(f"sqlite:///{tmp_path}/runs.db")
+    dumps.load_sqlite(tmp_path / "runs.db", dumps.load(folder, "sqlite"))
+    story.finish_on(folder, f"sqlite:///{tmp_path}/runs.db")
 
 
 def test_postgres(folder):
     with Postgres() as server:
         url = server.new_database()
-        query(url, story.load(folder, "postgres"))
-        finish_on(url)
+        query(url, dumps.load(folder, "postgres"))
+        story.finish_on(folder, url)
 
 
 def test_dynamodb_with_sqs_and_scheduler(folder, local_aws, monkeypatch):  # noqa: F811
-    stored = story.load(folder, "aws")
+    stored = dumps.load(folder, "aws")
     # An upgrade keeps the stack's queue, by which the function is known as the app's own.
     name = stored["table"]["TableName"]
     monkeypatch.setattr("torpor_aws.testing.emulator.new_name", lambda: name)
@@ -76,7 +69,7 @@ def test_dynamodb_with_sqs_and_scheduler(folder, local_aws, monkeypatch):  # noq
     # Scheduler hands its payload to the queue.
     for body in stored["messages"] + [each["Target"]["Input"] for each in stored["schedules"]]:
         emulator.client("sqs").send_message(QueueUrl=emulator.queue_url, MessageBody=body)
-    story.finish(aws, lambda: aws.advance(0), lambda: aws.invoke({"sweep": True}))
+    story.finish(folder, aws, lambda: aws.advance(0), lambda: aws.invoke({"sweep": True}))
 
     # The ring of "far" was early. It is rung again only if it is known to be the current one.
     scheduler = emulator.client("scheduler")
@@ -87,7 +80,7 @@ def test_dynamodb_with_sqs_and_scheduler(folder, local_aws, monkeypatch):  # noq
 
 
 def test_firestore_with_cloud_tasks(folder, gcp):  # noqa: F811
-    stored = story.load(folder, "gcp")
+    stored = dumps.load(folder, "gcp")
     gcp.deploy(archive.app)
     gcp.tasks.pending.clear()
     address = gcp.environment["TORPOR_GCP_TASKS_EMULATOR"]
@@ -103,27 +96,27 @@ def test_firestore_with_cloud_tasks(folder, gcp):  # noqa: F811
             # The function has another port each time.
             task = Task.from_json(json.dumps(task).replace(stored["url"], gcp.url))
             tasks.create_task(parent=gcp.environment["TORPOR_GCP_QUEUE"], task=task)
-    story.finish(gcp.connect(), lambda: gcp.advance(0), gcp.sweep)
+    story.finish(folder, gcp.connect(), lambda: gcp.advance(0), gcp.sweep)
 
     bodies = [task.message.http_request.body for task in gcp.tasks.pending]
     assert "far" in [json.loads(body)["id"] for body in bodies]
 
 
 def test_durable_objects_with_their_alarms(folder, modules, tmp_path):  # noqa: F811
-    for name, script in story.load(folder, "cloudflare").items():
-        hosts.load_sqlite(tmp_path / name, script)
+    for name, script in dumps.load(folder, "cloudflare").items():
+        dumps.load_sqlite(tmp_path / name, script)
     with hosts.worker(tmp_path, modules) as client:
-        story.finish(client)
+        story.finish(folder, client)
 
 
 def test_indexeddb(folder, tmp_path):
     with hosts.browser_page(tmp_path) as page:
-        hosts.copy_indexeddb(page, story.load(folder, "browser"))
-        story.finish(hosts.PageClient(page))
+        hosts.copy_indexeddb(page, dumps.load(folder, "browser"))
+        story.finish(folder, hosts.PageClient(page))
 
 
 def test_supabase_with_its_queued_requests(folder, tmp_path):
-    stored = story.load(folder, "supabase")
+    stored = dumps.load(folder, "supabase")
     built = hosts.edge_function(tmp_path)
     migrations = tmp_path / "old" / "migrations"
     migrations.mkdir(parents=True)
@@ -139,18 +132,18 @@ def test_supabase_with_its_queued_requests(folder, tmp_path):
             deliver()
             eventually(lambda: client.get("timing out").info().status != "waiting")
             with hosts.pg_cron(database, deliver):
-                story.finish(client)
+                story.finish(folder, client)
 
 
 def test_kafka_with_its_unread_records(folder, tmp_path):
-    stored = story.load(folder, "kafka")
+    stored = dumps.load(folder, "kafka")
     cluster = Kafka()
     script = stored["sqlite"].replace(stored["servers"], cluster.servers)
-    hosts.load_sqlite(tmp_path / "runs.db", script)
+    dumps.load_sqlite(tmp_path / "runs.db", script)
     with Site(cluster, "archive", tmp_path) as site, torpor.connect_sync(site.store) as client:
         for key, value in stored["wakes"]:
             site.send("wakes", key, value.encode())
         site.spawn(sys.executable, "-c", CONSUMER)
         assert site.result("pending")["result"] == story.RUNG["pending"]
         site.scheduler()
-        story.finish(client)
+        story.finish(folder, client)

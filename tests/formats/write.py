@@ -1,36 +1,33 @@
 """Writes one platform's fixture: its store and its queued rings, with runs in every kind of wait.
 
-    python -m tests.formats.write FORMAT PLATFORM
+    python -m tests.formats.write FORMAT PLATFORM [--into FOLDER]
 
 Run it in a checkout of the release whose format that is. A fixture is never written again.
 Each is a raw dump, made without the store's code, which test_stores.py loads in the same way.
-It uses private names of 0.1.0, and its story needs that release's rules. A new format changes both.
+Each writer imports its own platform, since that is slow. Some use the emulators' private names.
 """
 
-import base64
-import json
-import lzma
+import argparse
+import functools
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-import tests.conftest  # noqa: F401  (It keeps every SDK on loopback.)
 import torpor
-from tests.formats import archive, hosts, story
-from tests.support.postgres import Postgres
+from tests.formats import archive, dumps, story
+from tests.formats.dumps import ROOT, dump_sqlite, pg_dump
 from tests.support.processes import eventually
-from tests.support.rigs import ROOT
 from torpor.client.blocking import Portal, SyncClient
 from torpor.engine import Engine
+from torpor.model.formats import FORMAT
+from torpor.model.keys import generate_key
 from torpor.model.plugins import open_store, open_timer
-from torpor.testing import Simulator
+from torpor.testing import Simulator, local_platform
 
 BEHIND = 800 * 86_400
 """Each platform's clock is set back by these seconds, so that a test finds the waits run out."""
@@ -54,36 +51,51 @@ def play(client, settle):
     story.leave_unread(client)
 
 
+def simulator(url):
+    return Simulator(archive.app, start=datetime.fromtimestamp(then(), UTC), store=url)
+
+
 def simulate(url):
-    sim = Simulator(archive.app, start=datetime.fromtimestamp(then(), UTC), store=url)
+    sim = simulator(url)
     play(sim, lambda: sim.advance(0))
 
 
 def sqlite(folder):
     simulate(f"sqlite:///{folder}/runs.db")
-    return hosts.dump_sqlite(folder / "runs.db")
+    return dump_sqlite(folder / "runs.db")
+
+
+def encrypted(folder):
+    """SQLite with a key and a folder of blobs. Every store keeps such texts as they are."""
+    key = generate_key()
+    (folder / "blobs").mkdir()
+    os.environ.update(TORPOR_KEYS=key, TORPOR_BLOBS=(folder / "blobs").as_uri())
+    with simulator(f"sqlite:///{folder}/runs.db") as sim:
+        story.park_encrypted(sim)
+    blobs = filter(Path.is_file, folder.glob("blobs/**/*"))
+    return {
+        "key": key,
+        "sqlite": dump_sqlite(folder / "runs.db"),
+        "blobs": {str(path.relative_to(folder)): path.read_bytes() for path in blobs},
+    }
 
 
 def postgres(folder):
+    from tests.support.postgres import Postgres
+
     with Postgres() as server:
         url = server.new_database()
         simulate(url)
         return pg_dump(url)
 
 
-def pg_dump(*arguments):
-    dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", *arguments], text=True)
-    return "\n".join(line for line in dump.split("\n") if not line.startswith("\\"))
-
-
 def aws(folder):
-    import torpor_aws.testing.local
-    from torpor_aws import belongings
+    from torpor_aws import large_items
     from torpor_aws.testing import LocalAws
 
     # Parts are compressed, so two of the real size would make the fixture ten times as large.
-    belongings._PART = 4096
-    torpor_aws.testing.local._HEAD_START = -BEHIND
+    large_items._PART_SIZE = 4096
+    local_platform._HEAD_START = -BEHIND
     local = LocalAws(archive.app)
     local.sweeps = False
     play(local, lambda: local.advance(0))
@@ -102,10 +114,13 @@ def aws(folder):
 def gcp(folder):
     from google.protobuf.json_format import MessageToDict
 
+    from torpor_gcp import timer
     from torpor_gcp.testing import Cloud
 
     cloud = Cloud()
-    cloud._now -= BEHIND
+    cloud._clock.now -= BEHIND
+    # A client's timer goes by the real clock, and would ring further ahead than the queue allows.
+    timer.CloudTasksTimer = functools.partial(timer.CloudTasksTimer, clock=cloud.time)
     cloud.deploy(archive.app)
     play(cloud.connect(), lambda: cloud.advance(0))
     return {
@@ -136,6 +151,7 @@ class TorporRecord(TorporRecord):
 
 def cloudflare(folder):
     from tests.adapters.cloudflare.workerd import build, copy_infra
+    from tests.formats import hosts
 
     shutil.copytree(ROOT, folder / "checkout", ignore=shutil.ignore_patterns(".*", "infra"))
     modules = copy_infra(folder / "checkout") / "python_modules"
@@ -149,15 +165,22 @@ def cloudflare(folder):
 
     nanoseconds = re.compile(r'(INSERT INTO "_cf_(?:ALARM|METADATA)" VALUES.*?,)(\d{19})')
     return {
-        str(path.relative_to(folder)): nanoseconds.sub(set_back, hosts.dump_sqlite(path))
+        str(path.relative_to(folder)): nanoseconds.sub(set_back, dump_sqlite(path))
         for path in folder.glob("storage/**/*.sqlite")
     }
 
 
 JS_CLOCK = f"const realNow = Date.now; Date.now = () => realNow() - {BEHIND * 1000};"
+JS_NEVER_WORK = """() => {
+  // The lock of the tab that works is never free.
+  navigator.locks.request = (name, { mode, ifAvailable }, take) =>
+    mode === "shared" || ifAvailable ? take(null) : new Promise(() => {});
+}"""
 
 
 def browser(folder):
+    from tests.formats import hosts
+
     with hosts.browser_page(folder) as page:
         page.add_init_script(JS_CLOCK)
         page.reload()
@@ -165,13 +188,14 @@ def browser(folder):
         story.park(client)
         begin_step(client)
         page.reload()
-        page.evaluate("() => { navigator.locks.request = () => {} }")  # This tab never works.
+        page.evaluate(JS_NEVER_WORK)
         story.leave_unread(hosts.PageClient(page))
         return hosts.copy_indexeddb(page)
 
 
 def supabase(folder):
     from tests.adapters.supabase.project import Database
+    from tests.formats import hosts
 
     built = hosts.edge_function(folder)
     (folder / "edge.js").write_text(
@@ -212,28 +236,44 @@ def kafka(folder):
 
         client = SyncClient(portal, torpor.Client(engine.control), engine.close)
         play(client, settle)
-        eventually(lambda: any(each.key() == b"careless, pending" for each in site.read("wakes")))
+        eventually(lambda: any(each.key() == b"pending" for each in site.read("wakes")))
         time.sleep(3)  # For the other partitions.
         return {
             "servers": cluster.servers,
-            "sqlite": hosts.dump_sqlite(folder / "runs.db"),
+            "sqlite": dump_sqlite(folder / "runs.db"),
             "wakes": [[each.key().decode(), each.value().decode()] for each in site.read("wakes")],
         }
 
 
-def to_json(value):
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+WRITERS = {
+    writer.__name__: writer
+    for writer in (sqlite, encrypted, postgres, aws, gcp, kafka, supabase, cloudflare, browser)
+}
 
 
-if __name__ == "__main__":
-    _, number, platform = sys.argv
-    assert Path(torpor.__file__).is_relative_to(ROOT), f"{torpor.__file__} is another checkout's."
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("format", type=int)
+    parser.add_argument("platform", choices=WRITERS)
+    parser.add_argument("--into", type=Path, default=Path(__file__).parent, help="has format_N")
+    options = parser.parse_args()
+    folder = options.into / f"format_{options.format}"
+    if options.format != FORMAT:
+        parser.error(f"This checkout writes format {FORMAT}.")
+    if dumps.path_of(folder, options.platform).exists():
+        parser.error(f"{folder} has that fixture, and a fixture is never written again.")
+    if not Path(torpor.__file__).is_relative_to(ROOT):
+        parser.error(f"{torpor.__file__} is another checkout's.")
+    for name in "TORPOR_KEYS", "TORPOR_BLOBS":
+        os.environ.pop(name, None)
+    if options.platform not in ("sqlite", "encrypted"):
+        import tests.conftest  # noqa: F401  (It keeps every SDK on loopback.)
     archive.WRITING = True
     os.environ["TORPOR_BUILD"] = "then"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        text = json.dumps(globals()[platform](Path(scratch)), default=to_json)
-    kept = Path(__file__).with_name(f"format_{number}") / f"{platform}.json.xz"
-    kept.parent.mkdir(exist_ok=True)
-    with lzma.open(kept, "xt") as file:
-        file.write(text.replace(f"{ROOT}/", ""))  # Tracebacks name the checkout's folder.
+        dumps.save(folder, options.platform, WRITERS[options.platform](Path(scratch)))
     os._exit(0)  # A step is still running.
+
+
+if __name__ == "__main__":
+    main()
