@@ -10,7 +10,7 @@ from tests.core.stage import Tap
 from torpor import Client, RunCancelled, RunFailed, Worker
 from torpor.control.control import Control
 from torpor.control.table import Table
-from torpor.engine import dispatcher
+from torpor.engine import Engine, dispatcher
 from torpor.engine.clock_skew import correct_early_dates
 from torpor.model.plugins import open_store
 
@@ -156,3 +156,71 @@ async def test_each_run_is_corrected_once_and_others_cost_nothing(app, store, fa
         await correct_early_dates(Table(tap), app.name)
     assert len(await store.due(app.name, time.time(), 100)) == 11
     assert (await store.load("delayed")).revision == (await store.load("fast-0")).revision == 1
+
+
+async def test_deferred_signal_that_a_fast_worker_found_beats_a_slow_workers_timeout(stage, app):
+    @app.workflow
+    async def flow(ctx, has_restarted=False):
+        if not has_restarted:
+            await ctx.restart(True)
+        taken = 0
+        while await ctx.wait_for_signal("job", timeout=0):
+            taken += 1
+        return taken
+
+    run = await stage.start(app, flow)
+    for _ in range(16):
+        await run.send_signal("job")
+    stage.now += 2
+    await run.send_signal("job")
+    for seconds in 0, -1, 1:
+        stage.now += seconds
+        await stage.engine(app).wake("run")
+    assert await run.result(0) == 17
+
+
+async def test_retry_and_publish_are_due_by_the_workers_clock(stage, app):
+    @app.workflow
+    async def fails(ctx):
+        raise ValueError
+
+    @app.workflow
+    async def waits(ctx):
+        await ctx.wait_for_event("paid")
+
+    for workflow in "fails", "waits":
+        await stage.start(app, workflow, id=workflow)
+        await stage.engine(app).wake(workflow)
+    fast = Client(stage.engine(app, clock=lambda: stage.now + AHEAD).control)
+    await fast.handle("fails").retry()
+    await fast.publish("paid")
+    assert len(await stage.store.due("shop", stage.now + 1, 10)) == 2
+
+
+async def test_fork_by_a_slow_client_does_not_take_the_time_back(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        before = ctx.now()
+        await ctx.sleep(5)
+        return (ctx.now() - before).total_seconds()
+
+    await stage.start(app, flow)
+    for seconds in 0, 5:
+        stage.now += seconds
+        await stage.engine(app).wake("run")
+    fork = await client_on(stage.store, lambda: stage.now - AHEAD).handle("run").fork(2)
+    await stage.engine(app).wake(fork.id)
+    assert await fork.result(0) == 5
+
+
+async def test_message_from_a_fast_client_is_made_due(app, store, fast):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_signal("go")
+
+    engine = Engine(app, store, cache=0)
+    await Client(engine.control).start("run", flow)
+    await engine.wake("run")
+    await fast.handle("run").send_signal("go")
+    await correct_early_dates(Table(store), app.name)
+    assert (await store.load("run")).due_at < time.time() + AHEAD / 2

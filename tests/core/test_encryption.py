@@ -291,6 +291,41 @@ async def test_rekey_takes_no_run_from_its_worker(place):
     assert [event.type for event in history][2:] == ["attempted", "returned", "completed"]
 
 
+async def test_rekey_goes_back_for_a_record_that_an_older_key_has_written_again(place):
+    await place.waiting_run(OLD)
+    straggler = await place.engine(f"{OLD},{NEW}")
+    list_records = place.store.list
+
+    async def wake_after_the_runs(query, cursor, limit):
+        if query.kind != "run" and formats.key_id_of(place.row().record) == new_id:
+            place.store.list = list_records
+            await straggler.control.signal("run", "add", "more")
+            await straggler.wake("run")
+        return await list_records(query, cursor, limit)
+
+    new_id = read_keys(NEW)[0].id
+    place.store.list = wake_after_the_runs
+    control = place.control(f"{NEW},{OLD}")
+    assert (await rekey(control.table, control.directory)).left == {}
+    assert (place.row().record.inbox_read, formats.key_id_of(place.row().record)) == (1, new_id)
+
+
+async def test_rekey_does_not_put_off_a_signal_that_comes_meanwhile(place):
+    await place.waiting_run(OLD)
+    control = place.control(f"{NEW},{OLD}")
+    commit = place.store.commit
+
+    async def signal_first(before, *args, **conditions):
+        if before.id == "run":
+            place.store.commit = commit
+            await control.signal("run", "add", "end")
+        return await commit(before, *args, **conditions)
+
+    place.store.commit = signal_first
+    await rekey(control.table, control.directory)
+    assert place.row().record.due_at is not None
+
+
 async def test_rekey_names_the_records_whose_key_it_lacks(place):
     await place.waiting_run(OLD)
     control = place.control(NEW)

@@ -4,13 +4,15 @@ import asyncio
 import dataclasses
 import os
 
-from tests.simulation.bugs.planting import planted
+from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.reading import JournalReader
-from torpor.engine import Engine, wake
+from torpor.engine import Engine, kinds, resuming, wake
 from torpor.engine.inbox import Inbox
 from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
+from torpor.engine.planning import plan_next
+from torpor.engine.read_ahead import ReadAhead
 from torpor.engine.runner import Runner
 from torpor.engine.wake import Wake
 from torpor.model.ledger import Ledger
@@ -19,6 +21,7 @@ from torpor.replay import pairing
 from torpor.replay.matching import Pair
 from torpor.replay.mixups import MixUps
 from torpor.replay.patches import Patches
+from torpor.replay.positions import Positions
 from torpor.workflow.identity import functions
 
 
@@ -158,3 +161,63 @@ def a_message_ends_a_delay(patch):
 @planted("everything", "never come to rest", "weak freeze", "create run")
 def a_wake_spins_while_an_effect_outlasts_its_time(patch):
     patch.edit(Runner.seconds_until_needed, "if self._attempts:", "if True:")
+
+
+@planted_for("core/leases", "signal_accepted_in_time_wins_although_the_wake_had_read_the_inbox")
+def a_timer_fires_before_the_inbox_is_read_again(patch):
+    patch.edit(Inbox.read_at, "lease.inbox_read_at", "self._table.now()")
+
+
+@planted_for("core/wake_races", "timeout_waits_for_a_signal_far_back_in_the_inbox")
+def a_timer_fires_before_the_inbox_is_read_to_its_end(patch):
+    patch.edit(Inbox.read_at, "and self.is_behind", "and False")
+
+
+@planted_for("core/wake_races", "no_step_starts_before_a_cancel_far_back_in_the_inbox")
+def a_step_starts_before_the_inbox_is_read_to_its_end(patch):
+    patch.edit(plan_next, "if inbox.has_more:", "if False:")
+
+
+@planted_for("core/wake_races", "ring_that_comes_twice_is_passed_on_once")
+def a_doubled_ring_stays_doubled(patch):
+    patch(kinds, "_hop_once", lambda host, record: host.ring(record))
+
+
+@planted_for("core/wake_races", "ring_is_passed_on_once_by_two_wakes_at_the_same_time")
+def a_hop_that_was_overtaken_rings(patch):
+    patch.edit(kinds._hop_once, "found is None or not is_same_commit(found, after)", "False")
+
+
+@planted_for("core/wake_races", "ring_is_passed_on_though_a_reply_is_lost")
+def a_hop_whose_reply_was_lost_does_not_ring(patch):
+    patch.edit(kinds._hop_once, "not is_same_commit(found, after)", "True")
+
+
+@planted_for("core/wake_races", "signal_that_lands_as_a_ring_is_passed_on_stays_due")
+def a_hop_puts_off_a_signal(patch):
+    patch.edit(kinds._hop_once, "check_inbox=True", "check_inbox=False")
+
+
+@planted_for("core/wake_races", "record_that_was_read_ahead_is_not_used_much_later")
+def an_old_reading_serves_a_wake(patch):
+    patch.edit(ReadAhead.load, " and 0 <= now - early.at < _FRESH_FOR", "")
+
+
+@planted_for("core/races", "copy_from_before_a_delete_does_not_stand_in_for_the_run_stored_again")
+def a_copy_from_another_life_is_used(patch):
+    patch.edit(resuming._is_earlier_copy, " and cached.life == state.life", "")
+
+
+@planted_for("core/wake_races", "copy_of_a_format_1_run_is_not_used_for_a_shorter_journal")
+def a_copy_that_is_ahead_of_its_journal_is_used(patch):
+    patch.edit(resuming._is_earlier_copy, " and cached.pages <= record.pages", "")
+
+
+@planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_act")
+def a_patch_is_taken_after_an_emit(patch):
+    patch.edit(Positions.patched, "turn.has_emitted or ", "")
+
+
+@planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_act")
+def a_patch_is_taken_after_an_answer(patch):
+    patch.edit(Positions.patched, " or turn.answered", "")

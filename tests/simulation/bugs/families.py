@@ -2,11 +2,15 @@
 
 import asyncio
 
-from tests.simulation.bugs.planting import planted
+from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control import forks
+from torpor.control.deletion import erasure_notes
 from torpor.control.deletion.deleting import Deleter
 from torpor.control.deletion.descendants import Descendants
+from torpor.control.deletion.erasing import Erasure
 from torpor.control.fork_point import ForkPoint
+from torpor.control.messaging import Messaging
+from torpor.engine import effects, late_starts
 from torpor.engine.wake import Wake
 
 
@@ -41,12 +45,16 @@ def children_are_found_only_in_journals(patch):
     patch(Descendants, "_take_from_families", lambda *_: asyncio.sleep(0))
 
 
-@planted("erasing", "outlived its deleted family")
+@planted_for("core/erasing", "long_line_is_traced_or_else_refused", "DID NOT RAISE")
 def runs_below_a_deleted_one_are_not_looked_for(patch):
     patch(Descendants, "_take_from_families", lambda *_: asyncio.sleep(0))
 
 
-@planted("erasing", "never ends")
+@planted_for(
+    "core/leases",
+    "deleting_a_child_does_not_lose_the_result_that_it_owes_its_caller",
+    "TimeoutError",
+)
 def a_delete_does_not_tell_the_parent(patch):
     patch.edit(Deleter.delete, "await self._lifecycle.report(run)", "pass")
 
@@ -54,3 +62,74 @@ def a_delete_does_not_tell_the_parent(patch):
 @planted("erasing", "question outlived")
 def a_delete_leaves_the_questions(patch):
     patch("torpor.control.deletion.removal.delete_questions", lambda *_: asyncio.sleep(0))
+
+
+@planted_for("core/fork_copying", "fork_that_was_cut_off_never_starts", "DID NOT RAISE RunNotFound")
+def a_fork_that_is_half_copied_takes_messages(patch):
+    patch.edit(Messaging.send, "if state.copying:", "if False:")
+
+
+@planted_for("core/fork_copying", "fork_that_was_cut_off_never_starts", "DID NOT RAISE RunConflict")
+def a_start_joins_a_fork_that_is_half_copied(patch):
+    patch("torpor.control.starting.check_is_whole", lambda run: None)
+
+
+@planted_for(
+    "core/family_races",
+    "fork_that_a_worker_begins_before_its_last_reply_comes_is_made",
+    "RunConflict",
+)
+def a_fork_whose_last_reply_is_lost_fails(patch):
+    patch.edit(forks._Copy._add, "if not found or", "if True or")
+
+
+@planted_for("core/erasing", "child_that_is_being_started_is_deleted_too")
+def a_late_start_is_not_withdrawn(patch):
+    patch("torpor.engine.wake.withdraw", lambda *_: asyncio.sleep(0))
+
+
+@planted_for(
+    "core/family_races", "wake_that_lost_its_lease_leaves_the_child_that_its_successor_recorded"
+)
+def a_start_is_withdrawn_after_the_lease(patch):
+    patch.edit(late_starts.withdraw, "not parent.state.is_leased(host.table.now())", "False")
+
+
+@planted_for("core/family_races", "wake_whose_run_is_only_cancelled_leaves_the_child")
+def a_start_is_withdrawn_though_its_parent_is_there(patch):
+    patch.edit(late_starts.withdraw, "if found is not None and", "if False and")
+
+
+@planted_for("core/family_races", "wake_whose_run_is_deleted_leaves_a_run_that_it_only_joined")
+def a_joined_run_is_withdrawn(patch):
+    patch(late_starts, "is_started_by", lambda *_: True)
+
+
+@planted_for("core/erasing", "child_that_is_being_started_is_deleted_too")
+def a_delete_does_not_look_again(patch):
+    patch.edit(Erasure.erase, "await family.find(cut_off) if cut_off else []", "[]")
+
+
+@planted_for("core/erasing", "children_that_a_lagging_listing_lacks_are_deleted")
+def children_are_found_only_in_listings(patch):
+    patch(Descendants, "_read_targets", lambda *_: asyncio.sleep(0, set()))
+
+
+@planted_for("core/erasing", "late_child_of_a_parent_that_had_gone_never_runs")
+def the_top_of_a_family_gets_no_note(patch):
+    patch(Descendants, "top_marks", lambda _: [])
+
+
+@planted_for("core/erasing", "late_child_of_a_parent_that_had_gone_never_runs")
+def a_top_that_has_gone_gets_no_note(patch):
+    patch.edit(Descendants._belongs, "self._marks_of_gone_top.add(mark)", "pass")
+
+
+@planted_for("core/erasing", "late_child_is_deleted_though_its_first_wake_dies_halfway")
+def a_late_child_stays_half_deleted(patch):
+    patch.edit(erasure_notes.is_late_child, " or is_half_deleted", "")
+
+
+@planted_for("core/wake_races", "call_joins_a_run_that_is_retried_as_it_refuses_the_watch")
+def a_refused_watch_counts_as_placed(patch):
+    patch.edit(effects._call, 'if posted != "duplicate":', "if False:")

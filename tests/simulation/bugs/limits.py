@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from tests.simulation.bugs.planting import planted
+from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.limits import records
 from torpor.control.limits.allowance import Allowance
@@ -12,6 +12,7 @@ from torpor.engine.admission import admission
 from torpor.engine.admission.askings import Askings
 from torpor.engine.limits.claims import Claims
 from torpor.engine.limits.desk import Desk
+from torpor.model.limits import claims_of
 
 
 @planted("contention", "too many holders")
@@ -118,3 +119,45 @@ def a_join_of_a_deleted_record_counts(patch):
         "record is None or record.origin != noted_in",
         "noted_in is None",
     )
+
+
+@planted_for("core/limit_races", "claim_is_stored_before_it_joins_the_queue")
+def a_claim_joins_before_it_is_stored(patch):
+    patch.edit(Claims.add, "self.is_changed = True", "pass")
+
+
+@planted_for("core/limit_races", "place_is_kept_until_the_end_of_its_hold_is_stored")
+def a_place_is_given_back_before_that_is_stored(patch):
+    prepare = admission.Admission.prepare
+
+    async def give_back_at_once(self, now, pauses):
+        await prepare(self, now, pauses)
+        for claim in self._claims:
+            if claim.is_leaving:
+                await self._give_back(claim)
+
+    patch(admission.Admission, "prepare", give_back_at_once)
+
+
+@planted_for("core/limit_races", "frozen_attempt_does_not_give_back_its_successors_place")
+def an_attempt_takes_over_the_claim_of_one_that_died(patch):
+    patch.edit(Askings.__init__, "claim.position in self._ledger.in_flight", "False")
+
+
+@planted_for("core/limit_races", "offer_that_comes_after_its_hold_has_begun_changes_nothing")
+def a_late_offer_takes_a_hold_back(patch):
+    patch.edit(Claims.receive, " or not claim.awaits_offer", "")
+
+
+@planted_for("core/limit_races", "check_of_an_offer_does_not_undo_the_entry_that_overtook_it")
+def a_late_check_puts_a_holder_back(patch):
+    patch.edit(
+        records._take_out,
+        "allowance.holders.get((holder.run_id, holder.ticket)) != holder",
+        "False",
+    )
+
+
+@planted_for("core/limit_races", "place_from_before_a_restart_is_given_up")
+def a_restart_keeps_its_claims(patch):
+    patch.edit(claims_of, "claim.ticket.startswith(incarnation) and ", "")

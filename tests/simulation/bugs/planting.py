@@ -16,6 +16,7 @@ from tests.simulation.mix import seeds_with, simulate
 
 KNOWN_SEEDS = Path(__file__).with_name("seeds.json")
 BUGS = {}
+STAGED_BUGS = {}
 _MOST_SEEDS = 1000
 
 
@@ -25,7 +26,7 @@ class Patch(pytest.MonkeyPatch):
 
     def edit(self, function, old, new):
         """Change a piece of a function's source, for a guard that is only one of its lines."""
-        function = getattr(function, "fget", function)
+        function = inspect.unwrap(getattr(function, "fget", function))
         source = textwrap.dedent(inspect.getsource(function))
         if source.count(old) != 1:
             raise LookupError(
@@ -64,6 +65,24 @@ class Bug(NamedTuple):
 def planted(kind, complaint, *traits):
     def register(plant):
         BUGS[plant.__name__] = Bug(plant, kind, complaint, traits)
+        return plant
+
+    return register
+
+
+class StagedBug(NamedTuple):
+    plant: Callable
+    test: str
+    complaint: str
+
+
+def planted_for(file, test, complaint="AssertionError"):
+    """For a bug that the test `test_<test>` must catch. `core/wake` is tests/core/test_wake.py."""
+    folder, name = file.split("/")
+
+    def register(plant):
+        test_id = f"tests/{folder}/test_{name}.py::test_{test}"
+        STAGED_BUGS[plant.__name__] = StagedBug(plant, test_id, complaint)
         return plant
 
     return register

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.simulation.bugs.planting import planted
+from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control import streams
 from torpor.engine.streaming import StepItems, StreamWriter
 from torpor.replay.emitted import BodyItems
@@ -53,3 +53,8 @@ def a_fork_does_not_emit_in_its_first_turn(patch):
 @planted("streaming", "lost or doubled")
 def a_turn_that_emitted_is_not_marked(patch):
     patch(BodyItems, "has_any_of_this_turn", False)
+
+
+@planted_for("core/streaming", "empty_stream_of_a_writer_that_dies_is_swept")
+def an_empty_stream_stays_for_good(patch):
+    patch.edit(StreamWriter._create, "later(self._table.now(), _EMPTY_FOR)", "None")

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from tests.simulation.bugs.planting import planted
+from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control.deletion import event_waiters
 from torpor.control.events import Events
 from torpor.control.lifecycle import Lifecycle
@@ -12,6 +12,8 @@ from torpor.control.questions import Questions
 from torpor.control.signal_start import SignalStarter
 from torpor.engine import talking
 from torpor.engine.events import EventWake
+from torpor.engine.inbox import Inbox
+from torpor.engine.live import LiveRun
 from torpor.engine.wake import Wake
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
@@ -109,7 +111,7 @@ def a_review_loses_those_that_it_moves(patch):
     patch.edit(EventWake._review_some, "survivors.append(waiter)", "pass")
 
 
-@planted("waiters", "event of .* was lost")
+@planted_for("core/erasing", "event_forgets_a_deleted_waiter_and_no_other")
 def a_delete_drops_the_other_waiters(patch):
     patch.edit(event_waiters._remove, "if waiter.link.id != run_id", "if False")
 
@@ -139,3 +141,43 @@ def a_finished_run_forgets_its_answers(patch):
     patch.edit(
         Questions.ask, "await table.load(question_id(run.record.origin, question)) is None", "True"
     )
+
+
+@planted_for("core/wake_races", "run_that_starts_afresh_is_not_suspended_by_an_old_request")
+def a_fresh_start_obeys_old_requests(patch):
+    patch.edit(Inbox._receive, "live.inbox_scanned < live.ended_at_message", "False")
+
+
+@planted_for(
+    "behaviour/signal_with_start",
+    "fresh_run_gets_the_unread_signals_but_not_a_question_that_was_refused",
+    "RunStalled",
+)
+def a_fresh_start_takes_a_question_that_was_refused(patch):
+    patch.edit(LiveRun._turn_for_signal, "number < self.ended_at_message", "False")
+
+
+@planted_for("core/races", "timeout_does_not_beat_an_event_whose_name_has_been_used_again")
+def a_timeout_trusts_an_event_that_was_opened_again(patch):
+    patch.edit(talking.look_up_event, "if not is_in_time(fact):", "if False:")
+
+
+@planted_for("core/wake_races", "waiter_that_joins_as_its_event_is_cleared_away_is_told")
+def an_event_is_closed_on_a_new_waiter(patch):
+    patch.edit(EventWake._remove, "check_inbox=True", "check_inbox=False")
+
+
+@planted_for("core/wake_races", "answer_that_comes_as_its_run_ends_is_read", "RunFinished")
+def an_asker_reads_the_run_last(patch):
+    patch.edit(
+        Questions._read, "run.status in FINAL", "(await self._table.load(id)).status in FINAL"
+    )
+
+
+@planted_for(
+    "core/wake_races",
+    "resolve_that_is_taken_before_its_lost_reply_is_missed_succeeds",
+    "PromiseSettled",
+)
+def a_settlement_that_was_taken_is_not_known_again(patch):
+    patch(Messaging, "_was_received", lambda *_: asyncio.sleep(0, False))

@@ -1,7 +1,10 @@
-"""Bugs that show when builds overlap, or when the store is down."""
+"""Bugs that show when builds overlap, a worker is blocked or dead, or the store is down."""
 
-from tests.simulation.bugs.planting import planted
+from tests.simulation.bugs.planting import planted, planted_for
+from torpor.engine import takeover
+from torpor.engine.conclusion import stall_for_lost_results
 from torpor.engine.deployment import Deployer
+from torpor.engine.lease_keeper import LeaseKeeper
 from torpor.engine.rollout import ROLLOUT
 from torpor.engine.runner import Runner
 from torpor.engine.schedules import Schedules
@@ -57,3 +60,42 @@ def a_rival_takes_over_at_once(patch):
 @planted("outages", "ran again")
 def a_rival_waits_for_only_one_pause(patch):
     patch("torpor.engine.wake._GRACE_AFTER_OUTAGE", 4)
+
+
+@planted_for("core/lease_keeper", "lease_is_renewed_and_its_holder_still_records_the_result")
+def a_blocked_worker_loses_its_leases(patch):
+    patch.edit(LeaseKeeper._renew, "now >= self._host.renewal_time(state.lease)", "False")
+
+
+@planted_for("core/lease_keeper", "lease_is_renewed_and_its_holder_still_records_the_result")
+def a_renewal_takes_the_run_from_its_holder(patch):
+    patch.edit(LeaseKeeper._renew, "only_renews=True", "only_renews=False")
+
+
+@planted_for("core/lease_keeper", "lease_that_has_become_anothers_is_not_renewed")
+def the_keeper_renews_anothers_lease(patch):
+    patch.edit(LeaseKeeper._renew, "state.holder == self._host.holder and ", "")
+
+
+@planted_for("core/takeover", "child_that_ended_and_had_not_reported_is_taken", "TimeoutError")
+def a_takeover_misses_a_run_that_has_ended(patch):
+    patch.edit(takeover.possibly_leased, "if due.at > now", "if False")
+
+
+@planted_for("core/takeover", "stalled_run_whose_hook_was_cut_off_is_taken")
+def a_takeover_lists_only_what_is_running(patch):
+    patch(takeover, "_LIVE_AND_HELD", ("running",))
+
+
+@planted_for(
+    "core/outages",
+    "a_result_with_no_room_by_the_time_limit_stalls_and_costs_no_attempt",
+    "StoreError",
+)
+def a_result_with_no_room_counts_as_a_crash(patch):
+    patch.edit(stall_for_lost_results, "if not is_refusal or", "if True or")
+
+
+@planted_for("core/ownership", "another_function_works_nothing_by_any_route", "DID NOT RAISE")
+def another_function_takes_the_app(patch):
+    patch(Deployer, "_check_owner", lambda *_: None)

@@ -1,0 +1,170 @@
+"""Removing blobs while others write them. No transaction spans the store and the bucket."""
+
+import asyncio
+
+import pytest
+
+from tests.core.stage import kill, until
+from torpor.control.blobs.upkeep import COLLECT_AFTER
+from torpor.model.blobs import blobs_id
+from torpor.model.buckets import FileBucket
+
+SIZE = 2 * 1024 * 1024
+
+
+@pytest.fixture(autouse=True)
+def files(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORPOR_BLOBS", f"file://{tmp_path}/blobs")
+    return lambda: sorted(tmp_path.glob("blobs/*/*"))
+
+
+@pytest.fixture
+def once(monkeypatch):
+    """As `Tap.once`, for the bucket."""
+
+    def once(name, stand_in):
+        method = getattr(FileBucket, name)
+
+        async def around(*args):
+            monkeypatch.setattr(FileBucket, name, method)
+            return await stand_in(lambda: method(*args))
+
+        monkeypatch.setattr(FileBucket, name, around)
+
+    return once
+
+
+async def export():
+    return bytes(SIZE)
+
+
+@pytest.fixture
+async def run(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        data = await ctx.run(export)
+        if (await ctx.wait_for_signal("go")).payload == "again":
+            await ctx.restart()
+        return len(data)
+
+    return await stage.start(app, flow)
+
+
+async def status_at_the_end(stage, app, id="run"):
+    """A new process replays the run, which stalls if its blob has gone."""
+    engine = stage.engine(app)
+    await engine.control.signal(id, "go")
+    await engine.wake(id)
+    return (await engine.control.info(id)).status
+
+
+async def look_for_orphans(stage, app, id="run"):
+    stage.now += COLLECT_AFTER
+    await stage.engine(app).wake(blobs_id(id))
+
+
+async def test_blob_that_is_not_yet_committed_is_no_orphan(stage, app, run, once):
+    async def look_after_the_write(put):
+        await put()
+        await look_for_orphans(stage, app)
+
+    once("put", look_after_the_write)
+    await stage.engine(app).wake("run")
+    assert await status_at_the_end(stage, app) == "completed"
+
+
+async def test_blob_of_a_fork_that_is_not_yet_stored_is_no_orphan(stage, app, run, once):
+    async def die(put):
+        raise asyncio.CancelledError
+
+    async def copy_before_the_listing(names):
+        once("put", note_the_copy)
+        forker.store.around["create"] = wait_for_the_search
+        forks.append(asyncio.create_task(forker.control.fork("run", 2, "fork")))
+        await copied.wait()
+        return await names()
+
+    async def note_the_copy(put):
+        await put()
+        copied.set()
+
+    async def wait_for_the_search(create, *args):
+        await searched.wait()
+        return await create(*args)
+
+    forks = []
+    copied = asyncio.Event()
+    searched = asyncio.Event()
+    forker = stage.engine(app)
+    await forker.wake("run")
+    once("put", die)
+    with pytest.raises(asyncio.CancelledError):
+        await forker.control.fork("run", 2, "fork")
+    once("names", copy_before_the_listing)
+    await look_for_orphans(stage, app, "fork")
+    searched.set()
+    await forks[0]
+    assert await status_at_the_end(stage, app, "fork") == "completed"
+
+
+async def test_restart_keeps_the_blob_that_the_next_wake_has_written(stage, app, run, once):
+    async def wake_first(names):
+        await stage.engine(app).wake("run")
+        return await names()
+
+    await run.send_signal("go", "again")
+    once("names", wake_first)
+    await stage.engine(app).wake("run")
+    assert await status_at_the_end(stage, app) == "completed"
+
+
+async def test_delete_keeps_the_blob_of_a_new_run_with_that_id(stage, app, run, once):
+    async def use_the_id_again(names):
+        """Another delete has removed the run's record, and died."""
+        await stage.store.delete(await stage.store.load("run"))
+        await stage.start(app, "flow")
+        await stage.engine(app).wake("run")
+        return await names()
+
+    await run.send_signal("go")
+    await stage.engine(app).wake("run")
+    once("names", use_the_id_again)
+    await run.delete()
+    assert await status_at_the_end(stage, app) == "completed"
+
+
+@pytest.mark.parametrize("how", ["deleted", "restarted"])
+async def test_blob_goes_though_whoever_dropped_its_journal_dies(stage, app, run, once, files, how):
+    async def die(delete):
+        raise asyncio.CancelledError
+
+    engine = stage.engine(app)
+    await engine.wake("run")
+    await look_for_orphans(stage, app)
+    await run.send_signal("go", "again")
+    once("delete", die)
+    with pytest.raises(asyncio.CancelledError):
+        await (run.delete(force=True) if how == "deleted" else engine.wake("run"))
+    await look_for_orphans(stage, app)
+    assert files() == []
+
+
+async def test_blob_that_lands_after_a_forced_delete_goes_though_its_writer_dies(
+    stage, app, run, once, files
+):
+    late_puts = []
+    is_dead = asyncio.Event()
+
+    async def never_land(put):
+        late_puts.append(put)
+        await is_dead.wait()
+
+    once("put", never_land)
+    wake = stage.wake(stage.engine(app))
+    await until(lambda: late_puts)
+    await kill(wake)
+    is_dead.set()
+    await run.delete(force=True)
+    await late_puts[0]()
+    await look_for_orphans(stage, app)
+    assert files() == []

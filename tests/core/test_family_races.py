@@ -1,0 +1,84 @@
+"""Starts of children, and forks, that race a delete or lose a reply."""
+
+import asyncio
+
+import pytest
+
+from torpor import StoreUnavailable
+
+
+@pytest.fixture
+def parent(app):
+    @app.workflow
+    async def child(ctx):
+        await ctx.wait_for_signal("go")
+
+    @app.workflow
+    async def parent(ctx):
+        await ctx.options(id="child").spawn(child)
+
+    return parent
+
+
+async def lose_the_run(stage, app, meanwhile):
+    """Wake the parent, and do this before the reply to its start of the child comes."""
+    worker = stage.engine(app)
+
+    async def reply_late(create):
+        created = await create()
+        await meanwhile()
+        return created
+
+    worker.store.once("create", reply_late)
+    await worker.wake("run")
+
+
+async def test_wake_that_lost_its_lease_leaves_the_child_that_its_successor_recorded(
+    stage, app, parent
+):
+    async def finish_and_delete():
+        stage.now += 31
+        await stage.engine(app).wake("run")
+        await run.delete()
+
+    run = await stage.start(app, parent)
+    await lose_the_run(stage, app, finish_and_delete)
+    assert await stage.store.load("child") is not None
+
+
+async def test_wake_whose_run_is_only_cancelled_leaves_the_child(stage, app, parent):
+    run = await stage.start(app, parent)
+    await lose_the_run(stage, app, lambda: run.cancel(force=True))
+    assert await stage.store.load("child") is not None
+
+
+async def test_wake_whose_run_is_deleted_leaves_a_run_that_it_only_joined(stage, app, parent):
+    await stage.start(app, "child", id="child")
+    run = await stage.start(app, parent)
+    await lose_the_run(stage, app, lambda: run.delete(force=True))
+    assert await stage.store.load("child") is not None
+
+
+async def test_fork_that_a_worker_begins_before_its_last_reply_comes_is_made(
+    stage, app, monkeypatch
+):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(asyncio.sleep, 0)
+        await ctx.sleep("1h")
+
+    async def lose_the_last_reply(commit, before, after, *args, **conditions):
+        is_applied = await commit(before, after, *args, **conditions)
+        if after.due_at > stage.now:
+            return is_applied
+        del engine.store.around["commit"]
+        await stage.engine(app).wake("fork")
+        raise StoreUnavailable("the reply was lost")
+
+    monkeypatch.setattr("torpor.control.forks._PAGE_ENTRIES", 2)
+    await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    engine.store.around["commit"] = lose_the_last_reply
+    await engine.control.fork("run", 2, "fork")
+    assert (await stage.store.load("fork")).status == "waiting"

@@ -1,0 +1,258 @@
+"""Wakes that race messages, rings and each other."""
+
+import pytest
+
+from tests.core.stage import status
+from torpor import Client, StoreUnavailable
+from torpor.model.timer import Ring
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """A wake reads two messages, and then commits before it reads more."""
+    monkeypatch.setattr("torpor.engine.inbox._MESSAGES_AT_ONCE", 2)
+    monkeypatch.setattr("torpor.engine.inbox._READ_IN_A_ROUND", 1)
+
+
+@pytest.mark.parametrize("is_deferred", [False, True])
+async def test_timeout_waits_for_a_signal_far_back_in_the_inbox(
+    stage, app, short_rounds, is_deferred
+):
+    @app.workflow
+    async def flow(ctx):
+        return bool(await ctx.wait_for_signal("go", timeout=60))
+
+    run = await stage.start(app, flow)
+    await stage.engine(app).wake("run")
+    for _ in range(20 if is_deferred else 4):
+        await run.send_signal("other")
+    await run.send_signal("go")
+    stage.now += 61
+    await stage.engine(app).wake("run")
+    assert await run.result(0) is True
+
+
+async def test_no_step_starts_before_a_cancel_far_back_in_the_inbox(stage, app, short_rounds):
+    charges = []
+
+    async def charge():
+        charges.append("charged")
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_signal("go")
+        await ctx.run(charge)
+
+    run = await stage.start(app, flow)
+    await stage.engine(app).wake("run")
+    for _ in range(8):
+        await run.send_signal("go")
+    await run.cancel()
+    await stage.engine(app).wake("run")
+    assert (await status(run), charges) == ("cancelled", [])
+
+
+@pytest.fixture
+async def far_ring(stage, app):
+    """The ring for a sleep that is longer than the timer's range."""
+
+    @app.workflow
+    async def nap(ctx):
+        await ctx.sleep("1d")
+
+    stage.bell.longest_delay = 900
+    await stage.start(app, nap)
+    await stage.engine(app).wake("run")
+    ring, _ = stage.bell.rings[-1]
+    stage.bell.rings.clear()
+    stage.now += 900
+    return ring
+
+
+async def test_ring_that_comes_twice_is_passed_on_once(stage, app, far_ring):
+    for _ in range(2):
+        await stage.engine(app).wake(far_ring)
+    assert len(stage.bell.rings) == 1
+
+
+async def test_ring_is_passed_on_once_by_two_wakes_at_the_same_time(stage, app, far_ring):
+    async def let_the_other_go_first(commit):
+        await stage.engine(app).wake(far_ring)
+        return await commit()
+
+    engine = stage.engine(app)
+    engine.store.once("commit", let_the_other_go_first)
+    await engine.wake(far_ring)
+    assert len(stage.bell.rings) == 1
+
+
+async def test_ring_is_passed_on_though_a_reply_is_lost(stage, app, far_ring):
+    async def lose_the_reply(commit):
+        await commit()
+        raise StoreUnavailable("the reply was lost")
+
+    engine = stage.engine(app)
+    engine.store.once("commit", lose_the_reply)
+    await engine.wake(far_ring)
+    assert [ring for ring, _ in stage.bell.rings] == [Ring.current(await stage.store.load("run"))]
+
+
+async def test_signal_that_lands_as_a_ring_is_passed_on_stays_due(stage, app, far_ring):
+    async def signal_first(commit):
+        await stage.engine(app).control.signal("run", "go")
+        return await commit()
+
+    engine = stage.engine(app)
+    engine.store.once("commit", signal_first)
+    await engine.wake(far_ring)
+    assert await stage.due_in() == 0
+
+
+async def test_record_that_was_read_ahead_is_not_used_much_later(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_signal("go")
+
+    run = await stage.start(app, flow)
+    await stage.engine(app).wake("run")
+    engine = stage.engine(app)
+    await engine.deploy(rung=["run"])
+    stage.now += 2
+    await run.send_signal("go")
+    await engine.wake("run")
+    assert await status(run) == "completed"
+
+
+async def test_copy_of_a_format_1_run_is_not_used_for_a_shorter_journal(stage, app, monkeypatch):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.sleep(5)
+        await ctx.sleep(5)
+
+    async def send_twice(create):
+        await create()
+        await worker.wake("run")
+        await worker.control.delete("run", force=True)
+        return await create()
+
+    monkeypatch.setattr("torpor.control.starting.RULES", 1)
+    worker = stage.engine(app)
+    starter = stage.engine(app)
+    await starter.deploy()
+    starter.store.once("create", send_twice)
+    run = await Client(starter.control).start("run", flow)
+    stage.now += 5
+    await worker.wake("run")
+    assert [event.type for event in await run.history()] == ["started", "called"]
+
+
+async def test_call_joins_a_run_that_is_retried_as_it_refuses_the_watch(stage, app):
+    verdicts = ["paid", None]
+
+    @app.workflow
+    async def shared(ctx):
+        await ctx.wait_for_signal("go")
+        if verdicts[-1] is None:
+            raise ValueError("not yet")
+        return verdicts[-1]
+
+    @app.workflow
+    async def caller(ctx):
+        return await ctx.options(id="shared").call(shared)
+
+    async def retry_after_the_refusal(append):
+        refusal = await append()
+        verdicts.pop()
+        await joined.retry()
+        return refusal
+
+    joined = await stage.start(app, shared, id="shared")
+    await joined.send_signal("go")
+    engine = stage.engine(app)
+    await engine.wake("shared")
+    run = await stage.start(app, caller)
+    engine.store.once("append", retry_after_the_refusal)
+    for id in "run", "shared", "run":
+        await engine.wake(id)
+    assert await status(run) == "completed"
+
+
+async def test_waiter_that_joins_as_its_event_is_cleared_away_is_told(stage, app):
+    @app.workflow
+    async def waiter(ctx, timeout):
+        await ctx.wait_for_event("paid", timeout=timeout)
+
+    async def join_before_the_close(commit, before, after, *args, **conditions):
+        if after.status == "cancelled":
+            del reviewer.store.around["commit"]
+            await stage.engine(app).wake("late")
+        return await commit(before, after, *args, **conditions)
+
+    await stage.start(app, waiter, 5)
+    reviewer = stage.engine(app)
+    await reviewer.wake("run")
+    await stage.wait_until_due()
+    await reviewer.wake("run")
+    stage.now += 3600
+    [event] = await stage.store.due("shop", stage.now, 10)
+    late = await stage.start(app, waiter, None, id="late")
+    reviewer.store.around["commit"] = join_before_the_close
+    await reviewer.wake(event.id)
+    assert not reviewer.store.around
+    await Client(reviewer.control).publish("paid")
+    await reviewer.wake(event.id)
+    await reviewer.wake("late")
+    assert await status(late) == "completed"
+
+
+async def test_answer_that_comes_as_its_run_ends_is_read(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        ctx.reply(await ctx.wait_for_signal("price"), 5)
+
+    async def answer_just_after_the_read(load, id):
+        found = await load(id)
+        if found.kind == "question":
+            await stage.engine(app).wake("run")
+        return found
+
+    await stage.start(app, flow)
+    asker = stage.engine(app)
+    pending = await asker.control.ask("run", "price", wait=0)
+    asker.store.around["load"] = answer_just_after_the_read
+    assert (await asker.control.answer("run", pending.question, wait=5)).value == 5
+
+
+async def test_run_that_starts_afresh_is_not_suspended_by_an_old_request(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_signal("job")
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    await run.suspend()
+    await run.cancel(force=True)
+    await Client(engine.control).signal_with_start("run", "job", None, flow)
+    await engine.wake("run")
+    assert await status(run) == "completed"
+
+
+async def test_resolve_that_is_taken_before_its_lost_reply_is_missed_succeeds(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        promise = await ctx.promise()
+        ctx.report(promise.id)
+        return await promise.result()
+
+    async def lose_the_reply(append):
+        await append()
+        await stage.engine(app).wake("run")
+        raise StoreUnavailable("the reply was lost")
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    engine.store.once("append", lose_the_reply)
+    await Client(engine.control).resolve((await run.info()).progress, "paid")
+    assert await run.result(0) == "paid"

@@ -1,0 +1,70 @@
+"""Bugs in what looks after a store: blobs, rekeying and the backfill."""
+
+from tests.simulation.bugs.planting import planted_for
+from torpor.control import rekey
+from torpor.control.blobs import transfer, upkeep
+from torpor.model.encryption import Encryption
+
+
+@planted_for("core/blob_races", "blob_that_is_not_yet_committed_is_no_orphan")
+def the_blobs_of_a_held_run_are_collected(patch):
+    patch.edit(upkeep.collect_orphans, "StoredRun.of(run).state.holder is not None", "False")
+
+
+@planted_for("core/blob_races", "blob_of_a_fork_that_is_not_yet_stored_is_no_orphan")
+def the_blobs_of_an_unstored_fork_are_collected(patch):
+    patch.edit(
+        upkeep.collect_orphans,
+        "blobs, _ = await table.commit(blobs, Commit(state, blobs.due_at))",
+        "pass",
+    )
+
+
+@planted_for("core/blob_races", "restart_keeps_the_blob_that_the_next_wake_has_written")
+def a_restart_removes_the_new_journals_blobs(patch):
+    patch.edit(upkeep.restarting, " if not name.startswith(current)", "")
+
+
+@planted_for("core/blob_races", "delete_keeps_the_blob_of_a_new_run_with_that_id")
+def a_delete_removes_the_next_runs_blobs(patch):
+    patch.edit(upkeep.deleting, "await table.load(run.record.id) is not None", "False")
+
+
+@planted_for("core/blob_races", "blob_goes_though_whoever_dropped_its_journal_dies")
+def a_delete_that_dies_leaves_its_blobs(patch):
+    patch.edit(upkeep.deleting, "await expect_orphans(table, blobs.app, run.record.id)", "blobs")
+
+
+@planted_for("core/blob_races", "blob_goes_though_whoever_dropped_its_journal_dies")
+def a_restart_that_dies_leaves_its_blobs(patch):
+    patch.edit(upkeep.restarting, "await expect_orphans(table, run.app, run.id)", "pass")
+
+
+@planted_for("core/blob_races", "blob_that_lands_after_a_forced_delete_goes_though_its_writer_dies")
+def a_forced_delete_does_not_look_again(patch):
+    patch.edit(upkeep.deleting, "if run.state.forced:", "if False:")
+
+
+@planted_for("core/large_values", "a_forced_delete_in_the_middle_of_a_write_leaves_nothing")
+def a_writer_leaves_the_blob_of_a_deleted_run(patch):
+    patch.edit(transfer.write_blob, "await writer.remove()", "pass")
+
+
+@planted_for("core/encryption", "rekey_takes_no_run_from_its_worker")
+def a_rekey_takes_a_held_run(patch):
+    patch.edit(rekey._Rekey._rewrite, 'record.kind == "run" and', "False and")
+
+
+@planted_for("core/encryption", "rekey_rings_for_a_sleeping_run_again")
+def a_rekey_leaves_a_stale_ring(patch):
+    patch.edit(rekey._Rekey._rewrite, "written.due_at is not None and", "False and")
+
+
+@planted_for("core/encryption", "rekey_goes_back_for_a_record_that_an_older_key_has_written_again")
+def a_rekey_makes_one_pass(patch):
+    patch.edit(rekey._Rekey.run, "if not changed or self._held:", "if True:")
+
+
+@planted_for("core/encryption", "rekey_does_not_put_off_a_signal_that_comes_meanwhile")
+def a_rekey_puts_off_a_signal(patch):
+    patch.edit(Encryption.rewrite, "check_inbox=True", "check_inbox=False")
