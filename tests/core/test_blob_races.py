@@ -168,3 +168,24 @@ async def test_blob_that_lands_after_a_forced_delete_goes_though_its_writer_dies
     await late_puts[0]()
     await look_for_orphans(stage, app)
     assert files() == []
+
+
+async def test_slow_copy_for_a_fork_puts_off_the_search_for_orphans(stage, app, monkeypatch):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(lambda: [bytes(SIZE // 2)] * 4)
+        await ctx.wait_for_signal("go")
+
+    async def put_slowly(*args):
+        await put(*args)
+        stage.now += COLLECT_AFTER * 0.6
+        await stage.engine(app).wake(blobs_id("fork"))
+
+    put = FileBucket.put
+    monkeypatch.setattr("torpor.control.blobs.transfer.PART_SIZE", SIZE // 2)
+    await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    monkeypatch.setattr(FileBucket, "put", put_slowly)
+    await engine.control.fork("run", 2, "fork")
+    assert await status_at_the_end(stage, app, "fork") == "completed"

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from torpor import StoreUnavailable
+from torpor import StoreUnavailable, WrongStatus
 
 
 @pytest.fixture
@@ -82,3 +82,35 @@ async def test_fork_that_a_worker_begins_before_its_last_reply_comes_is_made(
     engine.store.around["commit"] = lose_the_last_reply
     await engine.control.fork("run", 2, "fork")
     assert (await stage.store.load("fork")).status == "waiting"
+
+
+async def test_delete_leaves_a_new_run_that_has_taken_a_descendants_id(stage, app, parent):
+    async def use_the_id_again(leave_note):
+        await other.control.delete("child")
+        await stage.start(app, "child", id="child")
+        return await leave_note()
+
+    await stage.start(app, parent)
+    other = stage.engine(app)
+    await other.wake("run")
+    eraser = stage.engine(app)
+    eraser.store.once("create", use_the_id_again)
+    await eraser.control.delete("run", force=True, descendants=True)
+    assert (await other.control.info("child")).status == "pending"
+
+
+async def test_delete_does_not_claim_to_have_removed_a_run_that_was_retried(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        raise ValueError
+
+    async def retry_first(delete):
+        await run.retry()
+        return await delete()
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    engine.store.once("delete", retry_first)
+    with pytest.raises(WrongStatus):
+        await engine.control.delete("run")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.behaviour.support import echo
 from tests.core.stage import status, until
-from torpor import Limit, Retry
+from torpor import Client, Limit, Retry
 from torpor.control.limits.claimants import Claimants
 from torpor.control.table import StoredRun
 from torpor.model.limits import claims_of, digest_key, limit_id
@@ -168,3 +168,21 @@ async def test_place_from_before_a_restart_is_given_up(stage, app, enter):
     for _ in range(2):
         await engine.wake("run")
     assert not await waits_for_the_limit(stage, app, waiter)
+
+
+@pytest.mark.parametrize("write", ["create", "delete"])
+async def test_entry_that_another_overtakes_is_decided_again(stage, app, enter, write):
+    async def let_another_in_first(call):
+        await enter("other")
+        return await call()
+
+    if write == "delete":
+        await (await enter("run")).send_signal("leave")
+    else:
+        await stage.start(app, "occupant")
+    engine = stage.engine(app)
+    engine.store.once(write, let_another_in_first)
+    await engine.wake("run")
+    [limit] = await engine.control.limits()
+    assert (limit.holding, limit.waiting) == (1, write == "create")
+    assert not await waits_for_the_limit(stage, app, Client(engine.control).handle("other"))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.core.stage import status
-from torpor import Client, StoreUnavailable
+from torpor import Client, Fatal, StoreError, StoreUnavailable
 from torpor.model.timer import Ring
 
 
@@ -256,3 +256,53 @@ async def test_resolve_that_is_taken_before_its_lost_reply_is_missed_succeeds(st
     engine.store.once("append", lose_the_reply)
     await Client(engine.control).resolve((await run.info()).progress, "paid")
     assert await run.result(0) == "paid"
+
+
+async def test_event_for_a_wait_that_a_retry_took_back_reaches_no_other_call(stage, app):
+    verdicts = ["declined", "approved"]
+
+    async def check():
+        verdict = verdicts.pop(0)
+        if verdict == "declined":
+            raise Fatal(verdict)
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await ctx.run(check)
+        except Fatal:
+            await ctx.wait_for_event("appeal", timeout=5)
+            raise
+        return await ctx.wait_for_event("paid", timeout=60)
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    await stage.wait_until_due()
+    await engine.wake("run")
+    await run.retry()
+    await engine.wake("run")
+    await Client(engine.control).publish("appeal")
+    for _ in range(2):
+        await stage.engine(app).sweep()
+    assert await status(run) == "waiting"
+
+
+async def test_lease_is_renewed_while_the_store_refuses_a_result(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(str.upper, "result")
+
+    async def refuse_twice(commit, before, after, page, **conditions):
+        if "RESULT" in (page or "") and len(time_left) < 2:
+            time_left.append(await stage.due_in())
+            stage.now += 0.0625
+            raise StoreError("The disk is full.")
+        return await commit(before, after, page, **conditions)
+
+    time_left = []
+    await stage.start(app, flow)
+    engine = stage.engine(app, lease=0.125)
+    engine.store.around["commit"] = refuse_twice
+    await engine.wake("run")
+    assert time_left == [0.125, 0.125]

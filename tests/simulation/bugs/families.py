@@ -4,7 +4,7 @@ import asyncio
 
 from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control import forks
-from torpor.control.deletion import erasure_notes
+from torpor.control.deletion import erasure_notes, removal
 from torpor.control.deletion.deleting import Deleter
 from torpor.control.deletion.descendants import Descendants
 from torpor.control.deletion.erasing import Erasure
@@ -133,3 +133,19 @@ def a_late_child_stays_half_deleted(patch):
 @planted_for("core/wake_races", "call_joins_a_run_that_is_retried_as_it_refuses_the_watch")
 def a_refused_watch_counts_as_placed(patch):
     patch.edit(effects._call, 'if posted != "duplicate":', "if False:")
+
+
+@planted_for(
+    "core/family_races", "delete_leaves_a_new_run_that_has_taken_a_descendants_id", "RunNotFound"
+)
+def a_delete_takes_a_new_run_for_a_descendant(patch):
+    patch.edit(Erasure._if_still_there, " and record.origin == run.record.origin", "")
+
+
+@planted_for(
+    "core/family_races",
+    "delete_does_not_claim_to_have_removed_a_run_that_was_retried",
+    "DID NOT RAISE",
+)
+def a_delete_that_was_refused_counts_as_done(patch):
+    patch.edit(removal._remove_records, "raise WriteConflict", "pass")

@@ -161,3 +161,17 @@ def a_late_check_puts_a_holder_back(patch):
 @planted_for("core/limit_races", "place_from_before_a_restart_is_given_up")
 def a_restart_keeps_its_claims(patch):
     patch.edit(claims_of, "claim.ticket.startswith(incarnation) and ", "")
+
+
+@planted_for("core/limit_races", "entry_that_another_overtakes_is_decided_again")
+def two_runs_each_make_a_limits_record(patch):
+    patch.edit(records.LimitRecords._commit, "if not is_new:", "if False:")
+
+
+@planted_for("core/limit_races", "entry_that_another_overtakes_is_decided_again")
+def a_leave_whose_delete_was_refused_counts(patch):
+    patch.edit(
+        records.LimitRecords._commit,
+        "self._table.delete(record):",
+        "self._table.delete(record) and False:",
+    )

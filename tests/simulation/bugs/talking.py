@@ -181,3 +181,18 @@ def an_asker_reads_the_run_last(patch):
 )
 def a_settlement_that_was_taken_is_not_known_again(patch):
     patch(Messaging, "_was_received", lambda *_: asyncio.sleep(0, False))
+
+
+@planted_for("core/wake_races", "event_for_a_wait_that_a_retry_took_back_reaches_no_other_call")
+def an_event_goes_to_whatever_has_its_position(patch):
+    patch.edit(Inbox._is_awaited, "return event_named_in", "return True or event_named_in")
+
+
+@planted_for("behaviour/forks", "fork_answers_none_of_the_originals_questions")
+def a_fork_answers_for_the_original(patch):
+    patch.edit(talking.send_answers, " if each.question.startswith(own)", "")
+
+
+@planted_for("behaviour/signal_with_start", "cancel_that_follows_the_signal_stands")
+def an_earlier_signal_undoes_a_cancel(patch):
+    patch.edit(talking.find_unread_start, "cancel.number if cancel else ", "")

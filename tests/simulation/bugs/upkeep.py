@@ -2,6 +2,7 @@
 
 from tests.simulation.bugs.planting import planted_for
 from torpor.control import rekey
+from torpor.control.backfill import Backfill
 from torpor.control.blobs import transfer, upkeep
 from torpor.model.encryption import Encryption
 
@@ -68,3 +69,23 @@ def a_rekey_makes_one_pass(patch):
 @planted_for("core/encryption", "rekey_does_not_put_off_a_signal_that_comes_meanwhile")
 def a_rekey_puts_off_a_signal(patch):
     patch.edit(Encryption.rewrite, "check_inbox=True", "check_inbox=False")
+
+
+@planted_for("core/blob_races", "slow_copy_for_a_fork_puts_off_the_search_for_orphans")
+def a_slow_write_is_announced_only_once(patch):
+    patch.edit(transfer._Writer.add, "await self._announce()", "pass")
+
+
+@planted_for("core/backfill_races", "label_does_not_take_a_run_from_its_worker")
+def a_label_takes_a_run_from_its_worker(patch):
+    patch.edit(Backfill._label, "only_renews=True", "only_renews=False")
+
+
+@planted_for("core/backfill_races", "sleeping_run_has_a_current_ring_after_its_label")
+def a_label_leaves_a_stale_ring(patch):
+    patch.edit(Backfill._label, "await self._ring(written.record)", "pass")
+
+
+@planted_for("core/backfill_races", "label_does_not_put_off_a_signal_that_comes_meanwhile")
+def a_label_puts_off_a_signal(patch):
+    patch.edit(Backfill._label, "check_inbox=True", "check_inbox=False")

@@ -4,11 +4,13 @@ from tests.simulation.bugs.planting import planted, planted_for
 from torpor.engine import takeover
 from torpor.engine.conclusion import stall_for_lost_results
 from torpor.engine.deployment import Deployer
+from torpor.engine.lease import Lease
 from torpor.engine.lease_keeper import LeaseKeeper
 from torpor.engine.rollout import ROLLOUT
 from torpor.engine.runner import Runner
 from torpor.engine.schedules import Schedules
 from torpor.engine.wake import Wake
+from torpor.engine.watchdog import Watchdog
 
 
 def abandoned_when(patch, rule):
@@ -99,3 +101,18 @@ def a_result_with_no_room_counts_as_a_crash(patch):
 @planted_for("core/ownership", "another_function_works_nothing_by_any_route", "DID NOT RAISE")
 def another_function_takes_the_app(patch):
     patch(Deployer, "_check_owner", lambda *_: None)
+
+
+@planted_for("core/backfill_races", "label_does_not_take_a_run_from_its_worker")
+def a_commit_that_a_renewal_refused_is_not_made_again(patch):
+    patch.edit(Lease._write, "if applied or (", "if True or (")
+
+
+@planted_for("core/wake_races", "lease_is_renewed_while_the_store_refuses_a_result")
+def a_lease_is_not_renewed_while_a_result_waits(patch):
+    patch.edit(Lease.persist, "if self.held and", "if False and")
+
+
+@planted_for("core/blocking", "blocking_does_not_time_out_another_runs_step", "RunFailed")
+def a_blocked_loop_counts_against_every_step(patch):
+    patch.edit(Watchdog._tick, "blocked_by_others > _ORDINARY_LATENESS", "False")
