@@ -2,7 +2,7 @@
 
 import pytest
 
-from torpor import Client, WrongStatus
+from torpor import Client, Fatal, WrongStatus
 from torpor.control import backfill
 from torpor.model.lineage import Lineage
 from torpor.model.store import Query
@@ -105,3 +105,43 @@ async def test_old_run_that_cannot_be_traced_is_named(stage, app, as_in_format_1
     assert [run.id for run in await client.list()] == ["c"]
     await client.handle("b").delete(descendants=True)
     assert await client.list() == []
+
+
+async def test_retry_is_not_lost_to_the_backfill(stage, app, as_in_format_1):
+    @app.workflow
+    async def flow(ctx, is_child=False):
+        if is_child:
+            raise Fatal("no")
+        await ctx.options(id="child").spawn(flow, True)
+
+    await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    await engine.wake("child")
+    as_in_format_1.undo()
+
+    async def label_first(commit):
+        await stage.engine(app).control.backfill.finish()
+        return await commit()
+
+    engine.store.once("commit", label_first)
+    await engine.control.retry("child")
+    assert (await stage.store.load("child")).status == "pending"
+
+
+async def test_run_that_gets_a_signal_as_it_is_labelled_is_labelled(stage, app, as_in_format_1):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="child").spawn(flow)
+
+    await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    as_in_format_1.undo()
+
+    async def signal_first(commit):
+        await stage.engine(app).control.signal("child", "hello")
+        return await commit()
+
+    engine.store.once("commit", signal_first)
+    assert [run.id for run in await Client(engine.control).list(parent="run")] == ["child"]

@@ -7,6 +7,7 @@ import pytest
 from tests.behaviour.support import Notes, echo
 from tests.core.stage import status, until
 from torpor import Client, NewerFormat, StoreError, StoreUnavailable
+from torpor.engine.lease_keeper import LeaseKeeper
 
 
 async def test_attempt_is_recorded_before_it_starts_and_the_run_is_due_when_its_lease_ends(
@@ -253,3 +254,24 @@ async def test_newer_format_is_refused_by_name_and_left_untouched(stage, app, ga
     await engine.wake("run")
     await engine.sweep()
     assert (await stage.store.load("run"), gate.attempts) == (newer, [])
+
+
+async def test_forced_cancel_is_not_lost_to_the_lease_keeper(stage, app, gate):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(gate.work)
+
+    run = await stage.start(app, flow)
+    worker = stage.engine(app)
+    stage.wake(worker)
+    await gate.reached(1)
+    stage.now += 11
+    operator = stage.engine(app)
+
+    async def renew_first(commit):
+        await LeaseKeeper(worker._host, "", ["run"])._renew(worker.control.table, "run")
+        return await commit()
+
+    operator.store.once("commit", renew_first)
+    await operator.control.cancel("run", force=True)
+    assert await status(run) == "cancelled"

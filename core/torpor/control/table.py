@@ -46,6 +46,13 @@ class WriteConflict(Exception):
     """The record changed while it was being read or written, so look at it again."""
 
 
+class OnlyRenewed(WriteConflict):
+    """It changed only by a commit that `only_renews`, so the holder of its lease may go on."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+
 class StoredRun(NamedTuple):
     """A run's record, with its state read."""
 
@@ -229,9 +236,9 @@ class Table:
     ) -> Written:
         """Write over the record as it was read.
 
-        It is not applied if `check_inbox` refused it, or the lease was renewed meanwhile. An
-        outage is waited out for as long as `keep_trying` says, since only the very same write can
-        be told from another's.
+        Only a commit with `check_inbox` can return without being applied. An outage is waited out
+        for as long as `keep_trying` says, since only the very same write can be told from
+        another's.
 
         Raises `WriteConflict` if someone else has written the record since, or deleted it.
         """
@@ -249,11 +256,13 @@ class Table:
                 if keep_trying is None or not keep_trying():
                     raise
         # A write whose reply was lost is sent again, so this conflict may be with itself.
-        if found and is_same_commit(found, after):
+        if found and found.writer.startswith(after.writer):
             return Written(found, True)
-        if found and is_same_commit(found, before):
+        if not (found and is_same_commit(found, before)):
+            raise WriteConflict
+        if commit.check_inbox and found.inbox != before.inbox:
             return Written(found, False)
-        raise WriteConflict
+        raise OnlyRenewed(found)
 
     async def delete(self, record: Record) -> bool:
         """Remove the record as it was read. False if it has changed since, or is gone."""

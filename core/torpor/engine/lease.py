@@ -18,7 +18,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from torpor.control.table import Commit, StoredRun, WriteConflict, is_same_commit
+from torpor.control.table import Commit, OnlyRenewed, StoredRun, WriteConflict, is_same_commit
 from torpor.engine.host import Host
 from torpor.model.errors import NewerFormat, StoreError
 from torpor.model.logs import log
@@ -123,12 +123,12 @@ class Lease:
             commit = commit._replace(state=commit.state._replace(holder=None, lease=0, at=now))
         before = self.record
         while True:
-            self.record, applied = await self._table.commit(
-                self.record, commit, self.has_work_to_lose
-            )
-            # With no new message, it was refused because the lease keeper has been here.
-            if applied or (commit.check_inbox and self.record.inbox != before.inbox):
+            try:
+                written = await self._table.commit(self.record, commit, self.has_work_to_lose)
                 break
+            except OnlyRenewed as conflict:
+                self.record = conflict.record
+        self.record, applied = written
         if commit.check_inbox:
             self.inbox_read_at = now
         if applied:

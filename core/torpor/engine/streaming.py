@@ -117,11 +117,8 @@ class StreamWriter:
             self._record = None
             with contextlib.suppress(WriteConflict):
                 write = self._table.commit
-                self._record, is_applied = await lease.persist(
-                    write, record, commit, lease.has_work_to_lose
-                )
-                if is_applied:
-                    return
+                self._record, _ = await lease.persist(write, record, commit, lease.has_work_to_lose)
+                return
 
     async def _open(self) -> Record:
         if self._record is None:

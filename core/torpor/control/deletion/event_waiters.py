@@ -6,7 +6,7 @@ queue is left to a review that is made due at once, and that serves any number o
 
 from torpor.control.batches import in_parallel
 from torpor.control.events import BATCH, Events, StoredEvent
-from torpor.control.table import Commit, Table, WriteConflict, retry_on_conflict
+from torpor.control.table import Commit, Table, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.store import Record
 from torpor.model.talk import event_id
@@ -53,5 +53,4 @@ async def _remove(table: Table, events: Events, id: str, run_id: str) -> None:
     await in_parallel(events.enqueue(record, each, review_at) for each in others)
     read = record.inbox_read + len(waiters)
     record = record._replace(inbox=record.inbox + len(others))
-    if not (await table.commit(record, Commit(event.state, review_at, inbox_read=read))).applied:
-        raise WriteConflict
+    await table.commit(record, Commit(event.state, review_at, inbox_read=read))
