@@ -230,3 +230,76 @@ def test_long_line_is_traced_or_else_refused(app):
         assert sorted(int(run.id) for run in sim.list()) == [0, 1, 2, 3, 20, 21, 22, 23, 24]
         sim.handle("0").delete(descendants=True)
         assert sim.list() == []
+
+
+@pytest.mark.parametrize("then", ["is refused", "dies"])
+async def test_delete_that_does_not_happen_dooms_no_later_child(stage, app, then):
+    @app.workflow
+    async def child(ctx):
+        pass
+
+    @app.workflow
+    async def flow(ctx):
+        job = await ctx.wait_for_signal("job")
+        await ctx.options(id=job.payload).spawn(child)
+
+    engine = stage.engine(app)
+    await engine.deploy()
+    client = Client(engine.control)
+    await client.signal_with_start("run", "job", "first", flow)
+    await engine.wake("run")
+    await engine.wake("first")
+    eraser = stage.engine(app)
+
+    async def start_afresh_first(delete):
+        await client.signal_with_start("run", "job", "second", flow)
+        if then == "dies":
+            raise Crash
+        return await delete()
+
+    eraser.store.once("delete", start_afresh_first)
+    with pytest.raises(Crash if then == "dies" else WrongStatus):
+        await eraser.control.delete("run", descendants=True)
+    await engine.wake("run")
+    if then == "is refused":
+        await client.handle("run").delete()
+    await engine.wake("second")
+    assert (await client.handle("second").info()).status == "completed"
+
+
+async def test_late_child_that_begins_during_the_delete_and_is_not_listed_yet(stage, app, tree):
+    await stage.start(app, "tree", {"b": {}}, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    late_create = await die_in_mid_write(stage, worker, "a", "create")
+    eraser = stage.engine(app)
+
+    async def nothing_yet(method, *args):
+        return Listing([], None)
+
+    async def child_begins_first(leave_note):
+        await late_create()
+        await worker.wake("b")
+        return await leave_note()
+
+    eraser.store.around["list"] = nothing_yet
+    eraser.store.once("create", child_begins_first)
+    await eraser.control.delete("a", force=True, descendants=True)
+    assert await left(stage) == []
+
+
+async def test_late_child_with_a_long_delay_never_runs(stage, app, tree):
+    @app.workflow
+    async def parent(ctx):
+        await ctx.options(id="b", delay="60d").spawn(tree, {})
+
+    await stage.start(app, parent, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    late_create = await die_in_mid_write(stage, worker, "a", "create")
+    await worker.control.delete("a", force=True, descendants=True)
+    await late_create()
+    for _ in range(2):
+        stage.now += 31 * 86_400
+        await stage.engine(app).sweep()
+    assert await left(stage) == []

@@ -8,7 +8,7 @@ from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, InboxFull, PromiseSettled, RunFinished, RunNotFound
 from torpor.model.names import check_id, check_name, message_key, no_such_promise, promise_address
-from torpor.model.store import Appended, Record
+from torpor.model.store import FINAL, Appended, Record
 from torpor.model.timer import Ring
 from torpor.model.times import later
 
@@ -74,7 +74,8 @@ class Messaging:
             InboxFull: It has too many unread signals.
         """
         record, state = run
-        if state.copying:  # It may yet be deleted and made again, and the message would be lost.
+        # Such a fork may yet be deleted and made again, and the message would be lost.
+        if state.copying and record.status not in FINAL:
             raise RunNotFound(f'There is no run "{record.id}" yet: that fork is still being made.')
         below = None
         if message.kind in ("signal", "settle"):

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from torpor.control.deletion.erasure_notes import LOOK_WITHIN
 from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model import journal as j
@@ -108,6 +109,8 @@ async def create_run(
     due_at = later(now, options.delay or signal_within)
     if options.delay:
         state = state.delayed_until(due_at)
+    if parent is not None:
+        due_at = min(due_at, later(now, LOOK_WITHIN))
     record, new = await table.create(
         request.id,
         "run",
@@ -125,8 +128,11 @@ async def create_run(
 
 def check_is_whole(run: StoredRun) -> None:
     """Raises `RunConflict` if the run is a fork that may yet be deleted and made again."""
+    id = run.record.id
+    if run.state.copying and run.state.forced:
+        raise RunConflict(f'Run "{id}" is a fork that was cancelled as it was made. Delete it.')
     if run.state.copying:
-        raise RunConflict(f'Run "{run.record.id}" is a fork that is still being made. Try again.')
+        raise RunConflict(f'Run "{id}" is a fork that is still being made. Try again.')
 
 
 def check_same_workflow(run: StoredRun, app: str, name: str) -> None:

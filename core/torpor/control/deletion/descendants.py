@@ -45,7 +45,6 @@ class Descendants:
         """The origins of all that have been found."""
         self._marks: set[str] = set()
         """Of the runs that belong, whether or not they are still there."""
-        self._marks_of_gone_top: set[str] = set()
         self._created_at: dict[str, float] = {}
         """By id, for the same runs: when each was started, or a time before that."""
         self._families: set[str] = set()
@@ -53,6 +52,10 @@ class Descendants:
         """Of the runs from format 1 whose journals are gone, when the first was started."""
         self.parents: set[str] = set()
         """The origins of the runs that have, or may have, called or spawned any."""
+        self.marks_of_gone_top: set[str] = set()
+        """If there is no top, those by which its descendants remember it."""
+        self._missing: dict[str, list[str]] = {}
+        """By a parent's id, the runs that its journal has started and the store did not have."""
         if top is None:
             self._created_at[id] = -math.inf
             self._families.add(id)
@@ -69,7 +72,7 @@ class Descendants:
             WrongStatus: It cannot be told whether a run belongs.
         """
         generations: list[list[StoredRun]] = []
-        await in_parallel(map(self._take_children, parents))
+        await in_parallel(map(self._look_again, parents))
         while True:
             if not self._found:
                 await self._take_from_families()
@@ -79,13 +82,6 @@ class Descendants:
             self._found = []
             await in_parallel(map(self._visit_and_take_children, generation))
             generations.append(generation)
-
-    def top_marks(self) -> list[str]:
-        """The mark of the top, if it may have children. If it is gone, those that they remember."""
-        if self._top is None:
-            return sorted(self._marks_of_gone_top)
-        record = self._top.record
-        return [mark_of(record)] if record.origin in self.parents else []
 
     async def check_none_is_untraced(self) -> None:
         """Call it once all that were found are deleted. Raises `WrongStatus` if more may be left.
@@ -120,12 +116,20 @@ class Descendants:
             record = await self._table.load(id)
             if record is not None:
                 self._consider(record)
-            elif run.state.rules == 1:
+                continue
+            self._missing.setdefault(run.record.id, []).append(id)
+            if run.state.rules == 1:
                 # What it started has no marks, and only this journal leads there.
                 self._created_at[id] = run.record.created_at
                 self._families.add(id)
                 self._lose_links(run.record.created_at)
                 await self._take_children(id)
+
+    async def _look_again(self, parent: str) -> None:
+        await self._take_children(parent)
+        for id in self._missing.pop(parent, ()):  # One that has just come may not be listed yet.
+            if record := await self._table.load(id):
+                self._consider(record)
 
     async def _read_targets(self, run: StoredRun) -> set[str]:
         """The ids of the runs that its journal, as it is now, has called or spawned."""
@@ -175,7 +179,7 @@ class Descendants:
             if state.ancestors:
                 mark = state.ancestors[-1 if state.parent == self._id else 0]
                 self._marks.add(mark)
-                self._marks_of_gone_top.add(mark)
+                self.marks_of_gone_top.add(mark)
             return True
         if state.ancestors:
             return not self._marks.isdisjoint(state.ancestors)

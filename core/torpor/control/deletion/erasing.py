@@ -10,15 +10,14 @@
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from torpor.control.backfill import Backfill
 from torpor.control.batches import in_parallel
 from torpor.control.deletion.deleting import Deleter
 from torpor.control.deletion.descendants import Descendants
-from torpor.control.deletion.erasure_notes import leave_note
+from torpor.control.deletion.erasure_notes import leave_note, take_back_note
 from torpor.control.table import StoredRun, Table, retry_on_conflict
-from torpor.model.errors import RunNotFound
+from torpor.model.errors import RunNotFound, WrongStatus
 from torpor.model.lineage import mark_of
 from torpor.model.names import check_id
 from torpor.model.store import FINAL
@@ -34,8 +33,8 @@ class Erasure:
         self._table = table
         self._deleter = deleter
         self._backfill = backfill
-        self._cut_off: set[str] = set()
-        """The ids of the runs that were ended from outside."""
+        self._may_have_late_children: set[str] = set()
+        """The ids of the runs that were ended from outside, or were given a note."""
         self._was_at_work = False
         """Whether a worker held any of them."""
 
@@ -54,30 +53,46 @@ class Erasure:
         generations = await family.find([] if top else [id])
         if not generations:
             raise RunNotFound(f'There is no run "{id}", and no run that descends from one.')
-        for mark in family.top_marks():
+        for mark in sorted(family.marks_of_gone_top):
             await leave_note(self._table, generations[0][0].record.app, mark)
+            self._may_have_late_children.add(id)
         while generations:
             for generation in reversed(generations):
-                await in_parallel(self._delete(family, run) for run in generation)
+                await in_parallel(self._delete(family, run, id) for run in generation)
             if self._was_at_work:
                 await asyncio.sleep(_LATE_STARTS)
-            cut_off = self._cut_off
-            self._cut_off = set()
+            parents = sorted(self._may_have_late_children)
+            self._may_have_late_children.clear()
             self._was_at_work = False
-            generations = await family.find(cut_off) if cut_off else []
+            generations = await family.find(parents) if parents else []
         await family.check_none_is_untraced()
 
     async def _visit(self, run: StoredRun) -> None:
-        await retry_on_conflict(self._if_still_there, run, self._end)
+        async def end() -> None:
+            if current := await self._read_again(run):
+                await self._end(current)
 
-    async def _delete(self, family: Descendants, run: StoredRun) -> None:
-        async def delete(current: StoredRun) -> None:
-            await self._end(current)  # It may have been retried since it was visited.
-            if current.state.was_cut_off and current.record.origin in family.parents:
-                await leave_note(self._table, current.record.app, mark_of(current.record))
-            await self._deleter.delete(current)
+        await retry_on_conflict(end)
 
-        await retry_on_conflict(self._if_still_there, run, delete)
+    async def _delete(self, family: Descendants, run: StoredRun, top: str) -> None:
+        record = run.record
+
+        async def delete() -> None:
+            current = await self._read_again(run)
+            if current:
+                await self._end(current)  # It may have been retried since it was visited.
+            needs_note = current is None or current.state.was_cut_off or record.id == top
+            if needs_note and record.origin in family.parents:
+                await leave_note(self._table, record.app, mark_of(record))
+                self._may_have_late_children.add(record.id)
+            if current:
+                await self._deleter.delete(current)
+
+        try:
+            await retry_on_conflict(delete)
+        except WrongStatus:
+            await take_back_note(self._table, mark_of(record))
+            raise
 
     async def _end(self, run: StoredRun) -> None:
         record, state = run
@@ -86,11 +101,11 @@ class Erasure:
             await self._deleter.end(run)
             self._was_at_work = self._was_at_work or state.holder is not None
         if is_live or state.forced or state.was_cut_off:
-            self._cut_off.add(record.id)
+            self._may_have_late_children.add(record.id)
 
-    async def _if_still_there(
-        self, run: StoredRun, act: Callable[[StoredRun], Awaitable[None]]
-    ) -> None:
+    async def _read_again(self, run: StoredRun) -> StoredRun | None:
+        """None if it has gone."""
         record = await self._table.load(run.record.id)
-        if record is not None and record.origin == run.record.origin:
-            await act(StoredRun.of(record))
+        if record is None or record.origin != run.record.origin:
+            return None
+        return StoredRun.of(record)

@@ -19,6 +19,8 @@ from torpor.model.times import later
 
 _KEEP = 30 * 86_400
 """In seconds."""
+LOOK_WITHIN = _KEEP / 2
+"""A child with a longer delay is woken after this long all the same, to look for a note."""
 
 
 class _NoteState(NamedTuple):
@@ -34,6 +36,12 @@ async def leave_note(table: Table, app: str, mark: str) -> None:
     await table.create(_note_id(mark), "erased", app, _NoteState(), later(table.now(), _KEEP))
 
 
+async def take_back_note(table: Table, mark: str) -> None:
+    """The delete of that run was refused, so the children that it may yet start are wanted."""
+    if note := await table.load(_note_id(mark)):
+        await table.delete(note)
+
+
 async def is_late_child(table: Table, record: Record) -> bool:
     """Whether the run has never begun, and an ancestor was deleted with its descendants."""
     if not record.labels or record.pages > (2 if record.status == "cancelled" else 1):
@@ -44,14 +52,16 @@ async def is_late_child(table: Table, record: Record) -> bool:
     if not (run.is_untouched or is_half_deleted):
         return False
     *further, nearest = run.state.ancestors or [run.state.parent_mark]
-    if nearest and await _has_note(table, nearest):
-        return True
-    if not (further and run.state.parent):
+    if not (nearest and run.state.parent):
+        return False
+    has_note = await _has_note(table, nearest)
+    if not (has_note or further):
         return False
     parent = await table.load(run.state.parent)
     if parent is not None and mark_of(parent) == nearest:
-        return False
-    return any(await asyncio.gather(*(_has_note(table, mark) for mark in further)))
+        # The delete may have died, and the parent may have been retried or started afresh since.
+        return has_note and StoredRun.of(parent).state.forced
+    return has_note or any(await asyncio.gather(*(_has_note(table, mark) for mark in further)))
 
 
 async def _has_note(table: Table, mark: str) -> bool:
