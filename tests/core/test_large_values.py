@@ -16,6 +16,7 @@ from torpor.client import Client
 from torpor.engine import Engine, large_results
 from torpor.model import journal
 from torpor.model.buckets import FileBucket
+from torpor.model.journal_text import format_needed
 from torpor.model.keys import generate_key
 from torpor.model.memory import MemoryStore
 from torpor.model.values import large
@@ -333,7 +334,7 @@ async def test_a_process_lets_go_of_a_large_result_whose_run_another_has_finishe
 
 def test_a_reference_needs_format_2():
     reference = {"$": "blob", "v": ["folder/name", 1, 1, 0, None]}
-    assert journal.format_needed([journal.Settled(0, 1, "step", "make", "ok", reference)]) == 2
+    assert format_needed([journal.Settled(0, 1, "step", "make", "ok", reference)]) == 2
 
 
 @pytest.mark.parametrize("url", ["blobs", "file://blobs", "s3://", "s3://key:secret@b/p", "az://b"])

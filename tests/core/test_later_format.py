@@ -12,7 +12,7 @@ from tests.core.stage import Tap, status
 from torpor import App, Client, NewerFormat, Worker, connect
 from torpor.engine import Engine
 from torpor.model import formats
-from torpor.model import journal as j
+from torpor.model.journal_text import to_text
 from torpor.model.store import Listing
 from torpor.model.store_wrapper import StoreWrapper
 from torpor.model.wrappers import STORE_WRAPPERS
@@ -143,7 +143,7 @@ async def test_a_listing_shows_a_run_that_cannot_be_read_beside_the_others(stage
 
 async def test_a_message_of_an_unknown_kind_holds_up_only_its_own_run(stage, app, ticks, caplog):
     runs = [await stage.start(app, "daily", id=id) for id in ("asked", "other")]
-    message = j.to_text(["telepathy", stage.now])
+    message = to_text(["telepathy", stage.now])
     record = await stage.store.load("asked")
     await stage.store.append(record, "key", message, due_at=stage.now, below=None)
     await days_pass(stage, 4, stage.engine(app))

@@ -7,6 +7,7 @@ from torpor.control.control import Control
 from torpor.control.inspection import paging
 from torpor.control.table import Table
 from torpor.model import journal as j
+from torpor.model.journal_text import write_page
 from torpor.model.memory import MemoryStore
 from torpor.model.state import RunState, write_state
 from torpor.model.store import Record
@@ -47,7 +48,7 @@ async def write_run(control, pages, id="a", error=None):
         due_at=None, expires_at=None, state=write_state(RunState("seed", [], 1.0, error=error)),
     )  # fmt: skip
     await store.create(record, None)
-    texts = [j.write_page(1.0, [j.Reported(value) for value in values]) for values in pages]
+    texts = [write_page(1.0, [j.Reported(value) for value in values]) for values in pages]
     for text in texts:
         after = record._replace(revision=record.revision + 1, pages=record.pages + 1)
         assert await store.commit(record, after, text, check_inbox=False)

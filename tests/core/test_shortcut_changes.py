@@ -17,7 +17,7 @@ from tests.core.test_shortcut import dawdle, echo
 from torpor import NotDurable, register_type
 from torpor.engine import wake
 from torpor.interpreter.watchdog import watchdog
-from torpor.model import journal as j
+from torpor.model.journal_text import read_pages
 from torpor.replay.execution import Execution
 from torpor.replay.guard import GuardOptions
 from torpor.workflow.calls import NOT_RECALLED
@@ -285,7 +285,7 @@ async def test_the_short_way_ends_as_the_long_way_does(stage, app, body, expecte
             await stage.engine(app).wake(id)
         info = await run.info()
         record = await stage.store.load(id)
-        entries = j.read_pages(await stage.store.read_journal(record, 0, record.pages))
+        entries = read_pages(await stage.store.read_journal(record, 0, record.pages))
         assert info.status == expected
         is_retriable = getattr(entries[-1], "turn", None) is not None
         journal = [(type(entry), getattr(entry, "digest", None)) for entry in entries]

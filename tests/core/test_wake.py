@@ -4,13 +4,14 @@ import asyncio
 
 from tests.core.stage import status, until
 from torpor.model import journal as j
+from torpor.model.journal_text import read_pages
 from torpor.replay.execution import Execution
 from torpor.replay.matching import ReplayMismatch
 
 
 async def entries_of(stage):
     record = await stage.store.load("run")
-    return j.read_pages(await stage.store.read_journal(record, 0, record.pages))
+    return read_pages(await stage.store.read_journal(record, 0, record.pages))
 
 
 async def test_a_run_that_is_not_due_costs_one_read(stage, app):

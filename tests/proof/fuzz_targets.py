@@ -32,6 +32,7 @@ from torpor.model import journal as j
 from torpor.model import values
 from torpor.model.errors import BadInput, PromiseNotFound, StoreError, UnknownClass, Unserializable
 from torpor.model.failures import decode_error, describe_error, encode_error, error_traceback
+from torpor.model.journal_text import read_message, read_page, read_pages, write_message, write_page
 from torpor.model.memory import MemoryStore
 from torpor.model.names import PromiseAddress, promise_address
 from torpor.model.segments import Segment
@@ -52,16 +53,16 @@ class Target(NamedTuple):
 def check_journal(data):
     text = data.decode("latin-1")
     with contextlib.suppress(StoreError):
-        message = j.read_message(text)
+        message = read_message(text)
         fields = json.loads(text)
         assert repr([*message[: len(fields)]]) == repr(fields)
     try:
-        at, entries = j.read_page(text)
+        at, entries = read_page(text)
     except StoreError:
         return
     stored_at, *stored = json.loads(text)
     assert repr(at) == repr(stored_at)
-    assert repr(entries) == repr(j.read_pages([text]))
+    assert repr(entries) == repr(read_pages([text]))
     for entry, row in zip(entries, stored, strict=True):
         read = [ENTRIES.index(type(entry)), *entry]
         assert read[0] == row[0]
@@ -78,8 +79,8 @@ def history_with_only(page):
 
 
 def journal_seeds():
-    messages = [j.write_message(j.Message(kind, 1.5, "go")) for kind in get_args(j.MessageKind)]
-    pages = [j.write_page(1.5, [entry(*[[1]] * len(entry._fields))]) for entry in ENTRIES]
+    messages = [write_message(j.Message(kind, 1.5, "go")) for kind in get_args(j.MessageKind)]
+    pages = [write_page(1.5, [entry(*[[1]] * len(entry._fields))]) for entry in ENTRIES]
     return [text.encode() for text in [*messages, *pages, *stored_run().pages]]
 
 

@@ -11,7 +11,8 @@ from tests.proof.mutations import mutate_bytes, mutate_json
 from torpor import StoreError
 from torpor.control.inspection import paging
 from torpor.model import journal as j
-from torpor.model import segments
+from torpor.model import journal_text, segments
+from torpor.model.journal_text import read_message, read_pages
 from torpor.model.values import decoding
 from torpor_gcp import finding
 
@@ -36,7 +37,7 @@ def test_parser_reads_or_refuses_each_input(name):
 
 
 def a_negative_tag_counts_from_the_end(patch):
-    patch(j, "_BY_TAG", j._BY_TAG | {-1: j.Emitted})
+    patch(journal_text, "_BY_TAG", journal_text._BY_TAG | {-1: j.Emitted})
 
 
 def a_malformed_value_raises_what_it_likes(patch):
@@ -85,7 +86,7 @@ def test_planted_bug_is_caught(name, bug, error, monkeypatch):
 )
 def test_damaged_page_is_named(page):
     with pytest.raises(StoreError, match="page of the journal .* changed in the store"):
-        j.read_pages([page])
+        read_pages([page])
 
 
 @pytest.mark.parametrize("page", ["[1e99,[0,null]]", "[NaN,[0,null]]", '[1,[0,{"$":7}]]'])
@@ -97,4 +98,4 @@ def test_page_of_the_right_shape_with_wrong_fields_is_named_in_a_history(page):
 @pytest.mark.parametrize("message", ["", "[]", "{}", "[[]]", '["signal"]', '["signal",1'])
 def test_damaged_message_is_named(message):
     with pytest.raises(StoreError, match="message in the inbox .* changed in the store"):
-        j.read_message(message)
+        read_message(message)

@@ -16,7 +16,7 @@ from collections import Counter
 
 from tests.simulation.clock import VirtualLoop, true_time
 from tests.simulation.faults import Process
-from torpor.model import journal as j
+from torpor.model.journal_text import read_page
 from torpor.model.logs import log
 from torpor.model.memory import MemoryStore
 
@@ -88,7 +88,7 @@ class Scenario:
         record, *details = args[method == "commit" :]
         if method in ("create", "commit"):
             page = details[0]
-            entries = j.read_page(page)[1] if page else []
+            entries = read_page(page)[1] if page else []
             details = [record.status, f"due {record.due_at}", record.state, *entries]
         when = f"{self.loop.time():9.3f}"
         print(when, process.name, method, record.id, f"-> {result}", *details)

@@ -22,6 +22,7 @@ from torpor.control.directory import Directory
 from torpor.control.messaging import Messaging
 from torpor.control.table import Commit, Table, WriteConflict, retry_on_conflict
 from torpor.model import journal as j
+from torpor.model.journal_text import read_message, write_message
 from torpor.model.names import message_key
 from torpor.model.state import Link, read_state
 from torpor.model.store import FINAL, Record
@@ -114,7 +115,7 @@ class Events:
             table.store.append,
             record,
             table.token(),
-            j.write_message(j.Message("watch", now, waiter.name, waiter.link)),
+            write_message(j.Message("watch", now, waiter.name, waiter.link)),
             due_at=review_at,
             below=None,
             key_expires_at=now,
@@ -125,7 +126,7 @@ class Events:
         """The first few in the inbox. Raises `WriteConflict` if they were dropped meanwhile."""
         stop = min(record.inbox, record.inbox_read + most)
         texts = await self._table.first_messages(record, record.inbox_read, stop)
-        return [Waiter(each.name, Link(*each.value)) for each in map(j.read_message, texts)]
+        return [Waiter(each.name, Link(*each.value)) for each in map(read_message, texts)]
 
     async def tell_some(self, event: StoredEvent, claim_for: float = 0) -> StoredEvent:
         """Tell the next batch of a published event's waiters. Raises `WriteConflict`.

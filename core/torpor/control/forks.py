@@ -16,6 +16,7 @@ from torpor.control.table import Commit, StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, RunConflict, StoreError
 from torpor.model.forks import Forebear, forebears_of
+from torpor.model.journal_text import size_of
 from torpor.model.labels import TAG, tags_of
 from torpor.model.state import RunState
 from torpor.model.store import Record
@@ -162,5 +163,5 @@ async def _pages(entries: AsyncIterator[j.Entry]) -> AsyncIterator[tuple[list[j.
             page = []
             size = 0
         page.append(entry)
-        size += j.size_of(entry)
+        size += size_of(entry)
     yield page, True

@@ -7,6 +7,7 @@ from torpor.control.directory import Directory
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, InboxFull, PromiseSettled, RunFinished, RunNotFound
+from torpor.model.journal_text import read_pages, write_message
 from torpor.model.names import check_id, check_name, message_key, no_such_promise, promise_address
 from torpor.model.store import FINAL, Appended, Record
 from torpor.model.timer import Ring
@@ -50,7 +51,7 @@ class Messaging:
             table.store.append,
             record,
             key,
-            j.write_message(message),
+            write_message(message),
             due_at=message.at,
             below=below,
             key_expires_at=None if keep_key is None else later(message.at, keep_key),
@@ -186,7 +187,7 @@ class Messaging:
     async def _was_received(self, record: Record, first_page: int, name: str) -> bool:
         """Whether the journal, from that page on, has the settlement of this name."""
         async for pages in self._table.page_batches(record, first_page, record.pages):
-            for entry in j.read_pages(pages):
+            for entry in read_pages(pages):
                 message = entry.message if isinstance(entry, j.Received) else None
                 if message and message.kind == "settle" and message.name == name:
                     return True

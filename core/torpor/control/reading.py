@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 from torpor.control.table import Table
 from torpor.model import journal as j
+from torpor.model.journal_text import may_amend, read_pages, size_of
 from torpor.model.ledger import Ledger
 from torpor.model.store import MAX_READ, Record
 
@@ -68,7 +69,7 @@ class JournalReader:
         first_page = 0
         index = 0
         async for pages in self._table.page_batches(self._record, 0, self._record.pages):
-            if not self._is_surveyed and any(map(j.may_amend, pages)):
+            if not self._is_surveyed and any(map(may_amend, pages)):
                 await self._survey(pages if first_page == 0 else [])
                 if first_page:
                     raise Amended
@@ -86,7 +87,7 @@ class JournalReader:
         def look_through(pages: list[str]) -> None:
             nonlocal kept, index
             for page in pages:
-                for entry in j.read_pages([page]):
+                for entry in read_pages([page]):
                     if type(entry) is j.Rewound:
                         kept[-1] = range(kept[-1].start, index)
                         kept = [*_first(kept, entry.length), range(index + 1, index + 1)]
@@ -143,7 +144,7 @@ class _ReferredValues:
                 self._pages = dict(enumerate(await anext(reads), page))
         if page != self._page:
             self._page = page
-            self._entries = j.read_pages([self._pages[page]])
+            self._entries = read_pages([self._pages[page]])
         return _with_value(entry, _value_of(self._entries[index]))
 
 
@@ -182,9 +183,9 @@ async def _catch_up(table: Table, record: Record, known: _Followed) -> bool:
     if known.pages > record.pages:
         return False
     async for pages in table.page_batches(record, known.pages, record.pages):
-        if any(map(j.may_amend, pages)):
+        if any(map(may_amend, pages)):
             return False
-        known.ledger.apply_all(_without_payloads(j.read_pages(pages)))
+        known.ledger.apply_all(_without_payloads(read_pages(pages)))
     return True
 
 
@@ -200,8 +201,8 @@ async def read_outline(table: Table, record: Record) -> list[j.Entry]:
     async for pages in table.page_batches(record, 0, record.pages):
         for page in pages:
             size += len(page)
-            for index, entry in enumerate(j.read_pages([page])):
-                if size > MAX_READ and j.size_of(_value_of(entry)) > _WORTH_A_REFERENCE:
+            for index, entry in enumerate(read_pages([page])):
+                if size > MAX_READ and size_of(_value_of(entry)) > _WORTH_A_REFERENCE:
                     entry = _with_value(entry, {"$": _REFERENCE, "v": [number, index]})
                 entries.append(entry)
             number += 1
@@ -220,7 +221,7 @@ def _parsed(pages: list[str]) -> Iterator[list[j.Entry]]:
     for stop, page in enumerate(pages, 1):
         size += len(page)
         if size >= _SIZE_AT_ONCE or stop - start == _PAGES_AT_ONCE or stop == len(pages):
-            yield j.read_pages(pages[start:stop])
+            yield read_pages(pages[start:stop])
             start = stop
             size = 0
 

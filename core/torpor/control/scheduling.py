@@ -13,6 +13,7 @@ from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.digest import digest_encoded
 from torpor.model.errors import BadInput
+from torpor.model.journal_text import to_text
 from torpor.model.names import check_app_name, check_schedule_name, schedule_id
 from torpor.model.start import Start
 from torpor.model.start_options import NO_OPTIONS, StartOptions
@@ -82,7 +83,7 @@ class Scheduling:
         table = self._table
         record = await self._load_to_change(app, times.name)
         entry = _write_start(start)
-        digest = digest_encoded([start.workflow, j.to_text(entry.input)])
+        digest = digest_encoded([start.workflow, to_text(entry.input)])
         state = ScheduleState(
             times.cron, times.tz, table.now(), digest, start.workflow, from_client=True
         )

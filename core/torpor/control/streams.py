@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from torpor.control.table import StoredRun, Table, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput
+from torpor.model.journal_text import read_pages, size_of
 from torpor.model.state import read_state
 from torpor.model.store import FINAL, Record
 from torpor.model.streams import BATCH_ITEMS, BATCH_SIZE, StreamState, first_offset, stream_id
@@ -93,7 +94,7 @@ async def _items_from(
                 value = entry.values[index]
                 offset = base + entry.first + index
                 items.append(StreamItem(value, offset, entry.step, entry.attempt, entry.call))
-                size += j.size_of(value) + len(entry.step or "")
+                size += size_of(value) + len(entry.step or "")
                 if size >= BATCH_SIZE or len(items) == BATCH_ITEMS:
                     return items
     return items
@@ -123,6 +124,6 @@ async def _entries(
     async with contextlib.aclosing(table.page_batches(record, start, stop)) as batches:
         async for pages in batches:
             for page in pages:
-                for entry in j.read_pages([page]):
+                for entry in read_pages([page]):
                     assert isinstance(entry, j.Emitted)
                     yield entry

@@ -16,6 +16,7 @@ from typing import Generic, NamedTuple, ParamSpec, TypeVar, cast
 from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import RunNotFound, StoreUnavailable
+from torpor.model.journal_text import format_needed, read_message, read_pages, write_page
 from torpor.model.names import check_id
 from torpor.model.state import DELAY, Deferred, RecordState, RunState, read_state, write_state
 from torpor.model.store import (
@@ -225,7 +226,7 @@ class Table:
             labels=tuple(labels),
             priority=priority,
         )
-        page = j.write_page(now, entries) if entries else None
+        page = write_page(now, entries) if entries else None
         while not await self.retry_unavailable(self.store.create, record, page):
             if found := await self.load(id):
                 return Written(found, found.origin == origin)
@@ -243,7 +244,7 @@ class Table:
         Raises `WriteConflict` if someone else has written the record since, or deleted it.
         """
         after = self._changed(before, commit)
-        page = j.write_page(self.now(), commit.entries) if commit.entries else None
+        page = write_page(self.now(), commit.entries) if commit.entries else None
         while True:
             try:
                 if await self.retry_unavailable(
@@ -285,7 +286,7 @@ class Table:
         self, record: Record, start: int = 0, stop: int | None = None
     ) -> list[j.Entry]:
         """What those pages hold. By default they are the whole journal."""
-        return j.read_pages(await self.pages(record, start, record.pages if stop is None else stop))
+        return read_pages(await self.pages(record, start, record.pages if stop is None else stop))
 
     async def first_messages(self, record: Record, start: int, stop: int) -> list[str]:
         """As many of messages `start` to `stop - 1` as one read gives, and at least one.
@@ -302,7 +303,7 @@ class Table:
         """All those messages, each after its number. Only one read's worth is held at a time."""
         while start < stop:
             for text in await self.first_messages(record, start, stop):
-                yield start, j.read_message(text)
+                yield start, read_message(text)
                 start += 1
 
     def _changed(self, before: Record, commit: Commit[S]) -> Record:
@@ -350,7 +351,7 @@ def _state_text(state: RecordState, entries: Sequence[j.Entry], before: Record |
     if state.format == formats.FORMAT:
         return write_state(state)
     earlier = formats.format_of(before) if before else 1
-    return write_state(state, max(earlier, j.format_needed(entries)))
+    return write_state(state, max(earlier, format_needed(entries)))
 
 
 async def retry_on_conflict(

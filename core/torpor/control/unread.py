@@ -12,6 +12,7 @@ from torpor.control.reading import follow_ledger
 from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
 from torpor.model.errors import NewerFormat
+from torpor.model.journal_text import size_of
 from torpor.model.ledger import Ledger
 from torpor.model.state import Deferred, RunState
 
@@ -28,7 +29,7 @@ def note_unread(state: RunState, ledger: Ledger) -> RunState:
     # A release that knows only format 1 would keep the names, but not keep them up to date.
     if state.rules >= 2 and ledger.unread <= _MOST_NAMED:
         named = _unread_in(ledger)
-        if named and j.size_of(named) > _MOST_NAMED_SIZE:
+        if named and size_of(named) > _MOST_NAMED_SIZE:
             named = []
     return state._replace(unread=ledger.unread, unread_names=named)
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import formats
 from torpor.model import journal as j
+from torpor.model.journal_text import read_pages
 from torpor.model.store import FINAL, Due, Record
 
 _SHORTEST_PAUSE = 0.2
@@ -128,7 +129,7 @@ class FamilyWatcher:
             async for pages in self._table.page_batches(record, start, record.pages):
                 # Most pages call no run, and are not worth parsing.
                 likely = [page for page in pages if '"call"' in page or '"spawn"' in page]
-                for entry in j.read_pages(likely):
+                for entry in read_pages(likely):
                     if isinstance(entry, j.Called) and entry.kind in ("call", "spawn"):
                         called.add(entry.target)
             member.incarnation = record.incarnation

@@ -21,6 +21,7 @@ from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
 from torpor.model import journal as j
 from torpor.model.errors import BadInput
+from torpor.model.journal_text import read_message, size_of
 from torpor.model.state import Deferred
 from torpor.model.talk import event_named_in
 from torpor.model.times import CLOCK_TOLERANCE
@@ -82,7 +83,7 @@ class Inbox:
             )
             now = self._table.now()
             for text in texts:
-                self._receive(j.read_message(text), len(text), now)
+                self._receive(read_message(text), len(text), now)
                 if live.mismatch is not None:
                     return  # The message stays in the inbox, for code that it fits.
                 live.inbox_scanned += 1
@@ -101,7 +102,7 @@ class Inbox:
         spacing = math.ceil((live.inbox_scanned - signals.next) / signals.count)
         stop = min(live.inbox_scanned, signals.next + min(wanted * spacing, _MESSAGES_AT_ONCE))
         for text in await self._read(signals.next, stop):
-            message = j.read_message(text)
+            message = read_message(text)
             is_wanted = message.kind == "signal" and message.name == name
             if is_wanted and not wanted:
                 break
@@ -206,7 +207,7 @@ class Inbox:
 
 
 def _note_size(name: str) -> int:
-    return j.size_of(name) + _NOTE_SIZE
+    return size_of(name) + _NOTE_SIZE
 
 
 def _time_when_scanned(message: j.Message, signals: Deferred) -> float:

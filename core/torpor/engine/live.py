@@ -21,6 +21,7 @@ from torpor.model import journal as j
 from torpor.model.errors import BadInput, RunFinished, Unserializable
 from torpor.model.failures import encode_error
 from torpor.model.forks import forebears_of
+from torpor.model.journal_text import size_of
 from torpor.model.ledger import Ledger, Next, OpenCall
 from torpor.model.logs import log
 from torpor.model.state import Deferred
@@ -139,7 +140,7 @@ class LiveRun:
             self.has_large_result |= j.holds_blob(entry)
             self._unmeasured.append(entry.value)
         elif type(entry) is j.Received and entry.number >= 0:
-            self._received_size += j.size_of(entry.message.value)
+            self._received_size += size_of(entry.message.value)
         elif type(entry) in _WITH_VALUES:
             self._unmeasured.append(entry)
         elif (
@@ -161,7 +162,7 @@ class LiveRun:
     def is_full(self) -> bool:
         """Whether to commit before the next turn. Only its size makes a step's outcome wait."""
         while self._unmeasured:
-            self._pending_size += j.size_of(self._unmeasured.pop())
+            self._pending_size += size_of(self._unmeasured.pop())
         has_many = len(self.pending) >= _MAX_PENDING and not self.outcomes
         return has_many or self._pending_size >= _MAX_PENDING_SIZE
 

@@ -11,6 +11,7 @@ from torpor.control.reading import Amended, Batches, JournalReader
 from torpor.control.table import StoredRun, Table
 from torpor.engine.live import LiveRun
 from torpor.model import journal as j
+from torpor.model.journal_text import read_pages
 from torpor.model.store import Record
 from torpor.model.wrappers import setting
 from torpor.replay.guard import GuardOptions
@@ -118,7 +119,7 @@ async def _noting_blobs(live: LiveRun, batches: Batches) -> Batches:
 async def _later_entries(table: Table, record: Record, start: int) -> Batches:
     """Those from page `start` on. Raises `Amended` if they change an earlier turn."""
     async for pages in table.page_batches(record, start, record.pages):
-        entries = j.read_pages(pages)
+        entries = read_pages(pages)
         if not continues(entries):
             raise Amended
         yield entries

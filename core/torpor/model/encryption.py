@@ -29,7 +29,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from torpor.model import formats
 from torpor.model.errors import StoreError
-from torpor.model.journal import to_text
+from torpor.model.journal_text import to_text
 from torpor.model.keys import KEY_BYTES, MasterKey
 from torpor.model.names import deployment_id
 from torpor.model.recent import Recent

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from torpor.model import journal as j
+from torpor.model.journal_text import size_of
 
 _SUSPECT_AFTER = 2
 """A step that this many crashes have cut off runs alone. Most crashes are no step's doing."""
@@ -260,7 +261,7 @@ class Ledger:
         if message.kind == "signal":
             self.signals.setdefault(message.name, OrderedDict())[entry.number] = message
             self.unread += 1
-            size = self._signal_sizes[entry.number] = j.size_of(message.value)
+            size = self._signal_sizes[entry.number] = size_of(message.value)
             self.unread_size += size
             self._offer_signal(message.name)
         elif message.kind == "settle":

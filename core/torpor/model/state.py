@@ -11,7 +11,7 @@ from itertools import compress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torpor.model import formats
-from torpor.model.journal import to_text
+from torpor.model.journal_text import to_text
 from torpor.model.store import Record
 
 RULES = 2

@@ -8,8 +8,8 @@ from 0, through all the run's restarts.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torpor.model import journal as j
 from torpor.model.errors import StreamFull
+from torpor.model.journal_text import size_of
 from torpor.model.state import Unknown
 from torpor.model.store import Record
 
@@ -80,7 +80,7 @@ class Quota:
 
     def admit(self, value: Any) -> Item:
         """The item for an encoded value. Raises `StreamFull` if it would pass a limit."""
-        size = j.size_of(value)
+        size = size_of(value)
         if self.items >= MAX_ITEMS or self._size + size > MAX_SIZE:
             raise StreamFull(
                 f"{self._who} may emit up to {MAX_ITEMS:,} items and {MAX_SIZE >> 20} MiB, and has "

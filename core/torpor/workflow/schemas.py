@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from torpor.model.journal import to_text
+from torpor.model.journal_text import to_text
 from torpor.workflow.conversion import adapter_for, simple_name
 
 Schema = dict[str, Any]

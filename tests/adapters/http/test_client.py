@@ -13,6 +13,7 @@ from tests.adapters.http.hosting import TOKEN, hosted, info_when
 from tests.adapters.http.office import Declined, Invoice
 from torpor.control.table import Table
 from torpor.model import journal as j
+from torpor.model.journal_text import write_page
 from torpor.model.start import Start
 from torpor_http import asgi_app
 
@@ -202,7 +203,7 @@ async def test_one_page_that_is_past_lambdas_limit_crosses_in_small_replies(stor
         await api(scope, receive, note)
 
     values = [f'{number}"é' * 300_000 for number in range(5)]
-    page = j.write_page(1.0, [j.Reported(value) for value in values])
+    page = write_page(1.0, [j.Reported(value) for value in values])
     assert len(page.encode()) > 6_000_000
     async with hosted(measured) as url, torpor.connect(url, token=TOKEN) as client:
         run = await client.start("wide", office.echo)

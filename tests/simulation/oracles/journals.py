@@ -6,6 +6,7 @@ from tests.simulation.clock import EPOCH
 from tests.simulation.faults import MAX_SKEW
 from torpor.control.table import StoredRun
 from torpor.model import journal as j
+from torpor.model.journal_text import read_message, read_page
 from torpor.model.memory import MemoryStore
 from torpor.model.names import step_key
 from torpor.model.store import FINAL
@@ -145,7 +146,7 @@ class Journals:
         return run is not None and self._keys.get((run.record.origin, label)) in self._recorded
 
     def wrote(self, record, page):
-        entries = j.read_page(page)[1] if page else []
+        entries = read_page(page)[1] if page else []
         if record.kind != "run":
             for oracle in self.oracles:
                 oracle.wrote_other(record, entries)
@@ -178,7 +179,7 @@ class Journals:
             oracle.wrote_run(before, run, entries)
 
     def appended(self, record, text):
-        message = j.read_message(text)
+        message = read_message(text)
         for oracle in self.oracles:
             oracle.appended(record, message)
 

@@ -17,6 +17,7 @@ from torpor.control.batches import in_parallel
 from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import WrongStatus
+from torpor.model.journal_text import read_pages
 from torpor.model.labels import FAMILY, PARENT, UNTRACED, labelled
 from torpor.model.lineage import CLOCK_SLACK, NEAREST, mark_of
 from torpor.model.store import Query, Record
@@ -142,7 +143,7 @@ class Descendants:
                 return {
                     entry.target
                     async for pages in self._table.page_batches(record, 0, record.pages)
-                    for entry in j.read_pages(pages)
+                    for entry in read_pages(pages)
                     if isinstance(entry, j.Called) and entry.kind in ("call", "spawn")
                 }
             except WriteConflict:

@@ -8,6 +8,7 @@ from torpor.control.batches import in_parallel
 from torpor.control.events import BATCH, Events, StoredEvent
 from torpor.control.table import Commit, Table, retry_on_conflict
 from torpor.model import journal as j
+from torpor.model.journal_text import read_pages
 from torpor.model.store import Record
 from torpor.model.talk import event_id
 
@@ -22,7 +23,7 @@ async def _unanswered_waits(table: Table, run: Record) -> set[str]:
     names: dict[int, str] = {}
     async for pages in table.page_batches(run, 0, run.pages):
         # Most pages have no such wait, and are not worth parsing.
-        for entry in j.read_pages([page for page in pages if '"event"' in page]):
+        for entry in read_pages([page for page in pages if '"event"' in page]):
             if type(entry) is j.Called and entry.kind == "event":
                 names[entry.position] = entry.name
             elif type(entry) is j.Settled and entry.how == "ok":

@@ -17,6 +17,7 @@ from torpor.model import journal as j
 from torpor.model.checks import Examinable, Examination, Finding
 from torpor.model.errors import StoreUnavailable, TorporError
 from torpor.model.failures import describe_error, encode_error
+from torpor.model.journal_text import write_message
 from torpor.model.labels import TAG
 from torpor.model.names import CANARY
 from torpor.model.store import Query
@@ -145,7 +146,7 @@ async def _try_writes(table: Table, app: str, canary_id: str, notes: Notes) -> N
     try:
         record, _ = await table.commit(record, Commit(state, due_at, entries=page))
         await table.pages(record, 0, record.pages)
-        message = j.write_message(j.Message("signal", table.now()))
+        message = write_message(j.Message("signal", table.now()))
         await table.store.append(record, table.token(), message, due_at=due_at, below=None)
         await table.store.read_inbox(record._replace(inbox=1), 0, 1)
     finally:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from torpor.control.inspection import finding, history
 from torpor.control.table import Table
-from torpor.model import journal as j
 from torpor.model.errors import BadInput
+from torpor.model.journal_text import MALFORMED, damaged, read_page
 from torpor.model.store import Record
 from torpor.model.views import Event, HistoryPage, JournalPart, RunPage, to_json
 
@@ -158,9 +158,9 @@ async def _first_batch(table: Table, record: Record, start: int, stop: int) -> l
 def _events(pages: list[str], first_page: int) -> Iterable[tuple[_Place, Event]]:
     for page, text in enumerate(pages, first_page):
         try:
-            events = [*history.events(*j.read_page(text))]
-        except j.MALFORMED as error:  # `read_page` checks a page's shape, but not each field.
-            raise j.damaged() from error
+            events = [*history.events(*read_page(text))]
+        except MALFORMED as error:  # `read_page` checks a page's shape, but not each field.
+            raise damaged() from error
         for index, event in enumerate(events):
             yield _Place(page, index), event
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from torpor.model.journal import to_text
+from torpor.model.journal_text import to_text
 from torpor.model.limits import Holder, LimitState, Numbers
 from torpor.model.store import MAX_STATE
 from torpor.model.times import later

@@ -20,6 +20,7 @@ from torpor.control.limits.queue import Queue, Ticket
 from torpor.control.messaging import Messaging
 from torpor.control.table import Commit, Table, WriteConflict
 from torpor.model import journal as j
+from torpor.model.journal_text import to_text
 from torpor.model.limits import Claim, Holder, LimitState, Numbers, Terms, limit_id
 from torpor.model.names import MAX_NAME, message_key
 from torpor.model.state import read_state
@@ -153,7 +154,7 @@ class LimitRecords:
                 table.store.append,
                 record,
                 message_key(kind, note.run_id, note.ticket),
-                j.to_text(j.Message(kind, now, note.ticket, note.run_id, note.rank)),
+                to_text(j.Message(kind, now, note.ticket, note.run_id, note.rank)),
                 due_at=due_at,
                 below=None,
                 key_expires_at=later(now, _JOIN_REMEMBERED),
