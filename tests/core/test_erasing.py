@@ -251,13 +251,14 @@ async def test_delete_that_does_not_happen_dooms_no_later_child(stage, app, then
     await engine.wake("first")
     eraser = stage.engine(app)
 
-    async def start_afresh_first(delete):
-        await client.signal_with_start("run", "job", "second", flow)
-        if then == "dies":
-            raise Crash
-        return await delete()
+    async def start_afresh_first(delete, record):
+        if record.id == "run":
+            await client.signal_with_start("run", "job", "second", flow)
+            if then == "dies":
+                raise Crash
+        return await delete(record)
 
-    eraser.store.once("delete", start_afresh_first)
+    eraser.store.around["delete"] = start_afresh_first
     with pytest.raises(Crash if then == "dies" else WrongStatus):
         await eraser.control.delete("run", descendants=True)
     await engine.wake("run")

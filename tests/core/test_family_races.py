@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.core.stage import kill, until
 from torpor import StoreUnavailable, WrongStatus
 
 
@@ -85,16 +86,18 @@ async def test_fork_that_a_worker_begins_before_its_last_reply_comes_is_made(
 
 
 async def test_delete_leaves_a_new_run_that_has_taken_a_descendants_id(stage, app, parent):
-    async def use_the_id_again(leave_note):
-        await other.control.delete("child")
-        await stage.start(app, "child", id="child")
-        return await leave_note()
+    async def use_the_id_again(list_runs, query, *args):
+        if query.label == "parent:child" and not replaced:
+            await other.control.delete("child")
+            replaced.append(await stage.start(app, "child", id="child"))
+        return await list_runs(query, *args)
 
     await stage.start(app, parent)
     other = stage.engine(app)
     await other.wake("run")
     eraser = stage.engine(app)
-    eraser.store.once("create", use_the_id_again)
+    replaced = []
+    eraser.store.around["list"] = use_the_id_again
     await eraser.control.delete("run", force=True, descendants=True)
     assert (await other.control.info("child")).status == "pending"
 
@@ -114,3 +117,32 @@ async def test_delete_does_not_claim_to_have_removed_a_run_that_was_retried(stag
     engine.store.once("delete", retry_first)
     with pytest.raises(WrongStatus):
         await engine.control.delete("run")
+
+
+async def test_late_grandchild_never_runs_though_the_delete_died_below_the_top(stage, app, parent):
+    @app.workflow
+    async def top(ctx):
+        await ctx.options(id="parent").spawn(parent)
+
+    async def die_in_mid_write(create):
+        late_creates.append(create)
+        await asyncio.Event().wait()
+
+    async def die_after(delete):
+        await delete()
+        raise asyncio.CancelledError
+
+    late_creates = []
+    await stage.start(app, top)
+    worker = stage.engine(app)
+    await worker.wake("run")
+    worker.store.once("create", die_in_mid_write)
+    wake = stage.wake(worker, "parent")
+    await until(lambda: late_creates)
+    await kill(wake)
+    worker.store.once("delete", die_after)
+    with pytest.raises(asyncio.CancelledError):
+        await worker.control.delete("run", force=True, descendants=True)
+    await late_creates[0]()
+    await worker.wake("child")
+    assert await stage.store.load("child") is None

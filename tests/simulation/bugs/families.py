@@ -66,7 +66,7 @@ def a_delete_leaves_the_questions(patch):
 
 @planted_for("core/fork_copying", "fork_that_was_cut_off_never_starts", "DID NOT RAISE RunNotFound")
 def a_fork_that_is_half_copied_takes_messages(patch):
-    patch.edit(Messaging.send, "if state.copying:", "if False:")
+    patch.edit(Messaging.send, "if state.copying and", "if False and")
 
 
 @planted_for("core/fork_copying", "fork_that_was_cut_off_never_starts", "DID NOT RAISE RunConflict")
@@ -107,7 +107,7 @@ def a_joined_run_is_withdrawn(patch):
 
 @planted_for("core/erasing", "child_that_is_being_started_is_deleted_too")
 def a_delete_does_not_look_again(patch):
-    patch.edit(Erasure.erase, "await family.find(cut_off) if cut_off else []", "[]")
+    patch.edit(Erasure.erase, "await family.find(parents) if parents else []", "[]")
 
 
 @planted_for("core/erasing", "children_that_a_lagging_listing_lacks_are_deleted")
@@ -117,12 +117,12 @@ def children_are_found_only_in_listings(patch):
 
 @planted_for("core/erasing", "late_child_of_a_parent_that_had_gone_never_runs")
 def the_top_of_a_family_gets_no_note(patch):
-    patch(Descendants, "top_marks", lambda _: [])
+    patch.edit(Erasure._delete, " or record.id == top", "")
 
 
 @planted_for("core/erasing", "late_child_of_a_parent_that_had_gone_never_runs")
 def a_top_that_has_gone_gets_no_note(patch):
-    patch.edit(Descendants._belongs, "self._marks_of_gone_top.add(mark)", "pass")
+    patch.edit(Descendants._belongs, "self.marks_of_gone_top.add(mark)", "pass")
 
 
 @planted_for("core/erasing", "late_child_is_deleted_though_its_first_wake_dies_halfway")
@@ -139,7 +139,7 @@ def a_refused_watch_counts_as_placed(patch):
     "core/family_races", "delete_leaves_a_new_run_that_has_taken_a_descendants_id", "RunNotFound"
 )
 def a_delete_takes_a_new_run_for_a_descendant(patch):
-    patch.edit(Erasure._if_still_there, " and record.origin == run.record.origin", "")
+    patch.edit(Erasure._read_again, " or record.origin != run.record.origin", "")
 
 
 @planted_for(
@@ -149,3 +149,33 @@ def a_delete_takes_a_new_run_for_a_descendant(patch):
 )
 def a_delete_that_was_refused_counts_as_done(patch):
     patch.edit(removal._remove_records, "raise WriteConflict", "pass")
+
+
+@planted_for("core/erasing", "late_child_of_a_parent_that_had_gone_never_runs")
+def a_late_child_looks_only_for_its_parents_note(patch):
+    patch.edit(erasure_notes.is_late_child, "for mark in further", "for mark in ()")
+
+
+@planted_for("core/erasing", "late_child_that_begins_during_the_delete_and_is_not_listed_yet")
+def a_second_look_trusts_the_listing(patch):
+    patch.edit(Descendants._look_again, "self._missing.pop(parent, ())", "()")
+
+
+@planted_for("core/erasing", "late_child_with_a_long_delay_never_runs")
+def a_delayed_child_outlasts_the_note(patch):
+    patch("torpor.control.starting.LOOK_WITHIN", 365 * 86_400)
+
+
+@planted_for("core/erasing", "delete_that_does_not_happen_dooms_no_later_child", "RunNotFound")
+def a_refused_delete_leaves_its_note(patch):
+    patch("torpor.control.deletion.erasing.take_back_note", lambda *_: asyncio.sleep(0))
+
+
+@planted_for("core/erasing", "delete_that_does_not_happen_dooms_no_later_child", "RunNotFound")
+def a_note_counts_though_its_run_lives_on(patch):
+    patch.edit(erasure_notes.is_late_child, " and StoredRun.of(parent).state.forced", "")
+
+
+@planted_for("core/family_races", "late_grandchild_never_runs_though_the_delete_died_below_the_top")
+def a_parent_that_was_cut_off_gets_no_note(patch):
+    patch.edit(Erasure._delete, " or current.state.was_cut_off", "")

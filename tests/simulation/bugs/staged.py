@@ -49,7 +49,10 @@ class _Planter:
         """Any other complaint is no proof, since the planting itself may be what is wrong."""
         self._errors.clear()
         with Patch.context() as patch:
-            bug.plant(patch)
+            try:
+                bug.plant(patch)
+            except (LookupError, AttributeError) as error:
+                return f"is NOT CAUGHT: it cannot be planted. {error}"
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         if any(re.search(bug.complaint, error) for error in self._errors):
             return "is caught"

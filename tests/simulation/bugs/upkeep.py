@@ -4,6 +4,7 @@ from tests.simulation.bugs.planting import planted_for
 from torpor.control import rekey
 from torpor.control.backfill import Backfill
 from torpor.control.blobs import transfer, upkeep
+from torpor.control.table import Table
 from torpor.model.encryption import Encryption
 
 
@@ -89,3 +90,15 @@ def a_label_leaves_a_stale_ring(patch):
 @planted_for("core/backfill_races", "label_does_not_put_off_a_signal_that_comes_meanwhile")
 def a_label_puts_off_a_signal(patch):
     patch.edit(Backfill._label, "check_inbox=True", "check_inbox=False")
+
+
+@planted_for("core/backfill", "retry_is_not_lost_to_the_backfill")
+def a_commit_that_a_renewal_refused_counts(patch):
+    patch.edit(Table.commit, "raise OnlyRenewed(found)", "return Written(found, False)")
+
+
+@planted_for("core/backfill", "run_that_gets_a_signal_as_it_is_labelled_is_labelled")
+def a_label_that_a_signal_refused_counts(patch):
+    patch.edit(
+        Table.commit, "found.writer.startswith(after.writer)", "is_same_commit(found, after)"
+    )

@@ -105,7 +105,7 @@ def another_function_takes_the_app(patch):
 
 @planted_for("core/backfill_races", "label_does_not_take_a_run_from_its_worker")
 def a_commit_that_a_renewal_refused_is_not_made_again(patch):
-    patch.edit(Lease._write, "if applied or (", "if True or (")
+    patch.edit(Lease._write, "self.record = conflict.record", "raise")
 
 
 @planted_for("core/wake_races", "lease_is_renewed_while_the_store_refuses_a_result")
