@@ -95,5 +95,15 @@ def users_files(folder: Path, *generated: Path) -> Files:
 
 
 def library_files(entry: Path, downloads: Downloads) -> Files:
-    """Torpor's libraries for Pyodide, and those that the entry file's folder requires."""
-    return read_tree(downloads.libraries(entry.parent), lambda item: item.name == "RECORD")
+    """Torpor's libraries for Pyodide, and those that the entry file's folder requires.
+
+    The installer's long list of each one's files is cut down to its top-level modules. By those,
+    Torpor tells a library from the user's own code.
+    """
+    found = read_tree(downloads.libraries(entry.parent))
+    for record in [path for path in found if path.endswith(".dist-info/RECORD")]:
+        paths = (line.partition(",")[0] for line in found.pop(record).decode().splitlines())
+        tops = {path.partition("/")[0] for path in paths if path in found}
+        modules = sorted(top.partition(".")[0] for top in tops if not top.endswith(".dist-info"))
+        found.setdefault(record.replace("/RECORD", "/top_level.txt"), "\n".join(modules).encode())
+    return found
