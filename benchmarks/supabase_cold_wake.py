@@ -44,7 +44,8 @@ async def leave_due(database, id, args, ticks, signal):
     """Take a countdown through `ticks` hours of the past, so that its next tick is due."""
     now = time.time() - ticks * (HOUR + 1)
     store = await open_store(database.as_owner)
-    app = runpy.run_path(str(COUNTDOWN))["app"]
+    # Under another module's name than in the function, each step would count as moved.
+    app = runpy.run_path(str(COUNTDOWN), run_name=COUNTDOWN.stem)["app"]
     silence = StandIns({"notify": lambda url, message: None})
     engine = Engine(app, store, middleware=[silence], clock=lambda: now)
     await engine.deploy()

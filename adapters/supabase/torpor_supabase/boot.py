@@ -16,6 +16,7 @@ def boot(entry: str, environment: str, runtime: Any) -> Callable[[Any, float], A
     random.seed()  # Or every instance would draw the snapshot's numbers.
     os.environ.update(json.loads(environment))
     os.chdir("/app")
+    _import_js()
     sys.path.insert(0, "/app")
     made = vars(importlib.import_module(entry)).values()
     functions = [item for item in made if isinstance(item, EdgeFunction)]
@@ -25,3 +26,11 @@ def boot(entry: str, environment: str, runtime: Any) -> Callable[[Any, float], A
         )
     functions[0].attach(runtime)
     return functions[0].fetch
+
+
+def _import_js() -> None:
+    """It is in no file, and a search of the path would read the index of each zip file."""
+    path = sys.path
+    sys.path = []
+    importlib.import_module("js")
+    sys.path = path

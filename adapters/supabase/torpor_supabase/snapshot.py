@@ -12,14 +12,21 @@ import py_compile
 import sys
 import traceback
 
+from starlette.routing import compile_path
+
+from torpor.interpreter.assumptions import check_python
+from torpor.replay.own_code import OwnCode
 from torpor_http import fetch, models, wire
+from torpor_http.operations import OPERATIONS
 
 _MODULES = (
     "torpor_supabase.boot",
     "torpor.client.client",
     "torpor.control.inspection.history",
     "torpor.control.signal_start",
+    "torpor.engine.admission.admission",
     "torpor.engine.limits.desk",
+    "torpor.workflow.schemas",
     "httpx",
     "cronsim",
     "zoneinfo",
@@ -39,6 +46,7 @@ def prepare(stdlib: list[str]) -> str:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
     _use_pydantic()
+    _fill_caches()
     importlib.invalidate_caches()  # They say where each file is in the zip files.
     gc.collect()
     gc.freeze()  # So that no instance spends its CPU on looking through all of this.
@@ -53,6 +61,15 @@ def _use_pydantic() -> None:
     model = pydantic.create_model("Model", field=(list[int], pydantic.Field(default=[])))
     wire.adapter(models.StartRun)
     pydantic.TypeAdapter(model).validate_json("{}").model_json_schema()
+
+
+def _fill_caches() -> None:
+    """Work out what every instance would, and what no workflow or setting can change."""
+    check_python()
+    for operation in OPERATIONS:
+        compile_path(operation.path)
+    # To tell a library from the user's code, this reads the installer's records in lib.zip.
+    OwnCode(prepare).has_module(vars(sys.modules["httpx"]))
 
 
 def compile_files(paths: str) -> str:

@@ -8,6 +8,7 @@ import time
 import uuid
 from pathlib import Path
 
+import httpx
 from probes import app, failed_checks, once
 
 import torpor_supabase
@@ -25,6 +26,9 @@ handler = torpor_supabase.EdgeFunction(app, on_event=on_event)
 
 AT_IMPORT = {"secret": os.environ["PROBE_SECRET"], "time": time.time(), "random": random.random()}
 MODULES = set(sys.modules)
+OPENED = []
+if "PROBE_OPENED" in os.environ:
+    sys.addaudithook(lambda event, args: event == "open" and OPENED.append(str(args[0])))
 
 
 @once
@@ -46,13 +50,20 @@ def look_around():
         "uuid": uuid.uuid4().hex,
         "data": Path(__file__).with_name("data.txt").read_text(),
         "files": sorted(path.name for path in Path(__file__).parent.iterdir()),
-        "imported late": sorted(set(sys.modules) - MODULES - {"js"}),
+        "imported late": sorted(set(sys.modules) - MODULES),
+        "opened": OPENED,
     }
 
 
 @app.workflow
 async def surroundings(ctx: Context):
     return await ctx.run(look_around)
+
+
+@app.workflow
+async def form(ctx: Context):
+    """httpx draws a boundary from os.urandom(), which the body's own code may not call."""
+    return httpx.Request("POST", "http://127.0.0.1", files={"note": b"hello"}).method
 
 
 def compute():

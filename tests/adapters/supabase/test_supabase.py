@@ -152,6 +152,10 @@ def test_a_step_uses_httpx_as_it_does_elsewhere(api, database):
         eventually(lambda: {"/hang", "/hang?cancelled"} <= set(site.hung_up))
 
 
+def test_a_library_in_the_bundle_is_not_guarded_as_the_users_own_code(api, database):
+    assert result_of(api, database, "form") == "POST"
+
+
 def test_blocking_httpx_fails_at_once_and_says_to_use_an_async_step(api, database):
     start(api, "blocking", url=NOWHERE)
     assert "Make the step an `async def`" in finish(api, database)["error"]
@@ -295,7 +299,8 @@ def test_the_snapshot_freezes_no_secret_clock_or_randomness(built, database):
     seen = []
     for secret in ("first", "second"):
         began = time.time()
-        with instance_of(built, database, PROBE_SECRET=secret) as one, client_of(one) as api:
+        settings = {"PROBE_SECRET": secret, "PROBE_OPENED": "1"}
+        with instance_of(built, database, **settings) as one, client_of(one) as api:
             start(api, "surroundings", secret)
             api.post("/wake", json={"id": secret})
             seen.append(found := when(api, lambda run: run["status"] in ENDED, secret)["result"])
@@ -306,6 +311,9 @@ def test_the_snapshot_freezes_no_secret_clock_or_randomness(built, database):
     assert found["data"] == "beside the code"
     assert not {name.partition("/")[0] for name in PRIVATE} & {*found["files"]}
     assert found["imported late"] == [], "These cost each cold start CPU: add them to the snapshot."
+    assert "/app/data.txt" in found["opened"]
+    archives = [path for path in found["opened"] if path.endswith(".zip")]
+    assert archives == [], "Reading the index of one costs each cold start CPU."
 
 
 def test_a_sleep_of_30_days_is_rung_neither_early_nor_late(api, database):
