@@ -251,3 +251,50 @@ async def test_wake_that_dies_in_the_lobby_holds_up_nobody(stage, app, patient_l
     gate.end()
     await gate.reached(2)
     assert gate.running == [2]
+
+
+async def test_rings_of_a_rate_do_not_multiply_while_its_queue_drains(stage, app):
+    @app.workflow(limit=Limit("api", rate="1/min"))
+    async def flow(ctx):
+        pass
+
+    engine = stage.engine(app)
+    await engine.deploy()
+    runs = [await Client(engine.control).start(f"run-{number}", flow) for number in range(20)]
+    rings = stage.bell.rings
+    delivered = Counter()
+    while rings:
+        rings.sort(key=lambda pair: pair[1])
+        ring, at = rings.pop(0)
+        stage.now = max(stage.now, at)
+        delivered[ring.id.startswith("limit/")] += 1
+        await engine.wake(ring)
+    assert {await status(run) for run in runs} == {"completed"}
+    assert delivered[True] <= 3 * len(runs)
+
+
+async def test_deploy_asks_the_busy_limits_for_their_numbers_a_page_at_a_time(stage, monkeypatch):
+    def build(places):
+        monkeypatch.setenv("TORPOR_BUILD", str(places))
+        app = App("shop")
+
+        @app.workflow(limit=Limit("account", concurrent=places, key="account"))
+        async def flow(ctx, account: int):
+            await ctx.wait_for_signal("never")
+
+        return stage.engine(app)
+
+    monkeypatch.setattr("torpor.engine.limits.desk._DOUBTED_AT_ONCE", 2)
+    old = build(1)
+    await old.deploy()
+    client = Client(old.control)
+    for number in range(10):
+        await client.start(f"run-{number}", "flow", number // 2)
+        await old.wake(f"run-{number}")
+    new = build(2)
+    await new.deploy()
+    assert new.store.calls.count("commit") <= 4
+    for _ in range(8):
+        stage.now += 1
+        await new.sweep()
+    assert [(each.holding, each.waiting) for each in await client.limits()] == [(2, 0)] * 5

@@ -162,3 +162,26 @@ async def test_runs_that_wake_together_record_no_attempt_that_must_be_postponed(
     for run in runs:
         kinds = [event.type for event in await run.history()]
         assert kinds == ["started", "called", "attempted", "returned", "completed"]
+
+
+async def test_run_that_starts_afresh_after_a_delay_gives_its_place_back_at_once(stage, app):
+    @app.workflow(limit=Limit("one", concurrent=1))
+    async def flow(ctx):
+        await ctx.wait_for_signal("finish")
+
+    first = await stage.start(app, flow, id="first")
+    engine = stage.engine(app)
+    await engine.wake("first")
+    second = await stage.start(app, flow, id="second")
+    await engine.wake("second")
+    stage.now += 60
+    await engine.sweep()  # The holder is checked, and then trusted for an hour.
+    await second.send_signal("finish")
+    await first.send_signal("finish")
+    await Client(engine.control).options(delay="1h").signal_with_start("first", "more", 1, flow)
+    for _ in range(4):
+        stage.now += 1
+        await engine.sweep()
+    assert (await first.info()).status == "pending"
+    assert (await second.info()).status == "completed"
+    assert await stage.due_in("first") > 3500

@@ -1,7 +1,12 @@
-"""Schedules, while builds of an app overlap."""
+"""Schedules and stalled runs, while builds of an app overlap."""
+
+import asyncio
+import time
 
 import pytest
 
+from tests.behaviour.support import echo
+from tests.core.stage import status
 from torpor import App, Client
 
 
@@ -76,3 +81,55 @@ async def test_a_schedule_that_no_instance_declares_never_fires_and_is_deleted(s
     new = await deploy("new")
     assert await minutes_pass(stage, 10, new) == []
     assert await stage.store.load("schedule/shop/report") is None
+
+
+async def uses_the_clock(ctx):
+    await ctx.run(echo, 1)
+    time.sleep(0.001)
+
+
+async def waits_for_nothing(ctx):
+    await asyncio.Event().wait()
+
+
+async def is_mended(ctx):
+    await ctx.run(echo, 1)
+
+
+@pytest.fixture
+def deploy_flow(stage, monkeypatch):
+    async def deploy_flow(build, body):
+        monkeypatch.setenv("TORPOR_BUILD", build)
+        app = App("shop")
+        if body:
+            app.workflow(name="flow")(body)
+        engine = stage.engine(app)
+        await engine.deploy()
+        return engine
+
+    return deploy_flow
+
+
+@pytest.mark.parametrize("fault", [None, uses_the_clock, waits_for_nothing])
+@pytest.mark.parametrize("is_taken", [True, False])
+async def test_an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it(
+    stage, deploy_flow, fault, is_taken
+):
+    first = await deploy_flow("first", is_mended)
+    run = await Client(first.control).start("run", "flow")
+    old = await deploy_flow("old", fault)
+    await minutes_of_wakes(stage, 1, old)
+    assert await status(run) == "stalled"
+
+    new = await deploy_flow("new", is_mended)
+    await minutes_of_wakes(stage, 2 if is_taken else 6, old)
+    if is_taken:
+        assert await status(run) == "waiting"
+        await minutes_of_wakes(stage, 3, new)
+    assert await status(run) == ("completed" if is_taken else "stalled")
+
+
+async def minutes_of_wakes(stage, minutes, engine):
+    for _ in range(minutes):
+        await engine.wake("run")
+        stage.now += 60

@@ -127,7 +127,9 @@ class Lifecycle:
                 f'Run "{record.id}" is {record.status}. Only a failed or stalled run is retried.'
             )
         now = self._table.now()
-        state = state._replace(accept=accept or state.accept, holder=None, lease=0, at=now)
+        state = state._replace(
+            accept=accept or state.accept, holder=None, lease=0, at=now, mismatched_since=None
+        )
         await self._table.commit(record, Commit(state, _at_once(run, now), "pending", entries))
         await self._directory.ring(record.app, Ring(record.id, None), now)
 

@@ -2,7 +2,8 @@
 
 A delayed run is stored at once, and is due when it is to begin. A message makes it due sooner. The
 wake then only puts the due time back: it runs no code, and leaves the message in the inbox, where
-the run finds it when it begins.
+the run finds it when it begins. A run that has started afresh is also woken once in this way, to
+give back the places that it had under limits.
 """
 
 from torpor.control.table import Commit, StoredRun
@@ -15,5 +16,7 @@ async def keep_delayed(host: Host, request: WakeRequest, run: StoredRun) -> None
     if run.record.due_at == run.begins_at:
         await handle_early_ring(host, request)
     else:
-        written = await host.table.commit(run.record, Commit(run.state, run.begins_at))
+        await host.control.lifecycle.give_back_places(run)
+        state = run.state._replace(claims=())
+        written = await host.table.commit(run.record, Commit(state, run.begins_at))
         await host.ring(written.record)

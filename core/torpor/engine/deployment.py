@@ -153,11 +153,16 @@ class Deployer:
         return state._replace(schemas=within(_MAX_SCHEMAS_SIZE, schemas))
 
     async def _follow_build(self, record: Record, state: Deployment) -> None:
-        """Arm the schedules, wake the busy limits, and try one page of the stalled runs again."""
+        """Arm the schedules, and take a page of the busy limits, or else of the stalled runs."""
         table = self._table
         if state.cursor is None:
-            await self._schedules.arm(state.at)
-            await self._host.limits.follow_build()
+            if state.limit_cursor is None:
+                await self._schedules.arm(state.at)
+            limit_cursor = await self._host.limits.follow_build(state.limit_cursor)
+            state = state._replace(limit_cursor=limit_cursor)
+            if limit_cursor is not None:
+                await self._commit(record, state, table.now())
+                return
         query = Query("run", self._app.name, "stalled")
         stalled, cursor = await table.retry_unavailable(
             table.store.list, query, state.cursor, _RETRIED_AT_ONCE

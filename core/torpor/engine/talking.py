@@ -126,4 +126,6 @@ async def start_afresh(
     if not delay:
         return commit._replace(state=state)
     begins_at = later(host.table.now(), delay[0])
-    return commit._replace(state=state.delayed_until(begins_at), due_at=begins_at)
+    # With places to give back it stays due, so that they are not kept for the whole delay.
+    due_at = commit.due_at if state.claims else begins_at
+    return commit._replace(state=state.delayed_until(begins_at), due_at=due_at)

@@ -40,7 +40,7 @@ from torpor.engine.lease import Lease
 from torpor.engine.live import LiveRun
 from torpor.engine.planning import Plan, plan_next
 from torpor.engine.resuming import resume
-from torpor.engine.rollout import leave_or_stall
+from torpor.engine.rollout import leave_or_stall, needs_newer_code
 from torpor.engine.runner import Runner
 from torpor.engine.streaming import StreamWriter
 from torpor.model import journal as j
@@ -190,7 +190,9 @@ class Wake:
             self._live = await resume(self._table, host.app, run, guard, builds, cached)
         except ReplayMismatch as mismatch:
             await host.control.lifecycle.give_back_places(run)
-            await leave_or_stall(host, self._lease, mismatch)
+            commit = Commit(run.state._replace(crashed_wakes=0))
+            is_newer = needs_newer_code(mismatch)
+            await leave_or_stall(host, self._lease, commit, str(mismatch), expects_newer=is_newer)
             return False
         self._inbox = Inbox(self._table, self._lease, self._live)
         self._runner = Runner(host, self._live, self._request.budget, self._bell.notify)
@@ -324,7 +326,7 @@ class Wake:
                 log_failure(lease.run)
                 return Round.ENDED
         elif mismatch := live.mismatch or live.deadlock():
-            if await stall(host, lease, commits.park(lease.run, live, None), str(mismatch)):
+            if await self._leave_or_stall(str(mismatch)):
                 return Round.STALLED
         elif await self._park(now if self._runner.queued else live.wake_at(now)):
             return Round.PARKED
@@ -342,13 +344,17 @@ class Wake:
         lease = self._lease
         live = self._live
         if reason := talking.reason_to_stall(lease.run, live, unread):
-            is_stalled = await stall(host, lease, commits.park(lease.run, live, None), reason)
-            return Round.STALLED if is_stalled else Round.AGAIN
+            return Round.STALLED if await self._leave_or_stall(reason) else Round.AGAIN
         if live.links and not await self._commit_progress(Plan([], [], now), now):
             return Round.AGAIN
         restart = await talking.start_afresh(host, lease, live, ending, unread)
         async with dropping_journal(self._table, lease.record):
             return Round.RESTARTED if await lease.release(restart) else Round.AGAIN
+
+    async def _leave_or_stall(self, reason: str) -> bool:
+        """False if a new message kept the commit out."""
+        commit = commits.park(self._lease.run, self._live, None)
+        return await leave_or_stall(self._host, self._lease, commit, reason)
 
     async def _park(self, wake_at: float | None) -> bool:
         """False if a new message kept the commit out."""

@@ -178,6 +178,8 @@ class Deployment(NamedTuple):
     """How far that has got."""
     schemas: Mapping[str, Any] | None = None
     """By workflow and parameter, its JSON Schema."""
+    limit_cursor: str | None = None
+    """How far this build has got with waking the limits that have waiters."""
     unknown: Unknown = None
 
     @property

@@ -25,7 +25,7 @@ from torpor.model.limits import Claim, Holder, LimitState, Numbers, Terms, limit
 from torpor.model.names import MAX_NAME, message_key
 from torpor.model.state import read_state
 from torpor.model.store import Record
-from torpor.model.timer import FRESH, Ring
+from torpor.model.timer import Ring
 from torpor.model.times import later
 
 FollowUp = Callable[[], Awaitable[object]]
@@ -69,6 +69,14 @@ class Applied(NamedTuple):
 def leaving(run_id: str, claim: Claim) -> LimitRequest:
     """The request that gives back whatever this claim has."""
     return LimitRequest("leave", run_id, claim.ticket, may_be_queued=claim.awaits_offer)
+
+
+def ring_for(id: str, wake_at: float) -> Ring:
+    """A limit's ring. It goes stale when the time changes, and not with each commit.
+
+    Most commits leave the time as it is, and do not ring. The generation has a writer's form.
+    """
+    return Ring(id, f"{round(wake_at * 1e6):024x}")
 
 
 class LimitRecords:
@@ -197,7 +205,7 @@ class LimitRecords:
         state = queue.store(allowance.store(state, now))._replace(wake_at=wake_at)
         due_at = _due_at(state, allowance, now)
         if wake_at is not None and wake_at != before.wake_at:
-            ring = functools.partial(self._directory.ring, app, Ring(id, FRESH), wake_at)
+            ring = functools.partial(self._directory.ring, app, ring_for(id, wake_at), wake_at)
             follow_ups.append(ring)
 
         if record is None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from torpor.control.control import Control
 from torpor.control.limits.allowance import Allowance
-from torpor.control.limits.records import FollowUp, LimitRecords, LimitRequest
+from torpor.control.limits.records import FollowUp, LimitRecords, LimitRequest, ring_for
 from torpor.control.table import Commit, WriteConflict, retry_on_conflict
 from torpor.engine.limits.lobby import Lobby, Pass
 from torpor.model import formats
@@ -23,6 +23,7 @@ from torpor.model.store import Query, Record
 from torpor.model.timer import FRESH, Ring
 
 _CHECKS_AT_ONCE = 32
+_DOUBTED_AT_ONCE = 100
 _JOINS_AT_ONCE = 16
 """Each is a write of its own, and must not keep those who enter or leave waiting for long."""
 
@@ -125,8 +126,9 @@ class Desk:
         assert record.due_at is not None
         state = read_state(record, LimitState)
         if record.due_at > loaded_at:
-            if generation == FRESH and state.wake_at is not None:
-                await self._wait_or_ring_again(record.id, state.wake_at)
+            at = state.wake_at
+            if at is not None and generation in (FRESH, ring_for(record.id, at).generation):
+                await self._wait_or_ring_again(record.id, at)
             return
         allowance = Allowance(state)
         overdue = [holder for holder in allowance.holders.values() if holder.check_at <= loaded_at]
@@ -140,10 +142,17 @@ class Desk:
         for follow_up in follow_ups:
             await follow_up()
 
-    async def follow_build(self) -> None:
-        """Have each limit with waiters find out the numbers of the build that was just deployed."""
-        async for record in self._table.records(Query("limit", self._app, "waiting")):
+    async def follow_build(self, cursor: str | None) -> str | None:
+        """Have a page of the limits with waiters find out the numbers of the deployed build.
+
+        It gives the cursor of the next page, if there is one.
+        """
+        table = self._table
+        query = Query("limit", self._app, "waiting")
+        listing = await table.retry_unavailable(table.store.list, query, cursor, _DOUBTED_AT_ONCE)
+        for record in listing.records:
             await retry_on_conflict(self._doubt_numbers, record.id)
+        return listing.cursor
 
     async def _apply(self, id: str, line: _Line, own: _Slip) -> list[FollowUp]:
         waiting = [slip for slip in line.slips if not slip.is_answered]
@@ -164,10 +173,9 @@ class Desk:
         return applied.follow_ups
 
     async def _wait_or_ring_again(self, id: str, at: float) -> None:
-        """Most commits leave the time as it is and do not ring, so no ring is taken for stale."""
         early = at - self._table.now()
         if early > self._linger:
-            await self._directory.ring(self._app, Ring(id, FRESH), at)
+            await self._directory.ring(self._app, ring_for(id, at), at)
             return
         await asyncio.sleep(early + 0.001)
         raise WriteConflict
