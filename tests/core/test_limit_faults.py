@@ -185,3 +185,22 @@ async def test_run_that_starts_afresh_after_a_delay_gives_its_place_back_at_once
     assert (await first.info()).status == "pending"
     assert (await second.info()).status == "completed"
     assert await stage.due_in("first") > 3500
+
+
+async def test_signal_to_a_run_that_waits_for_its_offers_time_does_not_cost_its_turn(stage, app):
+    @app.workflow(limit=Limit("api", rate="1/min"))
+    async def flow(ctx):
+        pass
+
+    runs = [await stage.start(app, flow, id=id) for id in ("first", "second", "third")]
+    engine = stage.engine(app)
+    for run in runs:
+        await engine.wake(run.id)
+    await stage.wait_until_due(record_of("api"))
+    await engine.wake(record_of("api"))
+    await engine.wake("second")
+    await runs[1].send_signal("early")
+    await engine.wake("second")
+    await stage.wait_until_due("second")
+    await engine.wake("second")
+    assert await status(runs[1]) == "completed"

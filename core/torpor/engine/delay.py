@@ -9,6 +9,7 @@ give back the places that it had under limits.
 from torpor.control.table import Commit, StoredRun
 from torpor.engine.host import Host
 from torpor.engine.kinds import WakeRequest, handle_early_ring
+from torpor.model.limits import claims_of
 
 
 async def keep_delayed(host: Host, request: WakeRequest, run: StoredRun) -> None:
@@ -17,6 +18,8 @@ async def keep_delayed(host: Host, request: WakeRequest, run: StoredRun) -> None
         await handle_early_ring(host, request)
     else:
         await host.control.lifecycle.give_back_places(run)
-        state = run.state._replace(claims=())
+        # A run that waits for its turn under a rate comes here too, and keeps its claims.
+        claims = claims_of(run.record, run.state.claims)
+        state = run.state._replace(claims=[claim for claim in claims if not claim.is_leaving])
         written = await host.table.commit(run.record, Commit(state, run.begins_at))
         await host.ring(written.record)

@@ -8,6 +8,7 @@ from torpor.control.lifecycle import Lifecycle
 from torpor.control.limits import records
 from torpor.control.limits.allowance import Allowance
 from torpor.control.limits.claimants import Claimants
+from torpor.engine import delay
 from torpor.engine.admission import admission
 from torpor.engine.admission.askings import Askings
 from torpor.engine.limits.claims import Claims
@@ -175,3 +176,15 @@ def a_leave_whose_delete_was_refused_counts(patch):
         "self._table.delete(record):",
         "self._table.delete(record) and False:",
     )
+
+
+@planted_for("core/limit_costs", "rings_of_a_rate_do_not_multiply_while_its_queue_drains")
+def an_outdated_ring_of_a_limit_is_sent_again(patch):
+    patch.edit(records.ring_for, "round(wake_at * 1e6)", "0")
+
+
+@planted_for(
+    "core/limit_faults", "run_that_starts_afresh_after_a_delay_gives_its_place_back_at_once"
+)
+def a_delayed_run_keeps_its_old_places(patch):
+    patch.edit(delay.keep_delayed, "await host.control.lifecycle.give_back_places(run)", "pass")
