@@ -36,8 +36,10 @@ def test_parser_reads_or_refuses_each_input(name):
     fuzz_blindly(name)
 
 
-def a_negative_tag_counts_from_the_end(patch):
+def a_negative_tag_is_read(patch):
     patch(journal_text, "_BY_TAG", journal_text._BY_TAG | {-1: j.Emitted})
+    nulls = journal_text._NULLS
+    patch(journal_text, "_NULLS", [*nulls, nulls[journal_text._TAGS[j.Emitted]]])
 
 
 def a_malformed_value_raises_what_it_likes(patch):
@@ -65,7 +67,7 @@ def a_segment_that_was_cut_short_is_read(patch):
 @pytest.mark.parametrize(
     ("name", "bug", "error"),
     [
-        ("journal", a_negative_tag_counts_from_the_end, AssertionError),
+        ("journal", a_negative_tag_is_read, AssertionError),
         ("value", a_malformed_value_raises_what_it_likes, (KeyError, TypeError, ValueError)),
         ("cursor", a_cursor_skips_a_page, AssertionError),
         ("cloud-cursor", firestore_misreads_the_name, AssertionError),
