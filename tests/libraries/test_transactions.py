@@ -31,6 +31,11 @@ async def listen(ctx):
     return (await ctx.wait_for_signal("word")).payload
 
 
+@app.workflow
+async def export(ctx):
+    return len(await ctx.run(lambda: bytes(2 * 1024 * 1024)))
+
+
 @pytest.fixture(scope="module")
 def server():
     with Postgres() as running:
@@ -219,6 +224,19 @@ async def test_other_writes_are_in_the_transaction_too(url, client, caller):
         assert await run.result(60) == "kept"
     assert [schedule.name for schedule in await client.schedules()] == ["kept"]
     assert [await client.publish("lost"), await client.publish("kept")] == [True, False]
+
+
+@on(["psycopg sync"])
+async def test_fresh_start_that_is_rolled_back_keeps_the_runs_blobs(
+    url, client, caller, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("TORPOR_BLOBS", f"file://{tmp_path}")
+    async with Worker(app, url):
+        run = await client.start("a", export)
+        size = await run.result(60)
+        await client.options(connection=caller.connection).signal_with_start("a", "word", 1, export)
+        await caller.rollback()
+        assert await (await run.fork(2)).result(60) == size
 
 
 @on(["psycopg sync"])

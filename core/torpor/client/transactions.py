@@ -32,5 +32,6 @@ def backend_in(backend: Backend, transaction: Transaction | None) -> Backend:
         return backend
     control = cast(Control, backend)
     inside = Control(Table(transaction.store(), control.table.now), control.directory)
+    inside.table.may_roll_back = True
     inside.apps.update(control.apps)
     return inside

@@ -142,6 +142,8 @@ class Table:
         self._last_created = 0.0
         self.outage_seen_at = -math.inf
         """The last time at which the store had been unavailable for a second or so."""
+        self.may_roll_back = False
+        """Whether it writes in a user's transaction, so that any write may yet be undone."""
 
     def now(self) -> float:
         """The time, to the microsecond."""

@@ -70,12 +70,15 @@ async def deleting(table: Table, blobs: Record, run: StoredRun) -> AsyncIterator
 
 @contextlib.asynccontextmanager
 async def restarting(table: Table, run: Record) -> AsyncIterator[None]:
-    """Around the commit that restarts a run. If that drops the journal, its blobs are removed."""
+    """Around the commit that restarts a run. If that drops the journal, its blobs are removed.
+
+    A rollback would bring the journal back, so in a transaction they are left to go as orphans.
+    """
     blobs = await table.load(blobs_id(run.id))
     if blobs is not None:
         await expect_orphans(table, run.app, run.id)
     yield
-    if blobs is None:
+    if blobs is None or table.may_roll_back:
         return
     try:
         bucket, names = await _objects(table, blobs)
