@@ -1,10 +1,12 @@
 """Removing blobs while others write them. No transaction spans the store and the bucket."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from tests.core.stage import kill, until
+from torpor import Client
 from torpor.control.blobs.upkeep import COLLECT_AFTER
 from torpor.model.blobs import blobs_id
 from torpor.model.buckets import FileBucket
@@ -116,6 +118,18 @@ async def test_restart_keeps_the_blob_that_the_next_wake_has_written(stage, app,
     once("names", wake_first)
     await stage.engine(app).wake("run")
     assert await status_at_the_end(stage, app) == "completed"
+
+
+async def test_fresh_start_in_a_transaction_leaves_the_old_blob_for_later(stage, app, run, files):
+    await status_at_the_end(stage, app)
+    engine = stage.engine(app)
+    transaction = SimpleNamespace(is_async=True, store=lambda: stage.store)
+    engine.store.transaction_of = lambda connection: transaction
+    inside = Client(engine.control).options(connection=object())
+    await inside.signal_with_start("run", "go", None, "flow")
+    assert len(files()) == 1
+    await look_for_orphans(stage, app)
+    assert files() == []
 
 
 async def test_delete_keeps_the_blob_of_a_new_run_with_that_id(stage, app, run, once):

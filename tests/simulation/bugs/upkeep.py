@@ -27,6 +27,11 @@ def a_restart_removes_the_new_journals_blobs(patch):
     patch.edit(upkeep.restarting, " if not name.startswith(current)", "")
 
 
+@planted_for("core/blob_races", "fresh_start_in_a_transaction_leaves_the_old_blob_for_later")
+def a_restart_removes_blobs_before_its_transaction_ends(patch):
+    patch.edit(upkeep.restarting, " or table.may_roll_back", "")
+
+
 @planted_for("core/blob_races", "delete_keeps_the_blob_of_a_new_run_with_that_id")
 def a_delete_removes_the_next_runs_blobs(patch):
     patch.edit(upkeep.deleting, "await table.load(run.record.id) is not None", "False")
