@@ -1,5 +1,7 @@
 """`signal_with_start`."""
 
+import asyncio
+
 import pytest
 
 from tests.behaviour.support import Notes, after, app_of, failure, stall
@@ -191,3 +193,26 @@ def test_run_that_starts_afresh_queues_for_its_limit_again_and_gives_it_back(app
     assert [run.result() for run in runs] == [("a", 1), ("b", 1)]
     assert sim.signal_with_start("a", "go", 2, take_one, "a").result() == ("a", 2)
     assert (sim.now(), sim.limits()) == (after(minutes=5), [])
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_run_that_waits_to_start_afresh_shows_nothing_of_its_past(begin, force):
+    def fail():
+        raise ConnectionError
+
+    async def flow(ctx):
+        try:
+            await ctx.sleep("1h")
+        finally:
+            await asyncio.gather(ctx.sleep("1m"), ctx.run(fail), return_exceptions=True)
+
+    sim, run = begin(flow)
+    sim.advance(0)
+    run.cancel()
+    sim.advance(0)
+    if force:
+        run.cancel(force=True)
+    sim.options(delay="1d").signal_with_start("run", "go", 1, flow)
+    sim.advance("1h")
+    info = run.info()
+    assert (info.waiting_on, info.cancelling, info.failing) == (["delay"], False, None)

@@ -134,8 +134,16 @@ class RunState(NamedTuple):
     unknown: Unknown = None
 
     def delayed_until(self, at: float) -> "RunState":
-        """The state of a run that is to begin only then."""
-        return self._replace(wake_at=at, waits=[DELAY])
+        """The state of a run that is to begin only then. The notes on its earlier waits go."""
+        return self._replace(
+            wake_at=at,
+            waits=[DELAY],
+            deadlines=(),
+            failing=(),
+            cancelling=False,
+            handling=None,
+            signal_schemas=None,
+        )
 
     @property
     def format(self) -> int:
