@@ -3,7 +3,7 @@
 import pytest
 
 from tests.core.stage import status
-from torpor import Client, Fatal, StoreError, StoreUnavailable
+from torpor import Client, Fatal, Limit, StoreError, StoreUnavailable
 from torpor.model.timer import Ring
 
 
@@ -234,6 +234,27 @@ async def test_run_that_starts_afresh_is_not_suspended_by_an_old_request(stage, 
     await run.suspend()
     await run.cancel(force=True)
     await Client(engine.control).signal_with_start("run", "job", None, flow)
+    await engine.wake("run")
+    assert await status(run) == "completed"
+
+
+async def test_cancel_that_ends_a_run_in_a_limits_queue_spares_its_fresh_start(stage, app):
+    @app.workflow(limit=Limit("one", concurrent=1))
+    async def flow(ctx):
+        await ctx.wait_for_signal("job")
+
+    engine = stage.engine(app)
+    client = Client(engine.control)
+    holder = await stage.start(app, flow, id="holder")
+    await engine.wake("holder")
+    run = await client.start("run", flow)
+    await run.send_signal("other")  # With nothing in its journal, a cancel would need no wake.
+    await engine.wake("run")
+    await run.cancel()
+    await client.signal_with_start("run", "job", None, flow)
+    await engine.wake("run")
+    assert (await run.info()).unread == ["other", "job"]
+    await holder.cancel(force=True)
     await engine.wake("run")
     assert await status(run) == "completed"
 

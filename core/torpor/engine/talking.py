@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from torpor.control.batches import in_parallel
 from torpor.control.table import StoredRun
+from torpor.control.unread import note_unread
 from torpor.engine import commits
 from torpor.engine.host import Host
 from torpor.engine.inbox import Inbox
 from torpor.engine.lease import Lease, RunCommit
 from torpor.engine.live import LiveRun
 from torpor.model import journal as j
-from torpor.model.ledger import OpenCall
+from torpor.model.ledger import Ledger, OpenCall
 from torpor.model.state import Link
 from torpor.model.talk import Fact, question_id
 from torpor.model.times import later
@@ -122,6 +123,8 @@ async def start_afresh(
     await host.control.lifecycle.tell_parents(lease.record.id, ending, links)
     input, version, *delay = unread.signal.start
     commit = commits.restart(host, lease.run, live, Restart(input))
+    if ending.status == "cancelled":
+        commit = _without_cancel(commit)
     state = commit.state._replace(version=version, links=(), owes_signal=True)
     if not delay:
         return commit._replace(state=state)
@@ -129,3 +132,13 @@ async def start_afresh(
     # With places to give back it stays due, so that they are not kept for the whole delay.
     due_at = commit.due_at if state.claims else begins_at
     return commit._replace(state=state.delayed_until(begins_at), due_at=due_at)
+
+
+def _without_cancel(restart: RunCommit) -> RunCommit:
+    """A cancel ends a run in a limit's queue without being read. It must not end the next too."""
+    entries = [
+        entry
+        for entry in restart.entries
+        if not (isinstance(entry, j.Received) and entry.message.kind == "cancel")
+    ]
+    return restart._replace(state=note_unread(restart.state, Ledger(entries)), entries=entries)

@@ -196,3 +196,8 @@ def a_fork_answers_for_the_original(patch):
 @planted_for("behaviour/signal_with_start", "cancel_that_follows_the_signal_stands")
 def an_earlier_signal_undoes_a_cancel(patch):
     patch.edit(talking.find_unread_start, "cancel.number if cancel else ", "")
+
+
+@planted_for("core/wake_races", "cancel_that_ends_a_run_in_a_limits_queue_spares_its_fresh_start")
+def a_fresh_start_keeps_the_cancel_that_ended_the_run(patch):
+    patch(talking, "_without_cancel", lambda restart: restart)
