@@ -15,7 +15,7 @@ from torpor.model.keys import generate_key
 from torpor.model.segments import Segment
 from torpor.testing import Simulator
 from torpor.testing.contract import successor
-from torpor.testing.contract.kit import commit, create
+from torpor.testing.contract.kit import append, commit, create
 from torpor_aws import layout
 from torpor_aws.store import DynamoStore
 from torpor_aws.testing import Emulator
@@ -128,6 +128,22 @@ async def test_any_part_of_a_journal_is_read_back_whoever_wrote_it_and_whatever_
     assert await table.process().read_journal(records[-1], 0, len(journal)) == journal
     assert await stores[0].delete(records[-1])
     assert table.items() == 0
+
+
+@pytest.mark.parametrize("kind", ["run", "limit"])
+async def test_read_messages_are_removed_from_a_record_that_lives_on(table, kind, monkeypatch):
+    monkeypatch.setattr("torpor_aws.large_items.INLINE", 10)
+    monkeypatch.setattr("torpor_gcp.documents.PIECE", 10)
+    store = table.process()
+    record = await create(store, kind=kind)
+    for key, message in ("a", "short"), ("b", "this one has parts"), ("c", "unread"):
+        await append(store, record, key, message)
+    stale = record = await store.load(record.id)
+    restart = {"incarnation": "new"} if kind == "run" else {}
+    record = await commit(store, record, inbox_read=2, **restart)
+    assert table.items() == 5  # The record, three keys and one message.
+    assert await store.read_inbox(record, 2, 3) == ["unread"]
+    assert await store.read_inbox(stale, 0, 3) == []
 
 
 async def test_short_pages_share_an_item(table):

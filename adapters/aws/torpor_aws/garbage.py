@@ -1,4 +1,4 @@
-"""Removing what a deleted record, or a journal that has started again, leaves behind.
+"""Removing what a deleted record or a restarted one leaves behind, and messages that were read.
 
 That can be more than one transaction takes, and the process can die half way. So a reminder goes
 into the due index before the write that gives the items up, and is removed after the last of them.
@@ -6,6 +6,7 @@ into the due index before the write that gives the items up, and is removed afte
 
 A writer that has not heard of a delete can still add an item, which it removes once its commit is
 refused. It may die first, so a delete also leaves a reminder to look again, which names no run.
+What such a writer adds does name it, so that the second look can tell whether the record is there.
 """
 
 import contextlib
@@ -14,11 +15,12 @@ from collections.abc import Iterator
 
 from torpor.model.errors import StoreError
 from torpor.model.logs import log
+from torpor.model.store import Record
 from torpor.model.times import Clock
 from torpor_aws import layout
 from torpor_aws.items import Items, delete, put, together
-from torpor_aws.large_items import GRACE, LargeItems
-from torpor_aws.layout import Owner
+from torpor_aws.large_items import GRACE, LargeItems, blobs_in
+from torpor_aws.layout import Item, Owner
 
 _RECHECK = 30 * 86_400
 """After how many seconds a reminder whose owner still lives is looked at again."""
@@ -51,8 +53,13 @@ class Garbage:
     async def release(self, owner: Owner, seconds: float = 2) -> bool:
         """Remove what the owner had, for up to `seconds`. False, and no change, if it lives."""
         until = time.monotonic() + seconds
-        if await self._lives(owner):
-            return False
+        stored = await self._items.get(layout.record_key(owner.id))
+        if stored is not None and stored["origin"] == owner.origin:
+            if owner.incarnation in (None, stored["incarnation"]):
+                return False
+            if not await self.drop_read_messages(layout.to_record(stored), seconds):
+                await self.remind(owner, self._clock())
+                return True
         where = "#pk = :pk" + (" AND begins_with(#sk, :prefix)" if owner.prefix else "")
         after = None
         while True:
@@ -73,11 +80,34 @@ class Garbage:
                 return True
             after = layout.key_of(found[-1])
 
+    async def drop_read_messages(self, record: Record, seconds: float = 2) -> bool:
+        """Remove them, with any that an earlier call left. False if the time ran out first."""
+        if record.inbox_read == 0:
+            return True
+        until = time.monotonic() + seconds
+        owner = Owner(record.id, record.origin)
+        while True:
+            found = await self._items.query(
+                "#pk = :pk AND #sk BETWEEN :first AND :last",
+                limit=_AT_ONCE,
+                pk=record.origin,
+                first=layout.message_key(record, 0)["sk"],
+                last=layout.message_key(record, record.inbox_read - 1)["sk"],
+            )
+            blobs = blobs_in(found)
+            await self._items.delete_many([key for blob in blobs for key in layout.part_keys(blob)])
+            manifests = [layout.manifest_key(owner, blob) for blob in blobs]
+            await self._items.delete_many([*manifests, *map(layout.key_of, found)])
+            if len(found) < _AT_ONCE:
+                return True
+            if time.monotonic() >= until:
+                return False
+
     async def release_twice(self, owner: Owner) -> None:
         """`release` what a record had, now and again when its last writers have surely ended."""
         if await self.release(owner):
             due = layout.garbage_due(owner.origin, self._clock() + GRACE)
-            # No record has this id, so `collect` finds that the owner has gone.
+            # No record has this id. Releases before format 2 need one in every reminder.
             reminder = layout.second_look_key(owner.origin) | {"id": owner.origin}
             await self._items.write(put(reminder | due))
 
@@ -94,6 +124,8 @@ class Garbage:
                 item = await self._items.get(layout.key_of(hint))
                 if item and "blob" in item:
                     await self._large_items.discard(item)
+                elif item and layout.key_of(item) == layout.second_look_key(item["pk"]):
+                    await self._look_again(item, until - time.monotonic())
                 elif item:
                     owner = Owner(item["id"], item["pk"], item.get("incarnation"))
                     if not await self.release(owner, until - time.monotonic()):
@@ -101,8 +133,10 @@ class Garbage:
 
         await together(map(collect_shard, layout.garbage_keys()))
 
-    async def _lives(self, owner: Owner) -> bool:
-        stored = await self._items.get(layout.record_key(owner.id))
-        if stored is None or stored["origin"] != owner.origin:
-            return False
-        return owner.incarnation in (None, stored["incarnation"])
+    async def _look_again(self, reminder: Item, seconds: float) -> None:
+        """The record may be back, if its `create` was sent again after the delete."""
+        origin = reminder["pk"]
+        found = await self._items.query("#pk = :pk", limit=_AT_ONCE, pk=origin)
+        for id in {item["id"] for item in found if "id" in item} - {origin}:
+            await self.release(Owner(id, origin), seconds)
+        await self._items.write(delete(layout.key_of(reminder)))

@@ -120,9 +120,13 @@ def next_tail(after: Record, tail: Segment | None, head: str) -> tuple[Segment, 
     return (longer, None) if longer else (alone, tail)
 
 
-def put_segment(record: Record, segment: Segment) -> Write:
-    """The write that gives a full tail an item of its own."""
-    return put(layout.page_key(record, segment.stop - 1) | {"head": segment.data})
+def put_segment(record: Record, segment: Segment, *, is_ahead: bool = False) -> Write:
+    """The write that gives a full tail an item of its own.
+
+    One that goes ahead of its commit may come after a delete. So it names its record.
+    """
+    key = layout.page_key(record, segment.stop - 1)
+    return put(key | {"head": segment.data, "id": record.id if is_ahead else None})
 
 
 def _segment(stop: int, stored: bytes | str) -> Segment:

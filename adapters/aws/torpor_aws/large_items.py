@@ -59,8 +59,7 @@ class LargeItems:
         name = secrets.token_hex(12)
         blob = f"{name}:{len(chunks)}"
         manifest = {
-            "pk": owner.origin,
-            "sk": f"{owner.prefix}x#{name}",
+            **layout.manifest_key(owner, blob),
             "fate": "staged",
             "blob": blob,
             **layout.garbage_due(name, self._clock() + GRACE),
@@ -114,6 +113,11 @@ class LargeItems:
             return None
         text: str = await self._items.services.in_thread(unpack, data)
         return text
+
+
+def blobs_in(items: list[Item]) -> list[str]:
+    """The names of the large texts that these items' heads lead to."""
+    return [item["head"][1:] for item in items if _is_blob(item["head"])]
 
 
 def _is_blob(head: str) -> bool:

@@ -143,6 +143,11 @@ def receipt_key(record: Record, key: str) -> Item:
     return {"pk": record.origin, "sk": f"k#{key}"}
 
 
+def manifest_key(owner: Owner, blob: str) -> Item:
+    """The key of the manifest of a large page or message."""
+    return {"pk": owner.origin, "sk": f"{owner.prefix}x#{blob.partition(':')[0]}"}
+
+
 def part_keys(blob: str) -> list[Item]:
     """Each has a partition key of its own, as one partition takes only a megabyte a second."""
     name, count = blob.split(":")

@@ -18,7 +18,17 @@ from urllib.parse import unquote
 
 from torpor.model.errors import BadInput, StoreUnavailable
 from torpor.model.segments import Segment
-from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor.model.store import (
+    FINAL,
+    MAX_READ,
+    Appended,
+    Count,
+    Due,
+    Listing,
+    Query,
+    Record,
+    gives_up_messages,
+)
 from torpor.model.times import Clock
 from torpor_aws import indexes, layout
 from torpor_aws.due_index import DueIndex
@@ -120,7 +130,7 @@ class DynamoStore:
             if full and len(full.pages()) >= _WORTH_A_TRANSACTION:
                 others.append(put_segment(before, full))
             elif full:
-                await self._items.write(put_segment(before, full))
+                await self._items.write(put_segment(before, full, is_ahead=True))
                 has_copied = True
         when = _UNCHANGED + (" AND #inbox = :inbox" if check_inbox else "")
         write = update(layout.record_key(before.id), changes, when, **_version(before))
@@ -130,6 +140,8 @@ class DynamoStore:
         with or_later():
             if done and restarts:
                 await self._garbage.release(journal)
+            elif done and gives_up_messages(before, after):
+                await self._garbage.drop_read_messages(after)
             elif not done and (restarts or expires or has_copied):
                 await self._take_back(before)
         return done
@@ -191,7 +203,7 @@ class DynamoStore:
         if len(texts) < stop - start and sum(map(len, texts)) < MAX_READ:
             stored = await self.load(record.id)
             # A reader can see one item of a transaction a moment before it sees the others.
-            if stored and stored.origin == record.origin:
+            if stored and stored.origin == record.origin and stored.inbox_read <= start:
                 raise StoreUnavailable(f'A message to "{record.id}" cannot be read yet.')
         return texts
 

@@ -39,7 +39,7 @@ class Note(NamedTuple):
     blob_row: str | None
     """The row that names the blob, if the write is applied."""
     origin: str | None
-    """With `incarnation`, what the record had, if the write deletes or restarts it."""
+    """With `incarnation`, what the record had, if the write gives up any of its rows."""
     incarnation: str | None
 
 
@@ -127,15 +127,15 @@ def _note_in(row: Row) -> Note:
 
 
 def _given_up(note: Note, stored: Stored | None) -> list[Span]:
-    """The rows of the record's partition that a delete or a restart has left without a use."""
+    """The rows of the record's partition that have no use any more."""
     if note.origin is None or note.incarnation is None:
         return []
     record = stored.record if stored else None
     if record is None or record.origin != note.origin:
         return [Span.under(layout.owned_prefix(note.origin))]
-    if record.incarnation == note.incarnation:
-        return []
-    spans = [Span.under(layout.page_prefix(note.origin, note.incarnation))]
+    spans = []
+    if record.incarnation != note.incarnation:
+        spans.append(Span.under(layout.page_prefix(note.origin, note.incarnation)))
     if record.inbox_read:
         messages = layout.message_prefix(note.origin)
         spans.append(Span(messages, layout.numbered(messages, record.inbox_read)))

@@ -23,7 +23,7 @@ from typing import NamedTuple, TypeVar
 
 from torpor.model.buckets import Bucket
 from torpor.model.errors import StoreUnavailable
-from torpor.model.store import Record
+from torpor.model.store import Record, gives_up_messages
 from torpor_azure import layout
 from torpor_azure.account import Refused
 from torpor_azure.layout import Stored
@@ -140,7 +140,9 @@ class Writer:
         note = Note(id, stored.fence, added + replaced, blob, needs.blob_row, None, None)
         old = stored.record
         new = change.record
-        if old and (new is None or new.incarnation != old.incarnation):
+        if old and (
+            new is None or new.incarnation != old.incarnation or gives_up_messages(old, new)
+        ):
             note = note._replace(origin=old.origin, incarnation=old.incarnation)
         if not (note.entries or note.blob or note.origin):
             return _Prepared(needs, stored.entries, None, None)

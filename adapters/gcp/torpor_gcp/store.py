@@ -24,7 +24,17 @@ from urllib.parse import parse_qsl, unquote
 
 from torpor.model.errors import BadInput, StoreUnavailable
 from torpor.model.segments import MAX_PAGES, Segment
-from torpor.model.store import FINAL, MAX_READ, Appended, Count, Due, Listing, Query, Record
+from torpor.model.store import (
+    FINAL,
+    MAX_READ,
+    Appended,
+    Count,
+    Due,
+    Listing,
+    Query,
+    Record,
+    gives_up_messages,
+)
 from torpor_gcp import documents, finding, garbage
 from torpor_gcp.database import Conflict, Database, Version, Write
 from torpor_gcp.due_index import DueIndex
@@ -130,9 +140,10 @@ class FirestoreStore:
         notes = []
         if restarts:
             notes.append(garbage.note(before.app, documents.journal(before)))
-            if after.inbox_read:
-                read = (documents.message_path(after, n) for n in (0, after.inbox_read))
-                notes.append(garbage.note(before.app, *read))
+        if gives_up_messages(before, after):
+            first = documents.message_path(after, 0 if restarts else before.inbox_read)
+            end = documents.message_path(after, after.inbox_read)
+            notes.append(garbage.note(before.app, first, end))
         writes += [database.put(note.path, note.fields) for note in notes]
 
         def plan(seen: _Seen) -> _Plan:

@@ -65,7 +65,7 @@ class Record(NamedTuple):
     inbox: int
     """How many messages were ever appended. Only `append` changes it."""
     inbox_read: int
-    """Messages before this one will not be asked for again, so the store may drop them."""
+    """Messages before this one will not be asked for again. See `gives_up_messages`."""
     due_at: float | None
     """When the record next needs a wake. None keeps it out of the due index."""
     expires_at: float | None
@@ -274,6 +274,17 @@ class Watchable(Protocol):
         a `due_at`, by any process, since this store object's last call of `due` for the app began.
         Returning early is harmless.
         """
+
+
+def gives_up_messages(before: Record, after: Record) -> bool:
+    """Whether a store that outlives its process must now drop the messages that have been read.
+
+    It may drop them at any commit. One that pays for each delete can keep a run's until it
+    restarts, as its journal has them too. A queue may never restart, and names deleted runs.
+    """
+    if after.incarnation != before.incarnation:
+        return after.inbox_read > 0
+    return after.kind != "run" and after.inbox_read > before.inbox_read
 
 
 async def take_one_read(texts: AsyncGenerator[str | None, None]) -> list[str]:

@@ -72,6 +72,35 @@ async def test_sweep_removes_what_a_writer_added_to_a_deleted_run_before_it_died
 
 
 @pytest.mark.usefixtures("short_tail")
+async def test_second_look_spares_a_record_that_a_repeated_create_brought_back(store, sweep_after):
+    record = await grow(store, "a", labels=("a",))
+    assert await store.delete(record)
+    assert await store.create(record, "a")
+    after = successor(record, "b")
+    assert await commit(store, record, after, "b")
+    await append(store, after, "unread")
+    await sweep_after(HOUR)
+    assert await store.read_journal(after, 0, 2) == ["a", "b"]
+    assert await store.read_inbox(after._replace(inbox=1), 0, 1) == ["unread"]
+    assert (await store.count(Query(label="a"), None)).number == 1
+    assert {"S": "again"} not in [item["sk"] for item in store.items()]
+
+
+async def test_sweep_removes_the_read_messages_that_a_restart_left(store, sweep_after):
+    record = await grow(store, "a")
+    await append(store, record, "read")
+    restarted = successor(record, incarnation="new", pages=1, inbox_read=1)
+
+    def die(**_):
+        raise Died
+
+    with hooked(store.client, "after-call.dynamodb.UpdateItem", die), pytest.raises(Died):
+        await commit(store, record, restarted, "b")
+    await sweep_after(HOUR)
+    assert sorted(item["sk"]["S"] for item in store.items()) == ["k#k", "record"]
+
+
+@pytest.mark.usefixtures("short_tail")
 async def test_restart_and_refused_writes_leave_no_item(store, emulator):
     old = await grow(store, "a", LARGE, "c")
     record = successor(old, incarnation="new", pages=1)

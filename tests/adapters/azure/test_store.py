@@ -201,6 +201,16 @@ async def test_expired_keys_and_read_messages_do_not_pile_up(account, store):
     assert [parts.count(part) for part in ("key", "expiry", "message")] == [2, 2, 1]
 
 
+async def test_messages_that_have_left_a_queue_are_removed(account, store):
+    record = await kit.create(store, kind="limit", due_at=NOW)
+    for key, message in ("a", LARGE), ("b", "unread"):
+        await kit.append(store, record, key, message)
+    record = await kit.commit(store, record, inbox_read=1)
+    assert sum(".message." in name for name in rows(account)) == 1
+    assert blobs(account) == []
+    assert await store.read_inbox(record, 1, 2) == ["unread"]
+
+
 async def test_a_journal_longer_than_a_transaction_is_deleted(account, store):
     record = await kit.create(store)
     prefix = layout.page_prefix(record.origin, record.incarnation)
