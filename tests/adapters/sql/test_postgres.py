@@ -157,6 +157,44 @@ async def test_write_that_waits_for_a_lock_holds_up_no_later_one(url, opened):
     assert await blocked
 
 
+async def test_writes_that_wait_for_locks_hold_up_none_that_were_sent_with_them(url, opened):
+    store = await opened(url)
+    first, *locked, last = records = [new_record(id=id) for id in "abcde"]
+    await asyncio.gather(*(store.create(record, None) for record in records))
+    with psycopg.connect(url) as other:
+        other.execute("SELECT FROM torpor.records WHERE id IN ('b', 'c', 'd') FOR UPDATE")
+        blocked = [asyncio.create_task(store.delete(record)) for record in locked]
+        assert await asyncio.gather(store.delete(first), store.delete(last)) == [True, True]
+        assert not any(task.done() for task in blocked)
+    assert await asyncio.gather(*blocked) == [True] * 3
+
+
+async def test_write_gives_up_on_a_lock_that_is_never_released(url, opened, monkeypatch):
+    monkeypatch.setattr("torpor_sql.postgres.store._LOCK_PATIENCE", 0)
+    store = await opened(url)
+    record = new_record()
+    await store.create(record, None)
+    with psycopg.connect(url) as other:
+        other.execute("SELECT FROM torpor.records FOR UPDATE")
+        with pytest.raises(StoreUnavailable, match="lock timeout"):
+            await store.delete(record)
+
+
+async def test_write_in_a_users_transaction_waits_longer_than_a_group(url, opened):
+    store = await opened(url)
+    record = new_record()
+    await store.create(record, None)
+    waited = """SELECT 1 FROM pg_stat_activity
+        WHERE wait_event_type = 'Lock' AND clock_timestamp() - query_start > '0.4s'"""
+    with psycopg.connect(url) as own:
+        with psycopg.connect(url) as other:
+            other.execute("SELECT FROM torpor.records FOR UPDATE")
+            deleting = asyncio.create_task(store.transaction_of(own).store().delete(record))
+            while not (deleting.done() or query(url, waited)):
+                await asyncio.sleep(0.1)
+        assert await deleting
+
+
 async def test_concurrent_writes_share_a_transaction(url, opened):
     store = await opened(url)
     await asyncio.gather(*(store.create(new_record(), None) for _ in range(100)))

@@ -5,9 +5,14 @@ from typing import Protocol
 
 from torpor.model.errors import StoreError, StoreUnavailable
 
-# Connection faults, conflicts, shutdowns and cancellations, no free connection, a lock that was
-# held too long, and a primary that has become a standby.
-_PASSING = ("08", "40", "57", "53300", "55P03", "25006")
+# Connection faults, conflicts, shutdowns and cancellations, no free connection, and a primary that
+# has become a standby.
+_PASSING = ("08", "40", "57", "53300", "25006")
+LOCK_TIMEOUT = "55P03"
+
+
+class Locked(StoreUnavailable):
+    """The statement gave up waiting for a lock. Nothing was written."""
 
 
 class Driver(Protocol):
@@ -26,6 +31,8 @@ class Driver(Protocol):
 def explain(sqlstate: str | None, message: str) -> StoreError:
     """The error for a failed statement. `sqlstate` is None where the server did not answer."""
     line = " ".join(message.split())
+    if sqlstate == LOCK_TIMEOUT:
+        return Locked(f"Another transaction holds a lock in Postgres: {line}")
     if sqlstate is None or sqlstate.startswith(_PASSING):
         return StoreUnavailable(f"Postgres is not available: {line}")
     return StoreError(f"Postgres refused: {line}")

@@ -4,13 +4,14 @@ For writes that is a group commit: one transaction, and one fsync. For reads it 
 """
 
 import asyncio
+import itertools
 import json
 from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torpor.model.errors import StoreUnavailable
-from torpor_sql.postgres.driver import Driver
+from torpor_sql.postgres.driver import Driver, Locked
 
 # More than one, so that a group that waits for a lock or a distant server does not stop all others.
 _MOST_IN_FLIGHT = 3
@@ -85,6 +86,11 @@ class Groups:
         try:
             outcomes = await self._driver.fetch(self.sql, (ops,))
         except Exception as error:
+            if isinstance(error, Locked) and group[0].id != group[-1].id:
+                # Nothing was applied, and a record that is locked must not hold up the others.
+                by_record = itertools.groupby(group, key=lambda request: request.id)
+                await asyncio.gather(*(self._send([*part]) for _, part in by_record))
+                return
             for request in group:
                 if len(group) > 1 and not isinstance(error, StoreUnavailable):
                     # Nothing was applied, and one request's fault must not fail the others.

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
@@ -22,7 +23,7 @@ from torpor.model.store import (
 from torpor_sql import last_pages
 from torpor_sql.endings import Endings, announce
 from torpor_sql.notifier import WorkNotifier, brings_work
-from torpor_sql.postgres.driver import Driver
+from torpor_sql.postgres.driver import Driver, Locked
 from torpor_sql.postgres.groups import Groups
 from torpor_sql.rows import (
     LISTED_FIELDS,
@@ -42,6 +43,8 @@ It returns where notifications are not to be had.
 _POLL_INTERVAL = 0.2
 _AFTER_A_SKIP = 0.05
 _RELISTEN_DELAY = 1.0
+_LOCK_PATIENCE = 10
+"""For how many seconds a write is sent again while its record is locked."""
 _SHORT_PAGES = 16
 _SHORT_SIZE = 64 * 1024
 """Reads of a journal that are within both of these share a statement."""
@@ -277,8 +280,14 @@ class PostgresStore:
             self._notify(record.app)
         return outcome
 
-    def _submit(self, id: str, op: dict[str, Any]) -> Awaitable[str | None]:
-        return self._writes.submit(id, op)
+    async def _submit(self, id: str, op: dict[str, Any]) -> str | None:
+        give_up_at = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            try:
+                return await self._writes.submit(id, op)
+            except Locked:
+                if time.monotonic() >= give_up_at:
+                    raise
 
     def _read_with_others(self, groups: Groups, id: str, op: Any) -> Awaitable[str | None]:
         return groups.submit(id, op)

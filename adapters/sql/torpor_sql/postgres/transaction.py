@@ -14,6 +14,7 @@ from typing import Any
 from torpor.model.errors import BadInput, StoreError
 from torpor.model.store import Record, Store
 from torpor_sql.postgres.connections import driver_error, read_connection, sqlstate_of
+from torpor_sql.postgres.driver import LOCK_TIMEOUT
 from torpor_sql.postgres.groups import Groups
 from torpor_sql.postgres.store import PostgresStore
 
@@ -23,7 +24,6 @@ _WHERE = "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || curren
 _SERIALIZATION_FAILURE = "40001"
 _DEADLOCK = "40P01"
 _NO_TRANSACTION = "25P01"
-_LOCK_TIMEOUT = "55P03"
 
 _locks: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
 """By a connection's id. Without it, one task's savepoint could undo another task's start."""
@@ -143,8 +143,9 @@ class _StoreInTransaction(PostgresStore):
     async def _submit(self, id: str, op: dict[str, Any]) -> str | None:
         if id in self._too_new:
             raise self._too_new[id]
+        ops = json.dumps([op | {"patient": True}])
         try:
-            [outcome] = await self._driver.fetch(self._writes.sql, (json.dumps([op]),))
+            [outcome] = await self._driver.fetch(self._writes.sql, (ops,))
         except Exception as error:
             is_too_new = sqlstate_of(driver_error(error) or error) == _SERIALIZATION_FAILURE
             if not (is_too_new and op["do"] == "create"):
@@ -161,7 +162,7 @@ def _explain(error: Exception) -> Exception:
             "connection= is in autocommit mode and has no transaction open, so no rollback could "
             "undo the start. Nothing was started. Begin a transaction first."
         )
-    if sqlstate == _LOCK_TIMEOUT:
+    if sqlstate == LOCK_TIMEOUT:
         return StoreError(
             "Another transaction has written to this run, and has not ended after 10 s. "
             "Yours can go on."

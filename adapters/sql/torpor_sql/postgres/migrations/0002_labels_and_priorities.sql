@@ -171,9 +171,10 @@ BEGIN
 END $$;
 
 -- Applies a JSON array of writes, and gives the outcome of each. Callers sort them by id, so that
--- two groups cannot deadlock.
+-- two groups cannot deadlock. A group waits only briefly for a record that a user's transaction has
+-- locked, since its other records wait too. A write within such a transaction is `patient`.
 CREATE FUNCTION torpor.write_records(ops text) RETURNS SETOF text LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '10s' AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '250ms' AS $$
 DECLARE
     batch jsonb := ops::jsonb;
     op jsonb;
@@ -182,6 +183,9 @@ BEGIN
     -- A step starts on the strength of this commit, whatever the database's default.
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    IF batch->0 ? 'patient' THEN
+        PERFORM set_config('lock_timeout', '10s', true);
     END IF;
     FOR i IN 0 .. jsonb_array_length(batch) - 1 LOOP
         op := batch->i;
