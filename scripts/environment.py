@@ -1,10 +1,11 @@
-"""Make a virtual environment with this checkout installed in it, unless it is up to date.
+"""Make a virtual environment with these packages in it, unless it is up to date.
 
-python3 scripts/environment.py FOLDER [pip install arguments]
+    python3 scripts/environment.py FOLDER [pip install arguments]
+
+uv installs them, from the index that pip is set to use, in a fraction of pip's time.
 """
 
 import hashlib
-import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -15,15 +16,27 @@ ROOT = Path(__file__).resolve().parents[1]
 def main(folder: Path, wanted: list[str]) -> None:
     inputs = [ROOT / "pyproject.toml", *sorted((ROOT / "requirements").glob("*.txt"))]
     described = repr((sys.version, ROOT, wanted, [path.read_bytes() for path in inputs]))
-    digest, stamp = hashlib.sha256(described.encode()).hexdigest(), folder / ".installed"
+    digest = hashlib.sha256(described.encode()).hexdigest()
+    stamp = folder / ".installed"
     if stamp.exists() and stamp.read_text() == digest:
         return
     print(f"Installing into {folder} (the first time only) ...", file=sys.stderr)
-    venv.create(folder, with_pip=True, symlinks=True, clear=True)
-    pip = [folder / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
-    if subprocess.run([*pip, "install", "--quiet", *wanted], cwd=ROOT).returncode:
-        sys.exit("pip could not install Torpor's dependencies.")
+    install(folder, wanted)
     stamp.write_text(digest)
+
+
+def install(folder: Path, wanted: list[str]) -> None:
+    sys.path.insert(0, str(ROOT / "cli"))
+    from torpor_cli.bundle import uv
+    from torpor_cli.bundle.tools import BuildError
+
+    try:
+        with uv.find() as tool:
+            venv.create(folder, symlinks=True, clear=True)
+            target = f"--python={folder / 'bin' / 'python'}"
+            tool.run("pip", "install", target, *wanted, cwd=ROOT, doing=f"install into {folder}")
+    except BuildError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
