@@ -4,6 +4,9 @@ with Postgres() as server:
     url = server.new_database()
 """
 
+import base64
+import hashlib
+import hmac
 import itertools
 import os
 import shutil
@@ -20,11 +23,22 @@ from tests.support.processes import eventually, free_port
 PASSWORD = "not-a-secret"
 
 
-def _program(name):
+def find_program(name):
+    """The path of a program of Postgres or PgBouncer. Skips the test if it is missing."""
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     path = os.pathsep.join([*debian, os.environ["PATH"], "/usr/sbin"])
     found = shutil.which(name, path=path)
     return found or pytest.skip(f"{name} is not installed: run scripts/rigs/postgres")
+
+
+def _verifier():
+    """The password as SCRAM stores it, hashed once. The usual 4,096 times cost each connection."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, iterations=1)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    server_key = hmac.digest(salted, b"Server Key", "sha256")
+    parts = (base64.b64encode(part).decode() for part in (salt, stored_key, server_key))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
 
 
 def query(url, sql, params=None):
@@ -36,7 +50,7 @@ def query(url, sql, params=None):
 
 class _Server:
     def __init__(self):
-        _program("postgres")  # Without the program, there is no user "postgres" either.
+        find_program("postgres")  # Without the program, there is no user "postgres" either.
         self.port = free_port()
         self._process = None
         self.folder = Path(tempfile.mkdtemp(prefix="torpor-postgres-"))
@@ -101,13 +115,13 @@ class Postgres(_Server):
 
     def start(self):
         if not (self.folder / "data").exists():
-            (self.folder / "password").write_text(PASSWORD)
+            (self.folder / "password").write_text(_verifier())
             (self.folder / "password").chmod(0o644)
             options = "--no-sync -U postgres -E UTF8 --locale=C -A scram-sha-256 --pwfile=password"
-            initdb = [_program("initdb"), *options.split(), "data"]
+            initdb = [find_program("initdb"), *options.split(), "data"]
             subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._as_owner)
         settings = [f"--{name}={value}" for name, value in self.settings.items()]
-        self._launch(_program("postgres"), "-D", "data", "-p", str(self.port), *settings)
+        self._launch(find_program("postgres"), "-D", "data", "-p", str(self.port), *settings)
 
     def restart(self, crash=False):
         self.stop(crash)
@@ -137,7 +151,7 @@ class PgBouncer(_Server):
         )
         for name in ("users", "pgbouncer.ini"):
             (self.folder / name).chmod(0o644)
-        self._launch(_program("pgbouncer"), "pgbouncer.ini")
+        self._launch(find_program("pgbouncer"), "pgbouncer.ini")
 
     def through(self, url):
         """The server's URL, turned into the pooler's."""

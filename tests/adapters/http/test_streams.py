@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from tests.adapters.http.hosting import AUTH, TOKEN, hosted
+from tests.support.rigs import program
 from torpor import App, BadInput, connect, current_step
 from torpor_http import asgi_app, server
 
@@ -45,7 +46,8 @@ def values_of(events):
 def curl(url, *headers):
     options = [part for header in headers for part in ("-H", header)]
     return asyncio.create_subprocess_exec(
-        *("curl", "-sSN", "--noproxy", "*", "--oauth2-bearer", TOKEN, *options, url),
+        program("curl", "apt-get install curl"),
+        *("-sSN", "--noproxy", "*", "--oauth2-bearer", TOKEN, *options, url),
         stdout=asyncio.subprocess.PIPE,
     )
 

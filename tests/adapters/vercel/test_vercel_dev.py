@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from tests.support.offline import offline
+from tests.support.postgres import find_program
 from tests.support.rigs import ROOT, rig
 from tests.support.uploads import PRIVATE, fill
 from torpor_cli.bundle.tools import BuildError
@@ -16,6 +17,7 @@ from torpor_cli.project.vercel import build
 
 def test_countdown_delivers_each_message_once_under_vercel_dev(tmp_path):
     vercel = rig("vercel")
+    find_program("postgres")  # The process that starts the server could not skip this test.
     subprocess.run([sys.executable, ROOT / "infra/vercel/build.py", tmp_path], check=True)
     command = offline(sys.executable, "-m", "tests.adapters.vercel.under_vercel_dev")
     done = subprocess.run([*command, vercel, tmp_path], cwd=ROOT, capture_output=True, text=True)
