@@ -26,6 +26,7 @@ import pytest
 
 from tests.behaviour.repeated_reads import RepeatedReads
 from tests.behaviour.support import START
+from tests.support.emulators import call_directly, hasten_moto
 from torpor import App
 from torpor.model import due_shards
 from torpor.model.memory import MemoryStore
@@ -138,7 +139,7 @@ def postgres_database():
 
     from tests.support.postgres import Postgres
 
-    with Postgres() as server:
+    with Postgres({"fsync": "off"}) as server:
         url = server.new_database()
         with psycopg.connect(url, autocommit=True) as connection:
             yield url, connection
@@ -185,7 +186,9 @@ def open_firestore(firestore_address, no_google_credentials):
 def moto():
     from torpor_aws.testing import Emulator
 
+    hasten_moto()
     with Emulator() as emulator:
+        call_directly(emulator.client("dynamodb"))
         yield emulator
 
 

@@ -7,6 +7,7 @@ import re
 
 from azure.data.tables import TableClient
 
+from tests.support.emulators import hasten_azure
 from tests.support.rigs import rig
 from torpor_azure.testing import Azurite
 
@@ -20,6 +21,7 @@ def programs():
 @functools.cache
 def shared_azurite():
     server = Azurite(programs() / "azurite")
+    hasten_azure()
     atexit.register(server.close)
     return server
 

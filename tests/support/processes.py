@@ -19,10 +19,14 @@ def free_port():
 def eventually(check, seconds=60):
     """Poll until `check()` gives something true, and return that."""
     deadline = time.monotonic() + seconds
-    while not (value := check()):
-        assert time.monotonic() < deadline, f"still not true after {seconds} s"
-        time.sleep(0.02)
-    return value
+    while True:
+        began = time.monotonic()
+        if value := check():
+            return value
+        now = time.monotonic()
+        assert now < deadline, f"still not true after {seconds} s"
+        # A costly check is made less often, or it would keep a core busy for the whole wait.
+        time.sleep(min(0.02 + 4 * (now - began), 0.2))
 
 
 class Listener(LoopbackServer):

@@ -6,10 +6,16 @@ import httpx
 import pytest
 
 from tests.adapters.aws.support import ScratchStore
+from tests.support.emulators import hasten_moto
 from tests.support.processes import eventually, free_port
 from tests.support.rigs import rig
 from torpor_aws.testing import Emulator
 from torpor_aws.testing.fixtures import local_aws  # noqa: F401
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_moto():
+    hasten_moto()
 
 
 @pytest.fixture(scope="module")

@@ -46,6 +46,8 @@ class Project:
         self.program("gcloud", f'exec {stand_in} "$@"')
         self.program("torpor", 'echo "ran torpor $* with $TORPOR_TOKEN"')
         self.program("sleep", "")
+        # A version manager's python3 takes ten times as long to start. This one has no packages.
+        (root / "bin" / "python3").symlink_to(Path(sys.executable).resolve())
 
     def write(self, name, text=""):
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
