@@ -92,6 +92,22 @@ def test_cancel_that_follows_the_signal_stands(sim):
     assert run.info().status == "cancelled"
 
 
+def test_run_that_catches_its_cancel_before_taking_its_signal_starts_afresh(app, simulate):
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await ctx.sleep("1h")
+        except asyncio.CancelledError:
+            return "interrupted"
+        return (await ctx.wait_for_signal("go")).payload
+
+    sim = simulate(app)
+    run = sim.signal_with_start("run", "go", "taken", flow)
+    sim.advance(0)
+    run.cancel()
+    assert run.result() == "taken"
+
+
 def test_fresh_run_gets_the_unread_signals_but_not_a_question_that_was_refused(begin):
     async def flow(ctx, count):
         await ctx.sleep("1h")

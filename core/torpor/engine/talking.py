@@ -82,9 +82,11 @@ async def find_unread_start(
     ledger = live.ledger
     if ending.status == "failed" or not (ledger.unread or live.deferred):
         return None
-    # A cancel is meant for the signals before it too. It is also why a run has taken none.
+    # A cancel is meant for the signals before it too.
     cancel = ledger.cancel if ending.status == "cancelled" else None
     after = cancel.number if cancel else -math.inf
+    # It is also why a run has taken none, even one that has caught the cancel and returns.
+    was_free = cancel is None and not ledger.cancel_delivered
     unread = [
         (number, message)
         for queue in ledger.signals.values()
@@ -93,14 +95,14 @@ async def find_unread_start(
     ]
     if unread:
         _, oldest = min(unread, key=lambda item: item[0])
-        return UnreadStart(oldest, ledger.began_with_start and cancel is None)
+        return UnreadStart(oldest, ledger.began_with_start and was_free)
     if live.deferred:
         deferred = host.table.messages(lease.record, live.inbox_read, live.inbox_scanned)
         async for number, message in deferred:
             signals = live.deferred.get(message.name)
             is_unread = signals is not None and number >= signals.next
             if message.start and is_unread and number > after:
-                return UnreadStart(message, was_at_hand=cancel is None)
+                return UnreadStart(message, was_at_hand=was_free)
     return None
 
 
