@@ -12,6 +12,8 @@ from torpor.control.control import Control
 from torpor.control.table import Table
 from torpor.engine import Engine, dispatcher
 from torpor.engine.clock_skew import correct_early_dates
+from torpor.model.journal import Received
+from torpor.model.journal_text import read_pages
 from torpor.model.plugins import open_store
 
 AHEAD = 3600
@@ -224,3 +226,24 @@ async def test_message_from_a_fast_client_is_made_due(app, store, fast):
     await fast.handle("run").send_signal("go")
     await correct_early_dates(Table(store), app.name)
     assert (await store.load("run")).due_at < time.time() + AHEAD / 2
+
+
+async def test_deferred_signals_are_dated_in_order_and_never_after_their_scan(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        while True:
+            await ctx.wait_for_signal("job")
+
+    run = await stage.start(app, flow)
+    began = stage.now
+    for _ in range(16):
+        await run.send_signal("job")
+    for seconds in 10, AHEAD, -AHEAD, 20, 20.25:
+        sender = client_on(stage.store, lambda seconds=seconds: began + seconds)
+        await sender.handle("run").send_signal("job")
+    stage.now += 20
+    await stage.engine(app).wake("run")
+    record = await stage.store.load("run")
+    entries = read_pages(await Table(stage.store).pages(record, 0, record.pages))
+    times = [entry.message.at - began for entry in entries if isinstance(entry, Received)]
+    assert times[16:] == [10, 10, 10, 20, 20]

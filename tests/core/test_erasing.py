@@ -304,3 +304,51 @@ async def test_late_child_with_a_long_delay_never_runs(stage, app, tree):
         stage.now += 31 * 86_400
         await stage.engine(app).sweep()
     assert await left(stage) == []
+
+
+async def test_late_child_never_runs_though_its_parent_vanishes_in_mid_delete(stage, app, tree):
+    await stage.start(app, "tree", {"b": {}}, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    late_create = await die_in_mid_write(stage, worker, "a", "create")
+    eraser = stage.engine(app)
+
+    async def another_deletes_the_parent(load, id):
+        if id == "b" and await load("a"):
+            await worker.control.delete("a", force=True)
+        return await load(id)
+
+    eraser.store.around["load"] = another_deletes_the_parent
+    await eraser.control.delete("a", force=True, descendants=True)
+    await late_create()
+    await worker.wake("b")
+    assert await left(stage) == []
+
+
+async def test_late_child_of_a_top_that_had_gone_is_found_though_it_has_begun(stage, app, tree):
+    await stage.start(app, "tree", {"x": {}, "b": {}}, id="a")
+    worker = stage.engine(app)
+    await worker.deploy()
+    late_creates = []
+
+    async def delay_b(create, record, *args):
+        if record.id == "b":
+            late_creates.append(lambda: create(record, *args))
+            await asyncio.Event().wait()
+        return await create(record, *args)
+
+    async def child_begins_first(leave_note):
+        await late_creates[0]()
+        await worker.wake("b")
+        return await leave_note()
+
+    dying = stage.engine(app)
+    dying.store.around["create"] = delay_b
+    wake = stage.wake(dying, "a")
+    await until(lambda: late_creates)
+    await kill(wake)
+    await worker.control.delete("a", force=True)
+    eraser = stage.engine(app)
+    eraser.store.once("create", child_begins_first)
+    await eraser.control.delete("a", force=True, descendants=True)
+    assert await left(stage) == []

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from tests.behaviour.support import Notes
-from torpor import Client, RunConflict, RunNotFound, StoreError
+from torpor import Client, RunConflict, RunFinished, RunNotFound, StoreError
 
 SIZE = 500_000
 
@@ -98,3 +98,20 @@ async def test_fork_that_the_store_refuses_leaves_nothing(stage, finish):
     with pytest.raises(StoreError, match="full"):
         await run.fork(9, "fork")
     assert await stage.store.load("fork") is None
+
+
+async def test_fork_that_was_cancelled_half_made_is_not_said_to_be_on_its_way(stage, app, finish):
+    run, store = await finish(8)
+
+    async def die(call):
+        raise Died
+
+    store.once("commit", die)
+    with pytest.raises(Died):
+        await run.fork(9, "fork")
+    client = Client(stage.engine(app).control)
+    await client.handle("fork").cancel(force=True)
+    with pytest.raises(RunFinished):
+        await client.handle("fork").send_signal("hurry")
+    with pytest.raises(RunConflict, match="Delete it"):
+        await client.start("fork", "flow", 8)

@@ -1,6 +1,9 @@
 """The thread that renews leases while a step blocks the event loop, by a clock set by hand."""
 
+import itertools
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,6 +23,7 @@ class Blockage:
         self.before_the_look = None
         self._stage = stage
         self._looks = None
+        self._readings = 0
         self._looked = threading.Event()
 
     async def block(self):
@@ -28,6 +32,13 @@ class Blockage:
         self._looks = 0
         assert self._looked.wait(60)
         self.lease_left = await self._stage.due_in()
+
+    def note_reading_of_clock(self):
+        """The keeper reads it as it begins, and before each round. One whole round is enough."""
+        if self._looks is not None:
+            self._readings += 1
+            if self._readings == 3:
+                self._looked.set()
 
     async def open_store(self, url):
         store = Tap(self._stage.store)
@@ -74,5 +85,18 @@ async def test_lease_that_has_become_anothers_is_not_renewed(stage, app, blockag
         await Table(stage.store).commit(record, taken)
 
     blockage.before_the_look = take_the_run
+    await stage.engine(app, lease=LEASE).wake("run")
+    assert blockage.lease_left == LEASE / 2
+
+
+async def test_loop_that_has_hung_for_an_hour_loses_its_leases(stage, app, blockage, monkeypatch):
+    hours = itertools.count()
+
+    def an_hour_later():
+        blockage.note_reading_of_clock()
+        return next(hours) * 3600
+
+    clock = SimpleNamespace(monotonic=an_hour_later, sleep=time.sleep)
+    monkeypatch.setattr("torpor.engine.lease_keeper.time", clock)
     await stage.engine(app, lease=LEASE).wake("run")
     assert blockage.lease_left == LEASE / 2

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import contextvars
 
 import pytest
 
 from torpor import App, Client, LifespanFailed, Worker, current_step
 from torpor.engine import Engine
+from torpor.engine.lifespan import Lifespan
 from torpor.model.memory import MemoryStore
 from torpor.testing import Simulator, crash_everywhere
 
@@ -196,3 +198,73 @@ def is_not_async():
 def test_wrong_lifespan_is_refused_with_the_right_one(given):
     with pytest.raises(TypeError, match="right: @contextlib.asynccontextmanager"):
         App("shop", lifespan=given)
+
+
+async def test_lifespan_keeps_no_variable_of_the_request_that_entered_it():
+    request = contextvars.ContextVar("request", default=None)
+    seen = []
+
+    async def lifespan():
+        seen.append(request.get())
+        yield
+
+    request.set("first")
+    held = Lifespan(App("shop", lifespan=lifespan))
+    await held.enter()
+    await held.leave()
+    assert seen == [None]
+
+
+async def test_lifespan_that_exits_is_a_failure_and_does_not_end_the_process():
+    async def lifespan():
+        raise SystemExit("no settings")
+        yield
+
+    with pytest.raises(LifespanFailed, match="no settings"):
+        await Lifespan(App("shop", lifespan=lifespan)).enter()
+
+
+async def test_leaving_waits_for_the_code_after_the_yield(shop):
+    lifespan = Lifespan(shop.app)
+    await lifespan.enter()
+    await lifespan.leave()
+    assert shop.log == ["enter", "leave"]
+
+
+async def test_leaving_before_the_yield_fails_those_that_wait():
+    began = asyncio.Event()
+
+    async def lifespan():
+        began.set()
+        await asyncio.Event().wait()
+        yield
+
+    held = Lifespan(App("shop", lifespan=lifespan))
+    entering = asyncio.create_task(held.enter())
+    await began.wait()
+    await held.leave()
+    await asyncio.wait([entering], timeout=0.1)
+    assert not entering.cancel()
+    with pytest.raises(LifespanFailed, match="cancelled before its yield"):
+        await entering
+
+
+async def test_try_that_was_given_up_is_left_and_lets_no_step_run():
+    left = asyncio.Event()
+
+    async def lifespan():
+        try:
+            yield
+        finally:
+            left.set()
+
+    class Impatient(Lifespan):
+        async def wait_for(self, entering):
+            self.fail(entering, "took too long.")
+            return await entering
+
+    held = Impatient(App("shop", lifespan=lifespan))
+    with pytest.raises(LifespanFailed, match="took too long"):
+        await held.enter()
+    await left.wait()
+    assert not held.is_ready

@@ -10,6 +10,8 @@ from tests.core.stage import Gate, Tap, kill, status, until
 from torpor import App, Client, Limit
 from torpor.engine.limits import lobby
 from torpor.model.memory import MemoryStore
+from torpor.model.names import deployment_id
+from torpor.model.state import Deployment, read_state
 from torpor.model.store import Query
 from torpor.testing import NeverEnds, Simulator
 
@@ -298,3 +300,20 @@ async def test_deploy_asks_the_busy_limits_for_their_numbers_a_page_at_a_time(st
         stage.now += 1
         await new.sweep()
     assert [(each.holding, each.waiting) for each in await client.limits()] == [(2, 0)] * 5
+
+
+async def test_deploy_gets_past_a_page_of_limits_that_stay_busy(stage, app, monkeypatch):
+    @app.workflow(limit=Limit("account", concurrent=1, key="account"))
+    async def flow(ctx, account: int):
+        await ctx.wait_for_signal("never")
+
+    monkeypatch.setattr("torpor.engine.limits.desk._DOUBTED_AT_ONCE", 1)
+    for number in range(4):
+        await stage.start(app, flow, number // 2, id=f"run-{number}")
+        await stage.engine(app).wake(f"run-{number}")
+    monkeypatch.setenv("TORPOR_BUILD", "new")
+    new = stage.engine(app)
+    await new.deploy()
+    for _ in range(4):
+        await new.wake(deployment_id("shop"))
+    assert read_state(await stage.store.load(deployment_id("shop")), Deployment).followed

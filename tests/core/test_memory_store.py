@@ -3,6 +3,7 @@
 import pytest
 
 from torpor.model.memory import MemoryStore
+from torpor.model.store import gives_up_messages
 from torpor.testing.contract import CHECKS
 
 
@@ -69,3 +70,11 @@ async def test_contract_catches_a_faulty_store(faulty):
     with pytest.raises(AssertionError, match="expected"):
         for check in CHECKS:
             await check(faulty())
+
+
+async def test_messages_are_given_up_as_a_run_restarts_or_a_queue_is_read(stage, run):
+    before = (await stage.store.load("run"))._replace(inbox=3, inbox_read=1)
+    read_on = before._replace(inbox_read=2)
+    assert not gives_up_messages(before, read_on)
+    assert gives_up_messages(before._replace(incarnation="earlier"), before)
+    assert gives_up_messages(before._replace(kind="event"), read_on._replace(kind="event"))

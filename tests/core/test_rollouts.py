@@ -8,6 +8,7 @@ import pytest
 from tests.behaviour.support import echo
 from tests.core.stage import status
 from torpor import App, Client
+from torpor.testing.faults import Crash
 
 
 @pytest.fixture
@@ -83,6 +84,21 @@ async def test_a_schedule_that_no_instance_declares_never_fires_and_is_deleted(s
     assert await stage.store.load("schedule/shop/report") is None
 
 
+async def test_a_schedule_goes_on_past_a_run_that_a_dying_build_started(stage, deploy):
+    async def die(commit):
+        raise Crash
+
+    schedule = "schedule/shop/report"
+    old = await deploy("old", "* * * * *", "old")
+    await stage.wait_until_due(schedule)
+    old.store.once("commit", die)
+    with pytest.raises(Crash):
+        await old.wake(schedule)
+    new = await deploy("new", "* * * * *", "new")
+    await new.wake(schedule)
+    assert await stage.due_in(schedule) == 60
+
+
 async def uses_the_clock(ctx):
     await ctx.run(echo, 1)
     time.sleep(0.001)
@@ -113,7 +129,7 @@ def deploy_flow(stage, monkeypatch):
 @pytest.mark.parametrize("fault", [None, uses_the_clock, waits_for_nothing])
 @pytest.mark.parametrize("is_taken", [True, False])
 async def test_an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it(
-    stage, deploy_flow, fault, is_taken
+    stage, deploy_flow, fault, is_taken, caplog
 ):
     first = await deploy_flow("first", is_mended)
     run = await Client(first.control).start("run", "flow")
@@ -127,6 +143,19 @@ async def test_an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it(
         assert await status(run) == "waiting"
         await minutes_of_wakes(stage, 3, new)
     assert await status(run) == ("completed" if is_taken else "stalled")
+    assert caplog.text.count("is stalled") == 1
+
+
+async def test_each_new_build_gets_a_whole_rollout_to_take_a_run(stage, deploy_flow):
+    first = await deploy_flow("first", is_mended)
+    run = await Client(first.control).start("run", "flow")
+    old = await deploy_flow("old", None)
+    for build in "new", "newer":
+        await deploy_flow(build, is_mended)
+        await minutes_of_wakes(stage, 2, old)
+        assert await status(run) == "waiting"
+        await minutes_of_wakes(stage, 5, old)
+        assert await status(run) == "stalled"
 
 
 async def minutes_of_wakes(stage, minutes, engine):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.core.stage import status
 from torpor import Client, Fatal, Limit, StoreError, StoreUnavailable
+from torpor.model.talk import event_id
 from torpor.model.timer import Ring
 
 
@@ -327,3 +328,35 @@ async def test_lease_is_renewed_while_the_store_refuses_a_result(stage, app):
     engine.store.around["commit"] = refuse_twice
     await engine.wake("run")
     assert time_left == [0.125, 0.125]
+
+
+async def test_review_keeps_the_waiter_of_a_run_that_it_had_read_before(stage, app, monkeypatch):
+    @app.workflow
+    async def flow(ctx):
+        for _ in range(2):
+            await ctx.wait_for_event("open", timeout=1)
+        await ctx.wait_for_signal("again")
+        await ctx.wait_for_event("open")
+
+    async def wait_again_and_lose_the_reply(commit):
+        await run.send_signal("again")
+        await worker.wake("run")
+        await commit()
+        raise StoreUnavailable("The reply was lost.")
+
+    monkeypatch.setattr("torpor.engine.events.BATCH", 1)
+    run = await stage.start(app, flow)
+    worker = stage.engine(app)
+    for _ in range(3):
+        await worker.wake("run")
+        stage.now += 1
+    event = event_id("shop", "open")
+    await stage.wait_until_due(event)
+    reviewer = stage.engine(app)
+    await reviewer.deploy()
+    reviewer.store.once("commit", wait_again_and_lose_the_reply)
+    await reviewer.wake(event)
+    await Client(worker.control).publish("open")
+    for _ in range(2):
+        await worker.sweep()
+    assert await status(run) == "completed"

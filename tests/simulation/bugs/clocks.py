@@ -3,7 +3,7 @@
 from tests.simulation.bugs.planting import planted_for
 from torpor.control.events import Events
 from torpor.control.fork_point import ForkPoint
-from torpor.engine import clock_skew
+from torpor.engine import clock_skew, inbox
 from torpor.engine.engine import Engine
 from torpor.engine.inbox import Inbox
 from torpor.engine.live import LiveRun
@@ -78,3 +78,18 @@ def a_wake_spins_after_its_workflow_has_ended(patch):
 @planted_for("core/bounds", "ring_that_reaches_a_wake_with_no_time_left_is_passed_on")
 def a_wake_with_no_time_left_swallows_a_ring(patch):
     patch.edit(Engine.wake, "if was_rung_again:", "if False:")
+
+
+@planted_for("core/clock_skew", "deferred_signals_are_dated_in_order_and_never_after_their_scan")
+def a_fast_senders_deferred_signal_counts_as_late(patch):
+    patch.edit(inbox._time_when_scanned, "message.at > signals.last_at + CLOCK_TOLERANCE", "False")
+
+
+@planted_for("core/clock_skew", "deferred_signals_are_dated_in_order_and_never_after_their_scan")
+def a_slow_senders_deferred_signal_goes_back_in_time(patch):
+    patch.edit(inbox._time_when_scanned, "max(message.at, signals.at)", "message.at")
+
+
+@planted_for("core/clock_skew", "deferred_signals_are_dated_in_order_and_never_after_their_scan")
+def a_deferred_signal_is_dated_after_its_scan(patch):
+    patch.edit(inbox._time_when_scanned, ", signals.last_at)", ", math.inf)")

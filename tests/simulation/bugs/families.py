@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.simulation.bugs.planting import planted, planted_for
-from torpor.control import forks
+from torpor.control import forks, starting
 from torpor.control.deletion import erasure_notes, removal
 from torpor.control.deletion.deleting import Deleter
 from torpor.control.deletion.descendants import Descendants
@@ -179,3 +179,27 @@ def a_note_counts_though_its_run_lives_on(patch):
 @planted_for("core/family_races", "late_grandchild_never_runs_though_the_delete_died_below_the_top")
 def a_parent_that_was_cut_off_gets_no_note(patch):
     patch.edit(Erasure._delete, " or current.state.was_cut_off", "")
+
+
+@planted_for("core/erasing", "late_child_never_runs_though_its_parent_vanishes_in_mid_delete")
+def a_run_that_vanishes_in_mid_delete_gets_no_note(patch):
+    patch.edit(Erasure._delete, "if needs_note and", "if current and needs_note and")
+
+
+@planted_for("core/erasing", "late_child_of_a_top_that_had_gone_is_found_though_it_has_begun")
+def a_top_that_has_gone_gets_no_second_look(patch):
+    patch.edit(Erasure.erase, "self._may_have_late_children.add(id)", "pass")
+
+
+@planted_for(
+    "core/fork_copying",
+    "fork_that_was_cancelled_half_made_is_not_said_to_be_on_its_way",
+    "RunNotFound",
+)
+def a_sender_is_told_to_wait_for_a_cancelled_fork(patch):
+    patch.edit(Messaging.send, " and record.status not in FINAL", "")
+
+
+@planted_for("core/fork_copying", "fork_that_was_cancelled_half_made_is_not_said_to_be_on_its_way")
+def a_starter_is_told_to_wait_for_a_cancelled_fork(patch):
+    patch.edit(starting.check_is_whole, "run.state.forced", "False")

@@ -8,9 +8,10 @@ from torpor.control.lifecycle import Lifecycle
 from torpor.control.limits import records
 from torpor.control.limits.allowance import Allowance
 from torpor.control.limits.claimants import Claimants
-from torpor.engine import delay
+from torpor.engine import delay, talking
 from torpor.engine.admission import admission
 from torpor.engine.admission.askings import Askings
+from torpor.engine.deployment import Deployer
 from torpor.engine.limits.claims import Claims
 from torpor.engine.limits.desk import Desk
 from torpor.model.limits import claims_of
@@ -188,3 +189,32 @@ def an_outdated_ring_of_a_limit_is_sent_again(patch):
 )
 def a_delayed_run_keeps_its_old_places(patch):
     patch.edit(delay.keep_delayed, "await host.control.lifecycle.give_back_places(run)", "pass")
+
+
+@planted_for(
+    "core/limit_faults", "run_that_starts_afresh_after_a_delay_gives_its_place_back_at_once"
+)
+def a_delayed_run_gives_its_places_back_only_as_it_begins(patch):
+    patch.edit(talking.start_afresh, "commit.due_at if state.claims else ", "")
+
+
+@planted_for(
+    "core/limit_faults", "signal_to_a_run_that_waits_for_its_offers_time_does_not_cost_its_turn"
+)
+def a_signal_costs_a_waiter_its_turn(patch):
+    patch.edit(delay.keep_delayed, "if not claim.is_leaving", "if False")
+
+
+@planted_for("core/limit_costs", "deploy_asks_the_busy_limits_for_their_numbers_a_page_at_a_time")
+def a_deploy_wakes_every_busy_limit_at_once(patch):
+    patch.edit(Desk.follow_build, "_DOUBTED_AT_ONCE", "100")
+
+
+@planted_for("core/limit_costs", "deploy_asks_the_busy_limits_for_their_numbers_a_page_at_a_time")
+def a_deploy_wakes_only_one_page_of_limits(patch):
+    patch.edit(Deployer._follow_build, "if limit_cursor is not None:", "if False:")
+
+
+@planted_for("core/limit_costs", "deploy_gets_past_a_page_of_limits_that_stay_busy")
+def a_deploy_wakes_the_same_page_of_limits_for_ever(patch):
+    patch.edit(Deployer._follow_build, "(state.limit_cursor)", "(None)")

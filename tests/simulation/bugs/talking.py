@@ -17,6 +17,7 @@ from torpor.engine.live import LiveRun
 from torpor.engine.wake import Wake
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
+from torpor.model.state import RunState
 
 
 @planted("jobs", "job.* was lost")
@@ -201,3 +202,24 @@ def an_earlier_signal_undoes_a_cancel(patch):
 @planted_for("core/wake_races", "cancel_that_ends_a_run_in_a_limits_queue_spares_its_fresh_start")
 def a_fresh_start_keeps_the_cancel_that_ended_the_run(patch):
     patch(talking, "_without_cancel", lambda restart: restart)
+
+
+@planted_for("core/wake_races", "review_keeps_the_waiter_of_a_run_that_it_had_read_before")
+def a_review_trusts_what_it_read_of_a_run_before(patch):
+    patch.edit(EventWake._review_some, "self._open_waits.clear()", "pass")
+
+
+@planted_for(
+    "behaviour/signal_with_start",
+    "run_that_catches_its_cancel_before_taking_its_signal_starts_afresh",
+    "[Ss]tall",
+)
+def a_run_that_caught_its_cancel_is_stalled_for_its_signal(patch):
+    patch.edit(talking.find_unread_start, " and not ledger.cancel_delivered", "")
+
+
+@planted_for(
+    "behaviour/signal_with_start", "run_that_waits_to_start_afresh_shows_nothing_of_its_past"
+)
+def a_run_that_waits_to_start_afresh_shows_its_past(patch):
+    patch.edit(RunState.delayed_until, "cancelling=False,", "")

@@ -1,11 +1,13 @@
 """Bugs in what looks after a store: blobs, rekeying and the backfill."""
 
 from tests.simulation.bugs.planting import planted_for
+from torpor.client.transactions import backend_in
 from torpor.control import rekey
 from torpor.control.backfill import Backfill
 from torpor.control.blobs import transfer, upkeep
 from torpor.control.table import Table
 from torpor.model.encryption import Encryption
+from torpor.model.store import gives_up_messages
 
 
 @planted_for("core/blob_races", "blob_that_is_not_yet_committed_is_no_orphan")
@@ -107,3 +109,18 @@ def a_label_that_a_signal_refused_counts(patch):
     patch.edit(
         Table.commit, "found.writer.startswith(after.writer)", "is_same_commit(found, after)"
     )
+
+
+@planted_for("core/memory_store", "messages_are_given_up_as_a_run_restarts_or_a_queue_is_read")
+def a_run_that_restarts_keeps_its_read_messages(patch):
+    patch.edit(gives_up_messages, "after.inbox_read > 0", "False")
+
+
+@planted_for("core/memory_store", "messages_are_given_up_as_a_run_restarts_or_a_queue_is_read")
+def a_queue_keeps_its_read_messages(patch):
+    patch.edit(gives_up_messages, 'after.kind != "run"', "False")
+
+
+@planted_for("core/blob_races", "fresh_start_in_a_transaction_leaves_the_old_blob_for_later")
+def a_transaction_passes_for_a_plain_write(patch):
+    patch.edit(backend_in, "may_roll_back = True", "may_roll_back = False")

@@ -1,6 +1,7 @@
 """Bugs that show when builds overlap, a worker is blocked or dead, or the store is down."""
 
 from tests.simulation.bugs.planting import planted, planted_for
+from torpor.control.lifecycle import Lifecycle
 from torpor.engine import takeover
 from torpor.engine.conclusion import stall_for_lost_results
 from torpor.engine.deployment import Deployer
@@ -121,3 +122,30 @@ def a_blocked_loop_counts_against_every_step(patch):
 @planted_for("core/rollouts", "an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it")
 def an_old_instance_stalls_a_retried_run_again(patch):
     patch.edit(leave_or_stall, 'lease.record.status != "stalled"', "not before.stalls")
+
+
+@planted_for("core/lease_keeper", "loop_that_has_hung_for_an_hour_loses_its_leases")
+def a_hung_worker_keeps_its_leases_for_ever(patch):
+    patch("torpor.engine.lease_keeper._LONGEST_BLOCK", float("inf"))
+
+
+@planted_for(
+    "core/rollouts", "a_schedule_goes_on_past_a_run_that_a_dying_build_started", "RunConflict"
+)
+def a_schedule_sticks_at_a_run_that_another_build_started(patch):
+    patch.edit(Schedules._fire, "suppress(RunConflict)", "suppress()")
+
+
+@planted_for("core/rollouts", "an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it")
+def an_old_instance_stalls_a_run_in_mid_wake(patch):
+    patch.edit(Wake._leave_or_stall, "await leave_or_stall(", "await stall(")
+
+
+@planted_for("core/rollouts", "each_new_build_gets_a_whole_rollout_to_take_a_run")
+def a_retried_run_has_used_up_its_rollout(patch):
+    patch.edit(Lifecycle.retry, ", mismatched_since=None", "")
+
+
+@planted_for("core/rollouts", "an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it")
+def a_run_that_is_handed_back_forgets_that_it_stalled(patch):
+    patch.edit(leave_or_stall, "stalls=before.stalls", "stalls=0")
