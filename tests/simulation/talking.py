@@ -131,10 +131,12 @@ class Talking(Storm):
         def is_busy(record):
             if record.kind == "run":
                 return record.due_at is not None
+            if record.kind == "limit":
+                return record.status == "waiting"
             return record.status in FINAL and record.inbox > record.inbox_read
 
         for _ in range(PATIENCE // 30):
-            busy = [*filter(is_busy, self.store.records("run", "event"))]
+            busy = [*filter(is_busy, self.store.records("run", "event", "limit"))]
             if not busy:
                 return
             await asyncio.sleep(30)
