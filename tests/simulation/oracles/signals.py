@@ -26,6 +26,8 @@ class Signals(Oracle):
         """By a run's origin, and then by payload."""
         self._questions = {}
         """By payload: the id of the question's record."""
+        self._stored_questions = set()
+        """The ids of those records, until they are first deleted."""
         self._ever_taken = set()
 
     def appended(self, record, message):
@@ -37,6 +39,7 @@ class Signals(Oracle):
             self.delivered.add(payload)
             if message.question:
                 self._questions[payload] = message.question
+                self._stored_questions.add(message.question)
 
     def settled(self, run, call, entry):
         if _is_consumption(entry):
@@ -62,6 +65,7 @@ class Signals(Oracle):
 
     def deleted(self, record):
         self._sent.pop(record.origin, None)
+        self._stored_questions.discard(record.id)
 
     def unread(self, run, name):
         taken = self._taken(run)
@@ -89,13 +93,14 @@ class Signals(Oracle):
                 await self._check_answer(run, payload, payload in taken)
 
     def check_none_is_left(self):
-        """A question that reached its run is deleted with it."""
+        """A question that reached its run is deleted with it.
+
+        An asker that is late may store the record again. It must then stay empty.
+        """
         origins = {run.record.origin for run in self.journals.runs.values()}
         for record in self.world.store.records("question"):
-            is_orphan = (
-                record.id in self._questions.values() and record.id.split("/")[1] not in origins
-            )
-            self.expect(not is_orphan, "a question outlived its run")
+            if record.id in self._stored_questions or record.pages:
+                self.expect(record.id.split("/")[1] in origins, "a question outlived its run")
 
     async def _check_answer(self, run, payload, is_taken):
         question = self._questions[payload].rpartition("/")[2]
