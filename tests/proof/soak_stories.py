@@ -289,6 +289,8 @@ class Stories:
         assert (await again(run.info)).unread == ["spare"]
         await refused(Declined, run.ask, "loan", 5, timeout="1h", key="good")
         await refused(torpor.RunFinished, run.ask, "loan", 5, timeout="1h", key="late")
+        # Or the record of the wait that timed out would stay for an hour, and look like a leak.
+        await again(self.client.publish, f"{id}.never", keep="5m")
 
     async def revive(self, id):
         for word in "ab":
