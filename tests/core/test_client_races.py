@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from torpor import Client
+from torpor import Client, Fatal, RunFinished, StoreError
 from torpor.client.blocking import Portal
 
 
@@ -78,3 +78,29 @@ def test_call_that_comes_while_its_client_closes_is_refused_and_does_not_hang():
         assert not task.done()
     finally:
         may_end.set()
+
+
+async def test_question_that_was_never_put_is_not_pending(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        raise Fatal("no")
+
+    await stage.start(app, flow)
+    asker = stage.engine(app)
+
+    async def refuse(append):
+        raise StoreError("the disk is full")
+
+    asker.store.once("append", refuse)
+    with pytest.raises(StoreError):
+        await asker.control.ask("run", "price", None, "key", 0)
+    await stage.engine(app).wake("run")
+
+    async def retry_after_the_read(load):
+        record = await load()
+        await stage.engine(app).control.retry("run")
+        return record
+
+    asker.store.once("load", retry_after_the_read)
+    with pytest.raises(RunFinished):
+        await asker.control.ask("run", "price", None, "key", 0)

@@ -53,8 +53,9 @@ class Questions:
         run = await table.run(id)
         if run.record.status in FINAL:
             # It may have been put, and answered, before the end.
-            if await table.load(question_id(run.record.origin, question)) is None:
-                raise RunFinished(f'Run "{id}" has finished.')
+            earlier = await table.load(question_id(run.record.origin, question))
+            if earlier is None or not earlier.pages:
+                raise RunFinished(f'Run "{id}" has finished, without answering.')
             return question
         record = await retry_on_conflict(self._open, run, question)
         if not record.pages:

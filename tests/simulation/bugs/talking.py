@@ -139,9 +139,12 @@ def a_run_ends_before_its_answers_are_sent(patch):
 
 @planted("questions", "answer to .* was lost")
 def a_finished_run_forgets_its_answers(patch):
-    patch.edit(
-        Questions.ask, "await table.load(question_id(run.record.origin, question)) is None", "True"
-    )
+    patch.edit(Questions.ask, "earlier is None or not earlier.pages", "True")
+
+
+@planted_for("core/client_races", "question_that_was_never_put_is_not_pending", "DID NOT")
+def a_record_counts_as_a_question_that_was_put(patch):
+    patch.edit(Questions.ask, " or not earlier.pages", "")
 
 
 @planted_for("core/wake_races", "run_that_starts_afresh_is_not_suspended_by_an_old_request")
