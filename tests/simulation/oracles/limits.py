@@ -36,6 +36,7 @@ class Limits(Oracle):
         """By record and ticket: those that have joined, and have not been called."""
         self._inboxes = Counter()
         self._counted_at = {}
+        self._last_admitted = {}
         self._written_at = {}
         self._claimed_after = {}
         self._unwanted_since = {}
@@ -143,6 +144,10 @@ class Limits(Oracle):
         new = [holder for holder in self.holders[record.id] if holder.ticket not in before]
         called = {holder.ticket: queue.pop(holder.ticket, None) for holder in new}
         left = [each for each in queue.values() if each.number < counted and self._waits(each)]
+        if state.admitted and state.admitted[-1] != self._last_admitted.get(record.id):
+            # Under a rate, one that asks again may be let in by this very write, and hold nothing.
+            self._last_admitted[record.id] = state.admitted[-1]
+            left = [each for each in left if self._claim(each.run_id, each.ticket).stage != "new"]
         for waiter in left:
             self._counted_at.setdefault(waiter.ticket, self._tick())
         for holder in new:
