@@ -66,6 +66,10 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._now = until
         return True
 
+    def close(self):
+        super().close()
+        self._timers.clear()  # Or Python 3.11 keeps some seeds' worlds for good.
+
     def _run_once(self):
         ready = self._ready
         timers = self._timers
