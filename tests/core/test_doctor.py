@@ -189,10 +189,10 @@ async def test_overdue_and_stalled_runs_are_faults(stage, app):
     platform = Platform(stage, App("shop"))
     platform.sweep_every = NEVER
     await stage.start(app, stuck, id="stalls")
+    await stage.start(app, stuck, id="forgotten")
     await platform.engine.wake("stalls")
     stage.now += 301
     await platform.engine.wake("stalls")
-    await stage.start(app, stuck, id="forgotten")
     stage.now += 600
     found = await platform.check()
     assert platform.faults == ["sweep", "overdue", "stalled"]

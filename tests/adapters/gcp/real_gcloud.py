@@ -1,6 +1,6 @@
 """Runs commands with Google's own gcloud on their PATH, and the mock behind it.
 
-    python real_gcloud.py SDK_FOLDER BIN_FOLDER < PLAN.json
+    python -m tests.adapters.gcp.real_gcloud SDK_FOLDER BIN_FOLDER < PLAN.json
 
 Run it with only loopback. It prints each command's outcome, and the project as it was afterwards.
 gcloud takes two seconds to start, and a deploy calls it fifty times. So it is loaded once, here,
@@ -15,7 +15,7 @@ import sys
 import threading
 from pathlib import Path
 
-from google_apis import GoogleApis
+from tests.adapters.gcp.google_apis import GoogleApis
 
 APIS = """artifactregistry cloudbuild cloudfunctions cloudresourcemanager cloudscheduler cloudtasks
 firestore iam iamcredentials logging monitoring pubsub run secretmanager serviceusage"""

@@ -42,9 +42,8 @@ def run_each(project, *commands):
     own_python = SDK / "platform" / "bundledpythonunix" / "bin" / "python3"
     python = own_python if own_python.exists() else sys.executable
     done = subprocess.run(
-        offline(
-            python, "-S", Path(__file__).with_name("real_gcloud.py"), SDK, project.root / "bin"
-        ),
+        offline(python, "-S", "-m", "tests.adapters.gcp.real_gcloud", SDK, project.root / "bin"),
+        cwd=Path(__file__).parents[3],
         input=json.dumps(plan),
         env=environment,
         capture_output=True,
