@@ -20,6 +20,7 @@ from torpor.model.store import FINAL
 app = torpor.App("sim")
 app.simulated_build = "only"
 _ONE_AT_A_TIME = torpor.Limit("one", concurrent=1)
+_FOR_EVER = torpor.Retry(attempts=None)
 
 
 async def work(seconds):
@@ -32,7 +33,7 @@ async def collector(ctx, most, pause, restarts, holds=False):
         for _ in range(most):
             if await ctx.wait_for_signal("job", timeout=pause) is None:
                 break
-            await ctx.run(work, pause)
+            await ctx.options(retry=_FOR_EVER).run(work, pause)
     if restarts:
         await ctx.restart(most, pause, restarts - 1, holds)
     return "done"

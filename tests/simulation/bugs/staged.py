@@ -1,6 +1,7 @@
 """Running the test of each staged bug with that bug planted, all in one session of pytest."""
 
 import re
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,10 @@ def catch_by_tests(names):
     planter = _Planter(names)
     files = {STAGED_BUGS[name].test.partition("::")[0] for name in names}
     paths = [str(ROOT / file) for file in sorted(files)]
-    pytest.main([*_OPTIONS, "-m", "not server", *paths], plugins=[planter])
+    # With the usual folder, pytest would end by deleting earlier sessions', which can take minutes.
+    with tempfile.TemporaryDirectory() as folder:
+        options = [*_OPTIONS, "--basetemp", folder, "-m", "not server"]
+        pytest.main([*options, *paths], plugins=[planter])
     for name, verdict in planter.verdicts.items():
         print(name, verdict)
     return [name for name, verdict in planter.verdicts.items() if verdict == "is caught"]
