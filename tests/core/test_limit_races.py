@@ -186,3 +186,38 @@ async def test_entry_that_another_overtakes_is_decided_again(stage, app, enter, 
     [limit] = await engine.control.limits()
     assert (limit.holding, limit.waiting) == (1, write == "create")
     assert not await waits_for_the_limit(stage, app, Client(engine.control).handle("other"))
+
+
+async def test_waiter_is_told_of_a_place_that_its_frozen_wake_took(stage, app):
+    @app.workflow
+    async def flow(ctx):
+        async with ctx.hold(ONE):
+            await ctx.wait_for_signal("leave")
+        await ctx.sleep("1d")
+
+    frozen = stage.engine(app)
+    thaw = asyncio.Event()
+
+    async def freeze(commit):
+        is_applied = await commit()
+        await thaw.wait()
+        return is_applied
+
+    run = await stage.start(app, flow)
+    rival = await stage.start(app, flow, id="rival")
+    await frozen.deploy()
+    frozen.store.once("commit", freeze)
+    wake = stage.wake(frozen)
+    await until(lambda: not frozen.store.around)
+    await stage.engine(app).wake("rival")
+    stage.now += 31
+    assert await waits_for_the_limit(stage, app, run)
+    # That process keeps the room which its wake had found, so it makes no offer.
+    await rival.send_signal("leave")
+    await frozen.wake("rival")
+    thaw.set()
+    await wake
+    assert await waits_for_the_limit(stage, app, run)
+    stage.now += 21
+    await stage.engine(app).wake(RECORD)
+    assert not await waits_for_the_limit(stage, app, run)

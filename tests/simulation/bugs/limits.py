@@ -218,3 +218,8 @@ def a_deploy_wakes_only_one_page_of_limits(patch):
 @planted_for("core/limit_costs", "deploy_gets_past_a_page_of_limits_that_stay_busy")
 def a_deploy_wakes_the_same_page_of_limits_for_ever(patch):
     patch.edit(Deployer._follow_build, "(state.limit_cursor)", "(None)")
+
+
+@planted_for("core/limit_races", "waiter_is_told_of_a_place_that_its_frozen_wake_took")
+def a_waiter_that_holds_the_place_is_not_told(patch):
+    patch.edit(Claimants.check, "claimant.claim is not None and claimant.awaits_offer", "False")

@@ -82,6 +82,9 @@ class Claimants:
         elif holder.stage == "running":
             if claimant.claim is not None and StoredRun.of(claimant.record).state.holder is None:
                 return None
+        elif claimant.claim is not None and claimant.awaits_offer:
+            # A wake that had lost the run has entered, after the next one had joined the queue.
+            await self.call(claimant, 0)
         else:
             # Its run stays due until it has given the place back. So this is only a safeguard,
             # and a lock that is held for a month costs some 35 wakes.
