@@ -123,7 +123,7 @@ class Player:
     async def do_publish(self, label, around, name):
         payload = f"{name} {self.payload(label)}"
         is_new = await self.ctx.publish(name, payload, keep=KEEPS[name])
-        self.world.events.was_told(payload, is_new)
+        self.world.events.was_told(payload, is_new, self.ctx.now().timestamp())
 
     async def do_emit(self, label, around):
         for number in range(3):

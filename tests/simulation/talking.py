@@ -267,6 +267,7 @@ class Waiters(Talking):
                 self.expect(not is_published_again, f"the event of {id} was lost")
                 await self.call("cancel", id, True)
             elif run.record.workflow == "publisher":
-                self._told[f"{id.split()[0]} {id}"] = self.journals.entries(run)[-1].value
+                *_, turn, ended = self.journals.entries(run)
+                self.events.was_told(f"{id.split()[0]} {id}", ended.value, turn.at)
         for payload, is_new in self._told.items():
             self.events.was_told(payload, is_new)

@@ -1,5 +1,6 @@
 """A call publishes at most once, and each run that waits for an event gets it."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -68,9 +69,15 @@ class Events(Oracle):
     def is_published(self, payload):
         return any(each.payload == payload for each in self._published[payload.split()[0]])
 
-    def was_told(self, payload, is_new):
-        """Check what a call of `publish` gave."""
-        self.expect(is_new == self.is_published(payload), f"{payload} was told {is_new}, wrongly")
+    def was_told(self, payload, is_new, turn_at=math.inf):
+        """Check what a call of `publish` gave.
+
+        A frozen wake may still publish after its successor has taken a turn with False.
+        """
+        until = math.inf if is_new else turn_at + MAX_SKEW
+        publishings = self._published[payload.split()[0]]
+        has_published = any(each.payload == payload and each.at < until for each in publishings)
+        self.expect(is_new == has_published, f"{payload} was told {is_new}, wrongly")
 
     def owed(self, run, call):
         """The publishings of which this wait must get the first."""
