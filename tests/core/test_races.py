@@ -29,6 +29,21 @@ async def test_timeout_does_not_beat_an_event_whose_name_has_been_used_again(sta
     assert await run.result(0) == "in time"
 
 
+async def start_twice(stage, app, worker):
+    """As when the reply is lost, and the run is worked and deleted before the next try."""
+    starter = stage.engine(app)
+
+    async def send_twice(create):
+        await create()
+        await worker.wake("run")
+        await worker.control.delete("run", force=True)
+        return await create()
+
+    await starter.deploy()
+    starter.store.once("create", send_twice)
+    return await Client(starter.control).start("run", "flow")
+
+
 async def test_start_that_is_sent_again_after_its_run_was_deleted_gets_a_whole_journal(stage, app):
     @app.workflow
     async def flow(ctx):
@@ -37,18 +52,7 @@ async def test_start_that_is_sent_again_after_its_run_was_deleted_gets_a_whole_j
         return "done"
 
     worker = stage.engine(app)
-    starter = stage.engine(app)
-
-    async def send_twice(create):
-        """As when the reply is lost, and much happens before the next try."""
-        await create()
-        await worker.wake("run")
-        await worker.control.delete("run", force=True)
-        return await create()
-
-    await starter.deploy()
-    starter.store.once("create", send_twice)
-    run = await Client(starter.control).start("run", flow)
+    run = await start_twice(stage, app, worker)
     stage.now += 5
     await worker.wake("run")
     for _ in range(2):
@@ -68,17 +72,7 @@ async def test_copy_from_before_a_delete_does_not_stand_in_for_the_run_stored_ag
         return outcome
 
     worker = stage.engine(app)
-    starter = stage.engine(app)
-
-    async def send_twice(create):
-        await create()
-        await worker.wake("run")
-        await worker.control.delete("run", force=True)
-        return await create()
-
-    await starter.deploy()
-    starter.store.once("create", send_twice)
-    run = await Client(starter.control).start("run", flow)
+    run = await start_twice(stage, app, worker)
     await stage.engine(app).wake("run")
     await stage.wait_until_due()
     await worker.wake("run")
