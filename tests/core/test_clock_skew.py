@@ -118,18 +118,19 @@ async def test_signal_that_is_read_after_the_deadline_still_beats_the_timeout(st
     assert await run.result(0) is True
 
 
+async def count_jobs(ctx, has_restarted=False):
+    """After a restart, it takes the signals that are there, and waits for no more."""
+    if not has_restarted:
+        await ctx.restart(True)
+    taken = 0
+    while await ctx.wait_for_signal("job", timeout=0):
+        taken += 1
+    return taken
+
+
 @pytest.mark.parametrize("backlog", [1, 40])
 async def test_signals_that_a_fast_worker_took_in_beat_a_slow_workers_timeouts(stage, app, backlog):
-    @app.workflow
-    async def flow(ctx, has_restarted=False):
-        if not has_restarted:
-            await ctx.restart(True)
-        taken = 0
-        while await ctx.wait_for_signal("job", timeout=0):
-            taken += 1
-        return taken
-
-    run = await stage.start(app, flow)
+    run = await stage.start(app, app.workflow(count_jobs))
     stage.now += 2
     for _ in range(backlog):
         await run.send_signal("job")
@@ -161,16 +162,7 @@ async def test_each_run_is_corrected_once_and_others_cost_nothing(app, store, fa
 
 
 async def test_deferred_signal_that_a_fast_worker_found_beats_a_slow_workers_timeout(stage, app):
-    @app.workflow
-    async def flow(ctx, has_restarted=False):
-        if not has_restarted:
-            await ctx.restart(True)
-        taken = 0
-        while await ctx.wait_for_signal("job", timeout=0):
-            taken += 1
-        return taken
-
-    run = await stage.start(app, flow)
+    run = await stage.start(app, app.workflow(count_jobs))
     for _ in range(16):
         await run.send_signal("job")
     stage.now += 2
