@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 import pytest
 
@@ -222,6 +223,33 @@ async def test_on_trouble_is_told_although_its_first_wake_dies(stage, app):
     await kill(wake)
     await wake_when_due(stage, app)
     assert (heard, await stage.due_in()) == (["failed", "failed"], None)
+
+
+@pytest.mark.parametrize("trouble", ["failed", "stalled"])
+async def test_on_trouble_that_keeps_killing_its_process_is_given_up(stage, app, trouble):
+    heard = []
+
+    @app.on_trouble
+    async def page(info):
+        heard.append(info.status)
+        await asyncio.Event().wait()
+
+    @app.workflow
+    async def flow(ctx):
+        if trouble == "stalled":
+            await ctx.run(echo, time.time())
+        raise ValueError
+
+    await stage.start(app, flow)
+    for calls in itertools.count():
+        assert calls < 20
+        await stage.wait_until_due()
+        wake = stage.wake(stage.engine(app))
+        await until(lambda wake=wake, calls=calls: len(heard) > calls or wake.done())
+        if wake.done():
+            break
+        await kill(wake)
+    assert heard[:10] == [trouble] * 10
 
 
 @pytest.mark.parametrize(

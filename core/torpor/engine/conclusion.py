@@ -61,8 +61,9 @@ async def conclude(host: Host, lease: Lease, commit: RunCommit) -> bool:
     if not await lease.hold(commit):
         return False
     await host.control.lifecycle.report(lease.run)
-    hooks_may_crash = state.crashed_wakes > MAX_CRASHED_WAKES and commit.status != "stalled"
-    if state.hook_pending and not hooks_may_crash:
+    # The hooks are still pending only if each of these wakes has died before they returned.
+    tries = state.stalls if commit.status == "stalled" else state.crashed_wakes
+    if state.hook_pending and tries <= MAX_CRASHED_WAKES:
         await _call_hooks_under_lease(host, lease)
     told = lease.state._replace(reports_pending=False, hook_pending=False)
     if not await lease.release(Commit(told, commit.due_at, check_inbox=True)):

@@ -3,7 +3,7 @@
 from tests.simulation.bugs.planting import planted, planted_for
 from torpor.control.lifecycle import Lifecycle
 from torpor.engine import takeover
-from torpor.engine.conclusion import stall_for_lost_results
+from torpor.engine.conclusion import conclude, stall_for_lost_results
 from torpor.engine.deployment import Deployer
 from torpor.engine.lease import Lease
 from torpor.engine.lease_keeper import LeaseKeeper
@@ -149,3 +149,8 @@ def a_retried_run_has_used_up_its_rollout(patch):
 @planted_for("core/rollouts", "an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it")
 def a_run_that_is_handed_back_forgets_that_it_stalled(patch):
     patch.edit(leave_or_stall, "stalls=before.stalls", "stalls=0")
+
+
+@planted_for("core/crashes", "on_trouble_that_keeps_killing_its_process_is_given_up")
+def a_stalled_runs_hook_may_crash_for_ever(patch):
+    patch.edit(conclude, "tries = state.stalls if", "tries = 0 if")
