@@ -48,11 +48,9 @@ class Inbox:
         self._allowance = 0
         """How many more characters this round may read."""
         self._fetch_count = _WINDOW
-        self._notes_size = 0
-        self._last_deferred_at = 0.0
-        for name, signals in live.deferred.items():
-            self._notes_size += _note_size(name)
-            self._last_deferred_at = max(self._last_deferred_at, signals.last_at)
+        self._notes_size = sum(map(_note_size, live.deferred))
+        self._last_message_at = live.last_message_at
+        """Unlike the ledger's, it covers the signals that were deferred."""
 
     @property
     def is_behind(self) -> bool:
@@ -165,7 +163,7 @@ class Inbox:
         if at > now + CLOCK_TOLERANCE and (first := ledger.next()) and first.at > 0:
             # Its time says nothing, and it may have come in time, so it must beat every timeout.
             at = first.at
-        return min(max(at, ledger.last_message_at, self._last_deferred_at), now)
+        return min(max(at, ledger.last_message_at, self._last_message_at), now)
 
     def _settle(self, message: j.Message) -> None:
         live = self._live
@@ -203,7 +201,7 @@ class Inbox:
             size=signals.size + size,
             last_at=max(signals.last_at, signal.at),
         )
-        self._last_deferred_at = signal.at
+        self._last_message_at = signal.at
 
 
 def _note_size(name: str) -> int:
