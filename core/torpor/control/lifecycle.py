@@ -109,9 +109,11 @@ class Lifecycle:
             link: The parent's call, if this run is retried because its parent is.
 
         Raises:
-            WrongStatus: It has another status, or its failure cannot be taken back.
+            WrongStatus: It has another status, is being deleted, or cannot take its failure back.
         """
         record, state = run
+        if state.half_deleted:
+            raise WrongStatus(f'Run "{record.id}" is being deleted, so it cannot be retried.')
         entries = []
         if record.status == "failed":
             if link is None:

@@ -137,11 +137,9 @@ def check_wait(wait: float) -> float:
     return wait
 
 
-async def delete_questions(table: Table, run: Record) -> None:
-    """Delete the questions that were put to a run, with their answers."""
+async def find_questions(table: Table, run: Record) -> list[Record]:
+    """The records of the questions that were put to a run. They hold the answers too."""
     if not run.inbox:
-        return  # It was never sent anything.
-    async for listed in table.records(Query("question", label=questions_label(run.origin))):
-        record: Record | None = listed
-        while record is not None and not await table.delete(record):
-            record = await table.load(listed.id)
+        return []  # It was never sent anything.
+    query = Query("question", label=questions_label(run.origin))
+    return [record async for record in table.records(query)]

@@ -11,7 +11,7 @@ see `torpor.engine.talking`. So whichever comes first, the signal or the end, th
 import contextlib
 from typing import Any
 
-from torpor.control.deletion.removal import dropping_journal
+from torpor.control.deletion.removal import dropping_journal, remove_run
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.reading import Amended, JournalReader
@@ -73,6 +73,9 @@ class SignalStarter:
         record, state = run
         if record.status not in FINAL:
             raise WriteConflict  # It has ended since it was read.
+        if state.half_deleted:
+            await remove_run(table, run)
+            raise WriteConflict  # Its id is free now.
         if record.status == "failed":
             raise RunFinished(
                 f'Run "{record.id}" has failed, and is not overwritten. Retry it or delete it, '

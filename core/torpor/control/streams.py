@@ -1,4 +1,4 @@
-"""Reading a run's stream, and deleting it. `torpor.engine.streaming` writes it.
+"""Reading a run's stream. `torpor.engine.streaming` writes it.
 
 A reader loads the run, and then its stream. A run's items are all written before it ends, so a
 reader that finds it ended, and has had every item, is done. No store announces a new page, so a
@@ -49,19 +49,16 @@ async def read_stream(table: Table, id: str, after: int | None, wait: float) -> 
         await asyncio.sleep(min(max(shortest, waited / 10), longest, wait - waited))
 
 
-async def remove_stream(table: Table, run: StoredRun) -> None:
-    """Delete the stream of a run that has ended, if it has one. Safe to repeat."""
-    while run.state.has_stream:
-        record = await table.load(stream_id(run.record))
-        if record is None or await table.delete(record):
-            return
+async def find_stream(table: Table, run: StoredRun) -> Record | None:
+    """The record of the run's stream, if it has one."""
+    return await table.load(stream_id(run.record)) if run.state.has_stream else None
 
 
 async def _read(table: Table, id: str, after: int | None) -> "StreamPage":
     from torpor.model.views import StreamPage
 
     run = await table.run(id)
-    record = await table.load(stream_id(run.record)) if run.state.has_stream else None
+    record = await find_stream(table, run)
     state = read_state(record, StreamState) if record else StreamState()
     base = first_offset(run.record)
     if after and not base <= after < base + state.length:

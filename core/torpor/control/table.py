@@ -172,6 +172,11 @@ class Table:
         """The record of any kind that has this id."""
         return await self.retry_unavailable(self.store.load, id)
 
+    async def load_again(self, record: Record) -> Record | None:
+        """The record as it is now. None if it has been deleted, even if its id is in use again."""
+        found = await self.load(record.id)
+        return found if found is not None and found.origin == record.origin else None
+
     async def run(self, id: str) -> StoredRun:
         """The run of this id. Raises `BadInput`, `RunNotFound` or `NewerFormat`."""
         record = await self.load(check_id(id))

@@ -30,8 +30,7 @@ async def withdraw(host: Host, parent: StoredRun, starts: Mapping[str, asyncio.T
     if not parent.state.is_leased(host.table.now()):
         return
     await asyncio.wait(starts.values(), timeout=host.lease)
-    found = await host.table.load(parent.record.id)
-    if found is not None and found.origin == parent.record.origin:
+    if await host.table.load_again(parent.record):
         return
     for id in starts:
         child = await host.table.load(id)

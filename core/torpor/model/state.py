@@ -131,6 +131,8 @@ class RunState(NamedTuple):
     A start whose reply was lost is sent again. If the run has been deleted meanwhile, that stores
     it anew with the same incarnation, and it may then take another course.
     """
+    half_deleted: bool = False
+    """A delete has begun to remove its stream or its questions, so it must never run again."""
     unknown: Unknown = None
 
     def delayed_until(self, at: float) -> "RunState":

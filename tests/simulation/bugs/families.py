@@ -9,7 +9,9 @@ from torpor.control.deletion.deleting import Deleter
 from torpor.control.deletion.descendants import Descendants
 from torpor.control.deletion.erasing import Erasure
 from torpor.control.fork_point import ForkPoint
+from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
+from torpor.control.signal_start import SignalStarter
 from torpor.engine import effects, late_starts
 from torpor.engine.wake import Wake
 
@@ -61,7 +63,7 @@ def a_delete_does_not_tell_the_parent(patch):
 
 @planted("erasing", "question outlived")
 def a_delete_leaves_the_questions(patch):
-    patch("torpor.control.deletion.removal.delete_questions", lambda *_: asyncio.sleep(0))
+    patch("torpor.control.deletion.removal.find_questions", lambda *_: asyncio.sleep(0, []))
 
 
 @planted_for("core/fork_copying", "fork_that_was_cut_off_never_starts", "DID NOT RAISE RunNotFound")
@@ -139,7 +141,7 @@ def a_refused_watch_counts_as_placed(patch):
     "core/family_races", "delete_leaves_a_new_run_that_has_taken_a_descendants_id", "RunNotFound"
 )
 def a_delete_takes_a_new_run_for_a_descendant(patch):
-    patch.edit(Erasure._read_again, " or record.origin != run.record.origin", "")
+    patch.edit(Erasure._read_again, "load_again(run.record)", "load(run.record.id)")
 
 
 @planted_for(
@@ -149,6 +151,21 @@ def a_delete_takes_a_new_run_for_a_descendant(patch):
 )
 def a_delete_that_was_refused_counts_as_done(patch):
     patch.edit(removal._remove_records, "raise WriteConflict", "pass")
+
+
+@planted_for("core/delete_races", "run_that_comes_back_in_mid_delete_has_lost_nothing", "BadInput")
+def a_delete_does_not_mark_the_run_first(patch):
+    patch.edit(removal._remove_records, "owned and not state.half_deleted", "False")
+
+
+@planted_for("core/delete_races", "half_deleted_run_is_not_retried", "DID NOT RAISE")
+def a_half_deleted_run_is_retried(patch):
+    patch.edit(Lifecycle.retry, "state.half_deleted", "False")
+
+
+@planted_for("core/delete_races", "signal_with_start_finishes_a_delete_that_was_cut_off")
+def a_half_deleted_run_is_started_afresh(patch):
+    patch.edit(SignalStarter._start_afresh, "state.half_deleted", "False")
 
 
 @planted_for("core/erasing", "late_child_of_a_parent_that_had_gone_never_runs")

@@ -20,7 +20,7 @@ def a_result_does_not_wait_for_its_items(patch):
 
 @planted("streaming", "outlived their run")
 def a_delete_leaves_the_stream(patch):
-    patch("torpor.control.deletion.removal.remove_stream", lambda *_: asyncio.sleep(0))
+    patch("torpor.control.deletion.removal.find_stream", lambda *_: asyncio.sleep(0))
 
 
 @planted("streaming", "lost or doubled")

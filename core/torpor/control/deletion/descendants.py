@@ -135,8 +135,8 @@ class Descendants:
     async def _read_targets(self, run: StoredRun) -> set[str]:
         """The ids of the runs that its journal, as it is now, has called or spawned."""
         while True:
-            record = await self._table.load(run.record.id)
-            if record is None or record.origin != run.record.origin:
+            record = await self._table.load_again(run.record)
+            if record is None:
                 self.parents.add(run.record.origin)  # Nothing says any more that it is not one.
                 return set()
             try:

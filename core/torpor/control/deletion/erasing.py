@@ -105,7 +105,5 @@ class Erasure:
 
     async def _read_again(self, run: StoredRun) -> StoredRun | None:
         """None if it has gone."""
-        record = await self._table.load(run.record.id)
-        if record is None or record.origin != run.record.origin:
-            return None
-        return StoredRun.of(record)
+        record = await self._table.load_again(run.record)
+        return None if record is None else StoredRun.of(record)

@@ -2,9 +2,9 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from torpor.control.questions import delete_questions
-from torpor.control.streams import remove_stream
-from torpor.control.table import StoredRun, Table, WriteConflict
+from torpor.control.questions import find_questions
+from torpor.control.streams import find_stream
+from torpor.control.table import Commit, StoredRun, Table, WriteConflict
 from torpor.model.blobs import blobs_id
 from torpor.model.store import Record
 from torpor.model.wrappers import setting
@@ -36,9 +36,21 @@ def dropping_journal(table: Table, run: Record) -> AbstractAsyncContextManager[N
 
 
 async def _remove_records(table: Table, run: StoredRun) -> None:
-    await remove_stream(table, run)
-    await delete_questions(table, run.record)
-    if not await table.delete(run.record):
-        found = await table.load(run.record.id)
-        if found and found.origin == run.record.origin:
-            raise WriteConflict
+    record, state = run
+    owned = await find_questions(table, record)
+    if stream := await find_stream(table, run):
+        owned.append(stream)
+    if owned and not state.half_deleted:
+        # Or a retry or a fresh start could bring the run back without them.
+        marked = Commit(state._replace(half_deleted=True), record.due_at)
+        record, _ = await table.commit(record, marked)
+    for each in owned:
+        await _remove_whatever_it_holds(table, each)
+    if not await table.delete(record) and await table.load_again(record):
+        raise WriteConflict
+
+
+async def _remove_whatever_it_holds(table: Table, record: Record) -> None:
+    found: Record | None = record
+    while found is not None and not await table.delete(found):
+        found = await table.load(record.id)

@@ -1,0 +1,144 @@
+"""A run that is retried or started afresh while it is being deleted is whole, or else gone."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from tests.behaviour.support import ONCE
+from tests.core.stage import Stage
+from torpor import App, Client, RunNotFound, WrongStatus
+from torpor.model.store import Query
+from torpor.testing.faults import Crash
+
+
+def chat_app(has_stream):
+    app = App("shop", retain="1d")
+    failures = [ValueError()]
+
+    async def work(fails):
+        if fails and failures:
+            raise failures.pop()
+
+    @app.workflow
+    async def chat(ctx, fails: bool):
+        message = await ctx.wait_for_signal("say", str)
+        if has_stream:
+            ctx.emit(message.payload)
+        if message.payload == "first":
+            ctx.reply(message, "heard")
+            await ctx.options(retry=ONCE).run(work, fails)
+            if not fails:
+                return
+        await ctx.wait_for_signal("never")
+
+    return app
+
+
+class Chat:
+    """A run that has answered a question, and then ended."""
+
+    async def play(self, stage, fails, has_stream=True):
+        app = chat_app(has_stream)
+        await stage.start(app, "chat", fails)
+        self.engine = stage.engine(app)
+        self.deleter = stage.engine(app)
+        await self.deleter.deploy()
+        self.question = (await self.engine.control.ask("run", "say", "first", wait=0)).question
+        await self.engine.wake("run")
+        self.origin = (await stage.store.load("run")).origin
+        self.fails = fails
+        stage.now += 86_400
+        return self
+
+    async def delete(self, by):
+        if by == "retain":
+            await self.deleter.wake("run")
+            return
+        with contextlib.suppress(WrongStatus, RunNotFound):
+            await self.deleter.control.delete("run")
+
+    async def bring_back(self):
+        client = Client(self.engine.control)
+        if self.fails:
+            await client.handle("run").retry()
+        else:
+            await client.signal_with_start("run", "say", "second", "chat", False)
+        await self.engine.wake("run")
+
+    async def items(self):
+        return [item.value for item in (await self.engine.control.items("run")).items]
+
+
+def before_call(number, store, interruption):
+    """Await the interruption before that one of all the store's calls."""
+    calls = itertools.count()
+
+    async def around(method, *args, **kwargs):
+        if next(calls) == number:
+            await interruption()
+        return await method(*args, **kwargs)
+
+    store.around = dict.fromkeys(["load", "list", "read_journal", "commit", "delete"], around)
+
+
+@pytest.mark.parametrize("by", ["client", "retain"])
+@pytest.mark.parametrize("fails", [True, False], ids=["retry", "signal_with_start"])
+@pytest.mark.parametrize("has_stream", [True, False])
+async def test_run_that_comes_back_in_mid_delete_has_lost_nothing(by, fails, has_stream):
+    outcomes = set()
+    for number in itertools.count():
+        async with contextlib.aclosing(Stage()) as stage:
+            chat = await Chat().play(stage, fails, has_stream)
+            interrupted = []
+
+            async def interrupt(chat=chat, interrupted=interrupted):
+                interrupted.append(True)
+                with contextlib.suppress(WrongStatus):
+                    await chat.bring_back()
+
+            before_call(number, chat.deleter.store, interrupt)
+            await chat.delete(by)
+            if not interrupted:
+                break
+            record = await stage.store.load("run")
+            is_kept = record is not None and record.origin == chat.origin
+            outcomes.add(is_kept)
+            said = ["first"] * is_kept + ["second"] * (not fails)
+            if is_kept:
+                answer = await chat.engine.control.answer("run", chat.question, wait=0)
+                assert answer.value == "heard"
+            else:
+                assert not (await stage.store.list(Query("question"), None, 10)).records
+            if said:
+                assert await chat.items() == (said if has_stream else [])
+    assert outcomes == {True, False}
+
+
+async def cut_off_delete(stage, fails):
+    """Its stream has gone, and the rest is still there."""
+
+    async def die_after(delete):
+        await delete()
+        raise Crash
+
+    chat = await Chat().play(stage, fails)
+    chat.deleter.store.once("delete", die_after)
+    with pytest.raises(Crash):
+        await chat.delete("client")
+    return chat
+
+
+async def test_half_deleted_run_is_not_retried(stage):
+    chat = await cut_off_delete(stage, fails=True)
+    with pytest.raises(WrongStatus, match="is being deleted"):
+        await chat.bring_back()
+    await chat.delete("client")
+    assert await stage.store.load("run") is None
+
+
+async def test_signal_with_start_finishes_a_delete_that_was_cut_off(stage):
+    chat = await cut_off_delete(stage, fails=False)
+    await chat.bring_back()
+    assert (await stage.store.load("run")).origin != chat.origin
+    assert await chat.items() == ["second"]
