@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.behaviour.support import START, echo
-from tests.core.stage import Gate, kill, status
+from tests.core.stage import Gate, kill, status, until
 from torpor import App, Client, Limit
 from torpor.model.limits import digest_key, limit_id
 from torpor.testing import crash_everywhere
@@ -60,6 +60,45 @@ async def test_crash_frees_an_attempts_place(stage, app):
     await survivor.wake("run")
     await survivor.wake("waiter")
     assert await status(waiter) == "completed"
+
+
+async def behind_a_silent_holder(stage, app, gate):
+    """A worker has frozen in an attempt, and a run waits for its place. Nobody takes it over."""
+
+    @app.workflow
+    async def flow(ctx, fn):
+        await ctx.options(limit=ONE).run(gate.work if fn == "gate" else echo, fn)
+
+    await stage.start(app, flow, "gate")
+    waiter = await stage.start(app, flow, "echo", id="waiter")
+    frozen = stage.wake(stage.engine(app))
+    await gate.reached(1)
+    other = stage.engine(app)
+    await other.wake("waiter")
+
+    async def status_after(seconds):
+        stage.now += seconds
+        await other.wake(record_of("one"))
+        await other.wake("waiter")
+        return await status(waiter)
+
+    return frozen, other, status_after
+
+
+async def test_dead_attempts_place_is_freed_though_its_run_is_not_woken(stage, app, gate):
+    frozen, _, status_after = await behind_a_silent_holder(stage, app, gate)
+    assert await status_after(45) == "waiting"
+    assert await status_after(45) == "completed"
+    gate.end()  # Its place has gone, so the worker that thaws must not go on with this attempt.
+    await until(lambda: len(gate.attempts) == 2 or frozen.done())
+    assert gate.attempts == [("gate", 1), ("gate", 2)]
+
+
+async def test_attempt_keeps_its_place_for_a_while_after_an_outage(stage, app, gate):
+    _, other, status_after = await behind_a_silent_holder(stage, app, gate)
+    other.control.table.outage_seen_at = stage.now + 600
+    assert await status_after(601) == "waiting"
+    assert await status_after(45) == "completed"
 
 
 async def test_offer_whose_message_is_lost_is_made_again_within_seconds(stage, app):

@@ -223,3 +223,14 @@ def a_deploy_wakes_the_same_page_of_limits_for_ever(patch):
 @planted_for("core/limit_races", "waiter_is_told_of_a_place_that_its_frozen_wake_took")
 def a_waiter_that_holds_the_place_is_not_told(patch):
     patch.edit(Claimants.check, "claimant.claim is not None and claimant.awaits_offer", "False")
+
+
+@planted_for("core/limit_faults", "dead_attempts_place_is_freed_though_its_run_is_not_woken")
+def a_place_is_taken_from_a_holder_that_can_still_renew(patch):
+    ending = "await self._table.commit(record, Commit(state._replace(lease=0), state.lease))"
+    patch.edit(Claimants._is_given_up, ending, "pass")
+
+
+@planted_for("core/limit_faults", "attempt_keeps_its_place_for_a_while_after_an_outage")
+def a_place_is_taken_just_after_an_outage(patch):
+    patch.edit(Claimants._is_given_up, "self._table.outage_seen_at", "0")

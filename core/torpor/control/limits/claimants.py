@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torpor.control.limits.allowance import CHECK_AFTER
 from torpor.control.messaging import Messaging
-from torpor.control.table import StoredRun, Table
+from torpor.control.table import Commit, StoredRun, Table, WriteConflict
 from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.limits import Claim, Holder, Numbers, claims_of
@@ -15,6 +15,8 @@ from torpor.model.times import later
 _SHORTEST_TRUST = 3600
 _LONGEST_TRUST = 86_400
 _KEEP_KEY = 3600
+_TIME_TO_RETURN = 30
+"""Seconds that a run's holder still gets after its lease has ended, and after an outage."""
 
 
 class Claimant(NamedTuple):
@@ -37,7 +39,7 @@ class Claimant(NamedTuple):
 
 
 class Claimants:
-    """Reads runs, and appends to their inboxes. It never writes a limit's record."""
+    """Reads runs, and writes to them. It never writes a limit's record."""
 
     def __init__(self, table: Table, messaging: Messaging) -> None:
         self._table = table
@@ -80,7 +82,9 @@ class Claimants:
             if numbers.concurrent is None or claimant.is_stalled:
                 return None
         elif holder.stage == "running":
-            if claimant.claim is not None and StoredRun.of(claimant.record).state.holder is None:
+            if claimant.claim is not None and await self._is_given_up(
+                StoredRun.of(claimant.record)
+            ):
                 return None
         elif claimant.claim is not None and claimant.awaits_offer:
             # A wake that had lost the run has entered, after the next one had joined the queue.
@@ -90,3 +94,20 @@ class Claimants:
             # and a lock that is held for a month costs some 35 wakes.
             pause = min(max(now - holder.since, _SHORTEST_TRUST), _LONGEST_TRUST)
         return holder._replace(check_at=later(now, pause))
+
+    async def _is_given_up(self, run: StoredRun) -> bool:
+        """Whether no attempt of the run can still record its result.
+
+        A run whose worker has died may wait long for the next, as in a backlog. So its lease is
+        ended here, by a commit, after which a holder that was only frozen cannot renew it.
+        """
+        record, state = run
+        if state.holder is None or state.lease == 0:
+            return True
+        if self._table.now() < max(state.lease, self._table.outage_seen_at) + _TIME_TO_RETURN:
+            return False
+        try:
+            await self._table.commit(record, Commit(state._replace(lease=0), state.lease))
+        except WriteConflict:
+            return False
+        return True
