@@ -225,6 +225,41 @@ async def test_on_trouble_is_told_although_its_first_wake_dies(stage, app):
     assert (heard, await stage.due_in()) == (["failed", "failed"], None)
 
 
+async def test_hook_that_awaits_something_cancelled_counts_as_one_that_raised(stage, app, caplog):
+    heard = Notes()
+
+    @app.on_trouble
+    async def first(info):
+        cancelled = asyncio.Future()
+        cancelled.cancel()
+        await cancelled
+
+    app.on_trouble(lambda info: heard.append(info.id))
+
+    @app.workflow
+    async def flow(ctx):
+        raise ValueError
+
+    await stage.start(app, flow)
+    await asyncio.wait([stage.wake(stage.engine(app))])
+    assert (heard, await stage.due_in()) == (["run"], None)
+    assert "on_trouble failed" in caplog.text
+
+
+async def test_timeout_that_is_over_before_the_attempt_begins_fails_it(stage, app, monkeypatch):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(timeout=0.001, retry=ONCE).run(asyncio.sleep, 60)
+
+    run = await stage.start(app, flow)
+    loop = asyncio.get_running_loop()
+    times = itertools.count(loop.time(), 0.002)
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "time", lambda: next(times))
+        await asyncio.wait([stage.wake(stage.engine(app))], timeout=1)
+    assert isinstance(await cause(run), TimeoutError)
+
+
 @pytest.mark.parametrize("trouble", ["failed", "stalled"])
 async def test_on_trouble_that_keeps_killing_its_process_is_given_up(stage, app, trouble):
     heard = []

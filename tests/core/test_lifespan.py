@@ -144,6 +144,29 @@ async def test_lifespan_whose_background_task_dies_is_entered_again(caplog):
     assert "token refused" in caplog.text
 
 
+async def test_run_that_stays_awake_gets_the_state_of_the_next_lifespan():
+    holders = []
+
+    async def lifespan():
+        holders.append(asyncio.current_task())
+        yield len(holders)
+
+    async def end_the_lifespan():
+        holders[0].cancel()
+        await asyncio.wait(holders[:1])
+
+    app = App("shop", lifespan=lifespan)
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(end_the_lifespan)
+        return await ctx.run(read_state)
+
+    async with Worker(app, MemoryStore()) as worker:
+        run = await Client(worker.engine.control).start("a", flow)
+        assert await run.result(30) == [2, 1]
+
+
 def test_simulator_enters_once_and_middleware_sees_the_state(shop):
     seen = []
 

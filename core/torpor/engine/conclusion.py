@@ -7,6 +7,7 @@ the note and let go. After a crash in between, the next wake finds the note and 
 
 import asyncio
 import inspect
+from typing import cast
 
 from torpor.control.deletion.removal import remove_run
 from torpor.control.table import Commit, StoredRun
@@ -130,6 +131,10 @@ async def _call_hooks(host: Host, run: StoredRun) -> None:
                 result, error = await in_thread(hook, info)
             if inspect.isawaitable(result):
                 await result
+        except asyncio.CancelledError as raised:
+            if cast("asyncio.Task[None]", asyncio.current_task()).cancelling():
+                raise
+            error = raised  # The hook has awaited something that was cancelled.
         except Exception as raised:
             error = raised
         if error is not None:

@@ -72,6 +72,7 @@ class Lifespan:
 
     async def give_state(self, attempt: Attempt, call_next: Callable[[], Awaitable[Any]]) -> Any:
         """Middleware that sets `current_step().state`."""
+        await self.enter()  # It may have ended by itself since the wake began.
         attempt.state = self._state
         return await call_next()
 

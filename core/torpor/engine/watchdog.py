@@ -28,6 +28,7 @@ class Watchdog:
         self._started_at = self._heard_at = self._tick_at = self._loop.time()
         self._own_time = 0.0
         """For how long the attempt itself has had the loop since the last tick."""
+        self._timer: asyncio.TimerHandle | None = None
         self._tick()
 
     def heard(self) -> None:
@@ -36,7 +37,8 @@ class Watchdog:
 
     def stop(self) -> None:
         """The attempt has ended."""
-        self._timer.cancel()
+        if self._timer is not None:  # A tiny limit can be over at the first tick.
+            self._timer.cancel()
 
     @types.coroutine
     def timed(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
