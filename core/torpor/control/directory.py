@@ -11,7 +11,7 @@ from torpor.model.logs import log
 from torpor.model.names import deployment_id
 from torpor.model.plugins import open_timer
 from torpor.model.state import Deployment, read_state
-from torpor.model.store import Query
+from torpor.model.store import MAX_PRIORITY, Query
 from torpor.model.timer import Announcer, Ring, Timer
 from torpor.workflow.app import no_such_workflow
 
@@ -144,6 +144,18 @@ class Directory:
             return self._own[app]
         deployment = await self._recent(app)
         return await self._open(deployment.timer) if deployment and deployment.timer else None
+
+    async def ahead_of_runs(self, app: str) -> int:
+        """The priority for a new record that must not wait behind a backlog of the app's runs.
+
+        An app with a timer has no such backlog, and its sweep pays for each priority in use.
+        """
+        if app in self._own:
+            has_timer = self._own[app] is not None
+        else:
+            deployment = await self._recent(app)
+            has_timer = bool(deployment and deployment.timer)
+        return 0 if has_timer else MAX_PRIORITY
 
     async def announcer(self, app: str) -> Announcer | None:
         """The app's timer, if that also publishes how runs end."""

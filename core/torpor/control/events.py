@@ -15,12 +15,13 @@ that nobody waited for is created with its payload, so it is never open, whateve
 `torpor.engine.events` tells the waiters, and clears away what is no longer needed.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torpor.control.batches import in_parallel
 from torpor.control.directory import Directory
 from torpor.control.messaging import Messaging
-from torpor.control.table import Commit, Table, WriteConflict, retry_on_conflict
+from torpor.control.table import Commit, Table, WriteConflict, Written, retry_on_conflict
 from torpor.model import journal as j
 from torpor.model.journal_text import read_message, write_message
 from torpor.model.names import message_key
@@ -150,8 +151,7 @@ class Events:
         page = [j.Started(payload)]
         if event is None:
             state = _published(now, keep, [key])
-            id = event_id(app, name)
-            created = await table.create(id, "event", app, state, state.stays_until, "", page)
+            created = await self._create(app, name, state, state.stays_until, page)
             if not created.applied:
                 raise WriteConflict
             return True
@@ -167,14 +167,27 @@ class Events:
         await self._directory.ring(app, Ring(event.record.id, None), now)
         return True
 
+    async def _create(
+        self,
+        app: str,
+        name: str,
+        state: EventState,
+        due_at: float | None,
+        page: Sequence[j.Entry] = (),
+    ) -> Written:
+        id = event_id(app, name)
+        priority = await self._directory.ahead_of_runs(app)
+        return await self._table.create(
+            id, "event", app, state, due_at, "", page, priority=priority
+        )
+
     async def _join(self, app: str, waiter: Waiter) -> Fact | None:
         table = self._table
         event = await self._load(app, waiter.name)
         now = table.now()
         review_at = later(now, FIRST_REVIEW)
         if event is None:
-            id = event_id(app, waiter.name)
-            created = await table.create(id, "event", app, EventState(None), review_at)
+            created = await self._create(app, waiter.name, EventState(None), review_at)
             event = StoredEvent.of(created.record)
         if event.is_kept(now):
             return await self._fact(event)

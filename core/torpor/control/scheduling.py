@@ -90,7 +90,10 @@ class Scheduling:
         if record is None:
             id = schedule_id(app, times.name)
             due_at = times.after(state.cursor)
-            record, is_new = await table.create(id, "schedule", app, state, due_at, entries=[entry])
+            priority = await self._directory.ahead_of_runs(app)
+            record, is_new = await table.create(
+                id, "schedule", app, state, due_at, entries=[entry], priority=priority
+            )
             if not is_new:
                 raise WriteConflict
         else:

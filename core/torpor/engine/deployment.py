@@ -51,7 +51,11 @@ class Deployer:
         record = await self._table.load(self._id)
         if record is None:
             state = self._with_schemas(self._describe(None, now))
-            record, is_new = await self._table.create(self._id, "app", self._app.name, state, now)
+            app = self._app.name
+            priority = await self._host.control.directory.ahead_of_runs(app)
+            record, is_new = await self._table.create(
+                self._id, "app", app, state, now, priority=priority
+            )
             if not is_new:
                 raise WriteConflict
             return record

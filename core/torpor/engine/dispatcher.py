@@ -2,7 +2,8 @@
 
 Each pass asks what is due now or soon, and starts all that there is room for. The next pass comes
 when the store announces work, a record falls due, or room is freed. When more is due than fits,
-it asks for the store's `backlog` instead, which puts the higher priorities first.
+it asks for the store's `backlog` instead, which puts the higher priorities first. With no room at
+all, it still takes from the head of that whatever is not a run, such as a schedule.
 
 Workers on one store all find the same records. So where the store can, each first reserves what it
 would start, and leaves the rest to the others. That also reads the records, so it costs no further
@@ -22,6 +23,7 @@ from torpor.control.table import Table
 from torpor.engine.clock_skew import correct_early_dates
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
+from torpor.model.names import is_run_id
 from torpor.model.store import Due, Notifying, Record, StoreLost, Watchable
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ _BETWEEN_CORRECTIONS = 1.0
 _FIRST_PAUSE = 0.05
 _LONGEST_GIVING_WAY = 0.5
 """A record whose pauses have grown past this is started, whoever has reserved it."""
+_HEAD_OF_BACKLOG = 64
 _MANY_FOUND_AGAIN = 64
 _PAUSE_WHEN_BUSY = 0.02
 """After a pass that listed many records which are being handled, since the next would again."""
@@ -90,7 +93,7 @@ class Dispatcher:
         table: The store to watch.
         app: Whose records to look for.
         handle: Works the record of an id. If it raises, the record is tried again after a pause.
-        concurrency: The most records that are handled at once.
+        concurrency: The most runs that are handled at once.
         poll: The seconds between passes, where the store cannot announce work.
         nudge: Is told of a record that has become due again while `handle` is at work on it.
         on_reserved: Is given each record that was reserved, just before `handle`, and the time at
@@ -115,6 +118,7 @@ class Dispatcher:
         self._may_rest = idle is not None
         self._horizon = idle or _IDLE
         self._passed_at = time.monotonic()
+        self._looked_while_full_at = time.monotonic()
         self._table = table
         self._app = app
         self._handle = handle
@@ -197,7 +201,7 @@ class Dispatcher:
 
     @property
     def _room(self) -> int:
-        return self._concurrency - len(self._active)
+        return max(self._concurrency - len(self._active), 0)
 
     async def _rest(self, seconds: float) -> None:
         tasks: list[asyncio.Task[object]] = [asyncio.create_task(self._changed.wait())]
@@ -232,6 +236,7 @@ class Dispatcher:
         """Start what is due, and give the seconds until more will be."""
         self._is_busy = False
         if not self._room:
+            await self._start_what_needs_no_room()
             return _IDLE
         # What is found may be from before these ended, so they wait for the next pass.
         busy = set(self._active)
@@ -257,9 +262,24 @@ class Dispatcher:
             # In a backlog there is more behind those that were refused.
             next_at = now if self._is_behind else min(next_at, now + _FIRST_PAUSE)
         for due in own:
-            if due.id not in self._active:  # A store may list a record twice.
-                self._active[due.id] = _Active(due.at, asyncio.create_task(self._run_one(due)))
+            self._start(due)
         return next_at - now
+
+    async def _start_what_needs_no_room(self) -> None:
+        """Steps can fill a worker for hours. A schedule that waited for them would miss times."""
+        if self._only or time.monotonic() - self._looked_while_full_at < self._poll:
+            return
+        self._looked_while_full_at = time.monotonic()
+        table = self._table
+        now = table.now()
+        head = await table.retry_unavailable(table.store.backlog, self._app, now, _HEAD_OF_BACKLOG)
+        for due in head:
+            if not is_run_id(due.id) and self._backoff.ready_at(due) <= now:
+                self._start(due)
+
+    def _start(self, due: Due) -> None:
+        if due.id not in self._active:  # A store may list a record twice.
+            self._active[due.id] = _Active(due.at, asyncio.create_task(self._run_one(due)))
 
     async def _own_share(self, chosen: list[Due], now: float) -> list[Due]:
         """Without those that other workers have reserved, which are looked at again later."""

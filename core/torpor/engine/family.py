@@ -3,7 +3,8 @@
 A worker for one run cannot use the store's index of due times, since any number of other runs may
 be ahead in it. So it keeps a small index of its own. It reads a member again whenever this process
 has written to it. For what other processes do, it reads all the unfinished members now and then.
-It learns of new members from their rings, and from their parents' journals.
+It learns of new members from their rings, and from their parents' journals. It also watches
+the events and the limits that members wait for.
 """
 
 import asyncio
@@ -16,7 +17,11 @@ from torpor.control.table import StoredRun, Table, WriteConflict
 from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.journal_text import read_pages
+from torpor.model.limits import claims_of, limit_id
+from torpor.model.names import is_run_id
+from torpor.model.state import RunState
 from torpor.model.store import FINAL, Due, Record
+from torpor.model.talk import event_id
 
 _SHORTEST_PAUSE = 0.2
 _PAUSE_PER_SECOND_READ = 10
@@ -90,18 +95,18 @@ class FamilyWatcher:
                 ids += children
 
     async def _read(self, id: str) -> list[str]:
-        """Bring one member up to date, and give the ids of the runs that it has newly called."""
+        """Bring one member up to date, and give the ids of the new records that it leads to."""
         record = await self._table.load(id)
         member = self._watched.get(id)
         if member is None:
             return []
         member.due_at = None
-        if record is None:
+        if record is None and is_run_id(id):
             return []  # It may be about to be started.
-        if record.kind not in _STARTS_OR_IS_A_RUN and record.app == self._app:
+        if record is None or (record.kind not in _STARTS_OR_IS_A_RUN and record.app == self._app):
             # It runs no workflow's code, and a member may be waiting for what it sends.
-            member.due_at = record.due_at
-            if record.due_at is None and id not in self._stale:
+            member.due_at = None if record is None else record.due_at
+            if member.due_at is None and id not in self._stale:
                 del self._watched[id]
             return []
         is_run = record.kind == "run" and formats.is_readable(record)
@@ -118,7 +123,8 @@ class FamilyWatcher:
         is_over = record.status in FINAL and not (state.reports_pending or state.hook_pending)
         if is_over and id not in self._stale:
             self._watched.pop(id, None)
-        unknown = [each for each in called - self._belong if each not in self._watched]
+        related = (called - self._belong) | _awaited_by(record, state)
+        unknown = [each for each in related if each not in self._watched]
         self._watched |= {each: _Member() for each in unknown}
         return unknown
 
@@ -135,3 +141,11 @@ class FamilyWatcher:
             member.incarnation = record.incarnation
             member.pages_read = record.pages
         return called
+
+
+def _awaited_by(run: Record, state: RunState) -> set[str]:
+    """The ids of the events and the limits that may have to be woken before the run can go on."""
+    waits = (wait.partition(" ") for wait in state.waits)
+    events = {event_id(run.app, name) for kind, _, name in waits if kind == "event"}
+    queued = (claim for claim in claims_of(run, state.claims) if claim.awaits_offer)
+    return events | {limit_id(run.app, claim.name, claim.key_digest) for claim in queued}

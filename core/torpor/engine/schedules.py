@@ -46,13 +46,17 @@ class Schedules:
 
         Unless `is_recorded` is false, it stops when another build has been deployed.
         """
+        app = self._app.name
+        priority = await self._host.control.directory.ahead_of_runs(app)
         for schedule in self._app.schedules.values():
-            id = schedule_id(self._app.name, schedule.name)
+            id = schedule_id(app, schedule.name)
             state = ScheduleState(
                 schedule.cron, schedule.tz, since, _digest(schedule), schedule.workflow
             )
             due_at = schedule.after(since)
-            record, is_new = await self._table.create(id, "schedule", self._app.name, state, due_at)
+            record, is_new = await self._table.create(
+                id, "schedule", app, state, due_at, priority=priority
+            )
             if is_new:
                 await self._host.ring(record)
             elif is_recorded and await is_superseded(self._host):

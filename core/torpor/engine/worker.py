@@ -20,6 +20,7 @@ from torpor.engine.worker_lock import WorkerLock
 from torpor.model.duration import Duration, to_seconds
 from torpor.model.errors import TorporError
 from torpor.model.logs import log
+from torpor.model.names import deployment_id
 from torpor.model.plugins import DEFAULT_STORE, open_store
 from torpor.model.store import Store, StoreLost
 from torpor.workflow.app import App
@@ -178,6 +179,9 @@ class Worker:
                 if abs(table.now() - questioned_at) >= _QUESTION_EVERY:
                     questioned_at = table.now()
                     await self.engine.question_other_build()
+                    if self._only is None:
+                        # Another build's question must be answered, however long the backlog is.
+                        await self.engine.wake(deployment_id(self._app.name))
                 await self.engine.forget_ended_runs()
             except (TorporError, OSError) as error:
                 log.warning("Could not check on the other workers and their runs: %s", error)

@@ -58,6 +58,11 @@ def check_schedule_name(name: object) -> str:
     return check_id(name, "A schedule's name", 100)
 
 
+def is_run_id(id: str) -> bool:
+    """Whether a record with this id is a run. The id of any other kind has a slash."""
+    return "/" not in id
+
+
 def deployment_id(app: str) -> str:
     """The id of the record of an app's deployment."""
     return f"app/{app}"

@@ -18,7 +18,7 @@ from torpor.control.limits.allowance import CHECK_AFTER, Allowance
 from torpor.control.limits.claimants import Claimants
 from torpor.control.limits.queue import Queue, Ticket
 from torpor.control.messaging import Messaging
-from torpor.control.table import Commit, Table, WriteConflict
+from torpor.control.table import Commit, Table, WriteConflict, Written
 from torpor.model import journal as j
 from torpor.model.journal_text import to_text
 from torpor.model.limits import Claim, Holder, LimitState, Numbers, Terms, limit_id
@@ -155,7 +155,7 @@ class LimitRecords:
         if record is None:
             assert notes[0].terms is not None
             terms = notes[0].terms
-            record, _ = await table.create(id, "limit", app, _empty(terms), due_at, terms.name)
+            record, _ = await self._create(app, id, terms, _empty(terms), due_at)
         for note in notes:
             kind: j.MessageKind = "join" if note.action == "join" else "leave"
             result = await table.retry_unavailable(
@@ -170,6 +170,17 @@ class LimitRecords:
             if result == "missing":
                 raise WriteConflict
         return record.origin
+
+    async def _create(
+        self, app: str, id: str, terms: Terms, state: LimitState, due_at: float
+    ) -> Written:
+        # A place that has been offered is checked until its run wakes. With very many keys, those
+        # checks could keep a worker from the runs for ever.
+        may_crowd_out_runs = bool(terms.key) and terms.numbers.concurrent is not None
+        priority = 0 if may_crowd_out_runs else await self._directory.ahead_of_runs(app)
+        return await self._table.create(
+            id, "limit", app, state, due_at, terms.name, priority=priority
+        )
 
     async def _commit(
         self,
@@ -210,7 +221,7 @@ class LimitRecords:
 
         if record is None:
             if terms is not None and due_at is not None:
-                _, is_new = await self._table.create(id, "limit", app, state, due_at, terms.name)
+                _, is_new = await self._create(app, id, terms, state, due_at)
                 if not is_new:
                     raise WriteConflict
         elif due_at is None:
