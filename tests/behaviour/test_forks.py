@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.behaviour.support import ONCE, Notes, after, app_of, echo, events
+from tests.behaviour.support import ONCE, Notes, after, app_of, echo, events, failure
 from torpor import App, BadInput, Fatal, Limit, RunConflict, WrongStatus, current_step
 
 
@@ -302,3 +302,131 @@ def test_fork_of_a_fork_drops_its_unread_signal_and_keeps_the_one_that_it_inheri
     fork.send_signal("word", "unread")
     sim.advance(1)
     assert fork.fork(3).result() == ("inherited", None)
+
+
+class Bank:
+    """A step that fails until the test mends it."""
+
+    is_down = True
+
+    async def pay(self):
+        if self.is_down:
+            raise Fatal("down")
+        return "paid"
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+def test_fork_of_a_retried_run_gets_the_new_outcome_of_its_child(app, begin, bank):
+    @app.workflow
+    async def child(ctx):
+        await ctx.sleep("1h")
+        return await ctx.run(bank.pay)
+
+    async def flow(ctx):
+        paying = asyncio.create_task(ctx.call(child))
+        await ctx.run(echo, 1)
+        await ctx.run(echo, 2)
+        return await paying
+
+    _, run = begin(flow)
+    failure(run)
+    bank.is_down = False
+    run.retry()
+    with pytest.raises(WrongStatus, match="has no outcome"):
+        run.fork(3)
+    assert run.result() == run.fork(3).result() == "paid"
+
+
+def test_fork_lacks_a_failure_that_came_before_its_position_and_was_retried(app, begin, bank):
+    @app.workflow
+    async def child(ctx):
+        await ctx.sleep("1h")
+        return await ctx.run(bank.pay)
+
+    async def flow(ctx):
+        paying = asyncio.create_task(ctx.call(child))
+        await ctx.wait_for_signal("go")
+        await ctx.sleep("1d")
+        return await paying
+
+    sim, run = begin(flow)
+    run.suspend()  # So the signal and the failure are both in the journal before either's turn.
+    run.send_signal("go")
+    sim.advance("2h")
+    run.resume()
+    failure(run)
+    bank.is_down = False
+    run.retry()
+    with pytest.raises(WrongStatus, match="has no outcome"):
+        run.fork(3)
+    assert run.result() == run.fork(3).result() == "paid"
+
+
+def test_fork_gets_outcomes_in_their_order_though_one_was_retried_before_it(app, begin, bank):
+    @app.workflow
+    async def child(ctx):
+        await ctx.run(bank.pay)
+        await ctx.sleep("1h")
+
+    async def flow(ctx):
+        async def note_end(name, call):
+            await call
+            ends.append(name)
+
+        async def sleep_twice():
+            await ctx.sleep("1m")
+            await ctx.sleep("1m")
+
+        ends = []
+        await asyncio.gather(
+            note_end("child", ctx.call(child)),
+            note_end("first", ctx.wait_for_signal("first")),
+            note_end("second", ctx.wait_for_signal("second")),
+            sleep_twice(),
+        )
+        return ends
+
+    sim, run = begin(flow)
+    failure(run)
+    bank.is_down = False
+    run.retry()
+    sim.advance("10m")
+    run.send_signal("first")
+    run.send_signal("second")
+    assert run.result() == run.fork(5).result() == ["first", "second", "child"]
+
+
+def promise_after_a_failure(bank, notes):
+    """A workflow that makes a promise as it handles a failure, and one more if there is none."""
+
+    async def flow(ctx):
+        try:
+            await ctx.run(bank.pay)
+        except Fatal:
+            promise = await ctx.promise()
+            ctx.report(promise.id)
+            await promise.result()
+            await ctx.sleep(1)
+            raise
+        promise = await ctx.promise()
+        await ctx.run(notes.note, promise.id)
+        return await promise.result()
+
+    return flow
+
+
+def test_fork_at_a_promise_gets_a_new_one_though_a_retry_kept_its_value(begin, bank, notes):
+    sim, run = begin(promise_after_a_failure(bank, notes))
+    sim.resolve(run.info().progress, "old")
+    failure(run)
+    bank.is_down = False
+    run.retry()
+    assert run.result() == "old"
+    fork = run.fork(2)
+    sim.advance(0)
+    sim.resolve(notes[-1], "new")
+    assert fork.result() == "new"

@@ -2,9 +2,10 @@
 
 1. Find the **cut**: the entry that begins the turn in which the call at `at` was made.
 2. Fold the entries up to there into a ledger. It says which calls were still open, and which
-   messages unread. Then look for the outcomes that those calls got later.
-3. Give the entries up to the cut, without the unread messages. Of what follows, give only those
-   outcomes, as messages that wait in the journal, as a retry does.
+   messages unread. Then look for the outcomes that those calls got later. An outcome is **void**
+   if a retry has renewed its call since, whichever side of the cut either is on.
+3. Give the entries up to the cut, without the unread messages and the void outcomes. Of what
+   follows, give only those outcomes, as messages that wait in the journal, as a retry does.
 
 The turn at the cut becomes the fork's last, so today's code may make any calls in it. Its time
 becomes that of the fork, since its sleeps and timeouts count from there.
@@ -43,6 +44,10 @@ class ForkPoint:
         self._ledger = Ledger()
         self._unread: set[int] = set()
         """The indexes of the signals that were unread at the cut."""
+        self._promises: set[int] = set()
+        """The positions of those that were made before the cut."""
+        self._void: set[int] = set()
+        """The indexes of the void outcomes."""
         self._later_outcomes: set[int] = set()
         """The indexes of the entries past the cut that the fork takes."""
 
@@ -63,6 +68,8 @@ class ForkPoint:
     async def entries(self) -> AsyncIterator[j.Entry]:
         """The fork's journal."""
         async for index, entry in self._indexed():
+            if index in self._void:
+                continue
             if index < self._cut and index not in self._unread and self._is_kept(entry):
                 yield self._with_time_left(entry)
             elif index == self._cut:
@@ -119,27 +126,33 @@ class ForkPoint:
 
     async def _survey(self) -> None:
         ledger = self._ledger
-        promises: set[int] = set()
-        ended: set[int] = set()
+        # By a call's position: the indexes of the entries that give its outcome, and are not void.
+        outcomes_at: dict[int, list[int]] = {}
         # In a fork, an inherited signal may have the number of a later one.
         signal_at: dict[int, int] = {}
         async for index, entry in self._indexed():
-            if index <= self._cut:
-                ledger.apply(_without_value(entry))
-                if type(entry) is j.Called and entry.kind == "promise":
-                    promises.add(entry.position)
-                elif type(entry) is j.Received and entry.message.kind == "signal":
-                    signal_at[entry.number] = index
+            if type(entry) is j.Renewed:
+                self._void.update(outcomes_at.pop(entry.position, ()))
+            elif position := self._call_ended_by(entry):
+                outcomes_at.setdefault(position, []).append(index)
+            if index > self._cut:
                 continue
-            position = self._call_ended_by(entry, promises)
-            is_held = position in ledger.outcomes and position not in promises
-            if position and position not in ended and not is_held:
-                ended.add(position)
-                self._later_outcomes.add(index)
+            ledger.apply(_without_value(entry))
+            if type(entry) is j.Called and entry.kind == "promise":
+                self._promises.add(entry.position)
+            elif type(entry) is j.Received and entry.message.kind == "signal":
+                signal_at[entry.number] = index
+            elif type(entry) is j.Settled and entry.kind != "promise":
+                outcomes_at.pop(entry.position, None)  # Only the open calls are held in memory.
+        self._later_outcomes = {first for first, *_ in outcomes_at.values() if first > self._cut}
         self._unread = {signal_at[number] for queue in ledger.signals.values() for number in queue}
-        lacking = dict.fromkeys(promises - ledger.settlements.keys() - ended, "promise")
-        for position, call in ledger.open.items():
-            if call.kind in j.ACTING and position not in ended and position not in ledger.outcomes:
+        self._check_all_ended({*outcomes_at, *ledger.settlements})
+
+    def _check_all_ended(self, ended: set[int]) -> None:
+        """Raises `WrongStatus` if the fork would wait for what only the original can get."""
+        lacking = dict.fromkeys(self._promises - ended, "promise")
+        for position, call in self._ledger.open.items():
+            if call.kind in j.ACTING and position not in ended:
                 lacking[position] = describe_call(call.kind, call.name)
         if lacking:
             position = min(lacking)
@@ -149,12 +162,12 @@ class ForkPoint:
                 "that has one."
             )
 
-    def _call_ended_by(self, entry: j.Entry, promises: set[int]) -> int | None:
-        """The call from before the cut to which this later entry gives an outcome, if any."""
+    def _call_ended_by(self, entry: j.Entry) -> int | None:
+        """The promise or open call from before the cut to which this entry gives an outcome."""
         is_open = self._ledger.open
         if type(entry) is j.Received:
             message = entry.message
-            if message.kind == "settle" and message.position in promises:
+            if message.kind == "settle" and message.position in self._promises:
                 return message.position
             call = is_open.get(message.position) if message.kind == "outcome" else None
             return message.position if call and call.kind in _HAVE_A_VALUE else None
@@ -171,7 +184,10 @@ class ForkPoint:
             kind = entry.message.kind
             if kind == "cancel":
                 return self._ledger.cancel_delivered
-            return kind in ("signal", "settle", "outcome")
+            if kind == "settle":
+                # After a retry, a settlement may come before the call that makes its promise.
+                return entry.message.position in self._promises
+            return kind in ("signal", "outcome")
         return type(entry) is not j.Accepted  # The reader has amended the calls already.
 
     def _with_time_left(self, entry: j.Entry) -> j.Entry:
