@@ -430,3 +430,65 @@ def test_fork_at_a_promise_gets_a_new_one_though_a_retry_kept_its_value(begin, b
     sim.advance(0)
     sim.resolve(notes[-1], "new")
     assert fork.result() == "new"
+
+
+@pytest.mark.parametrize("second", ["word", "other"])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_retried_fork_keeps_both_an_inherited_signal_and_its_own(begin, bank, second, depth):
+    async def flow(ctx):
+        first = await ctx.wait_for_signal("word")
+        if bank.is_down:
+            raise ValueError("a bug")
+        return first.payload, (await ctx.wait_for_signal(second)).payload
+
+    sim, run = begin(flow)
+    run.send_signal("word", "inherited")
+    for _ in range(depth):
+        sim.advance(0)
+        run = run.fork(2)
+    run.send_signal(second, "own")
+    failure(run)
+    bank.is_down = False
+    run.retry()
+    assert run.info().unread == ["word", second]
+    assert run.result() == ("inherited", "own")
+
+
+def test_retried_fork_takes_an_inherited_question_again(begin, bank):
+    async def flow(ctx):
+        question = await ctx.wait_for_signal("ask")
+        ctx.reply(question, "answer")
+        if bank.is_down:
+            raise ValueError("a bug")
+        return question.payload
+
+    _, run = begin(flow)
+    assert run.ask("ask", "inherited") == "answer"
+    fork = run.fork(2)
+    failure(fork)
+    bank.is_down = False
+    fork.retry()
+    assert fork.result() == "inherited"
+
+
+def test_retried_fork_carries_an_inherited_signal_over_a_restart_before_its_own(begin, bank):
+    async def flow(ctx, has_restarted=False):
+        if has_restarted:
+            return [(await ctx.wait_for_signal("word")).payload for _ in range(2)]
+        try:
+            await ctx.run(bank.pay)
+        except Fatal:
+            await ctx.wait_for_signal("word")
+            raise
+        await ctx.restart(True)
+
+    _, run = begin(flow)
+    run.send_signal("other")
+    run.send_signal("word", "inherited")
+    failure(run)
+    fork = run.fork(3)
+    fork.send_signal("word", "own")
+    failure(fork)
+    bank.is_down = False
+    fork.retry()
+    assert fork.result() == ["inherited", "own"]

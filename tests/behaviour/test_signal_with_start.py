@@ -232,3 +232,17 @@ def test_run_that_waits_to_start_afresh_shows_nothing_of_its_past(begin, force):
     sim.advance("1h")
     info = run.info()
     assert (info.waiting_on, info.cancelling, info.failing) == (["delay"], False, None)
+
+
+def test_fork_that_inherited_a_cancel_starts_afresh(begin):
+    async def flow(ctx):
+        try:
+            return (await ctx.wait_for_signal("go")).payload
+        finally:
+            await ctx.sleep("1h")
+
+    sim, run = begin(flow)
+    run.cancel()
+    sim.advance(0)
+    run.fork(2, "fork")
+    assert sim.signal_with_start("fork", "go", "new", flow).result() == "new"

@@ -9,6 +9,9 @@
 
 The turn at the cut becomes the fork's last, so today's code may make any calls in it. Its time
 becomes that of the fork, since its sleeps and timeouts count from there.
+
+The fork has an inbox of its own, which counts from 0. So the messages that it inherits get numbers
+below -1, in their old order: see `Received`.
 """
 
 import contextlib
@@ -34,6 +37,8 @@ class ForkPoint:
     def __init__(self, table: Table, record: Record, at: int) -> None:
         self._reader = JournalReader(table, record)
         self._id = record.id
+        self._shift = record.inbox + 1
+        """What is taken from the number of each inherited message."""
         self._at = at
         self._now = table.now()
         self._cut = 0
@@ -70,6 +75,7 @@ class ForkPoint:
         async for index, entry in self._indexed():
             if index in self._void:
                 continue
+            entry = _as_inherited(entry, self._shift)
             if index < self._cut and index not in self._unread and self._is_kept(entry):
                 yield self._with_time_left(entry)
             elif index == self._cut:
@@ -77,7 +83,7 @@ class ForkPoint:
             elif self._cut < index < self._next_turn and type(entry) is j.Reported:
                 yield entry
             elif index in self._later_outcomes:
-                yield _as_message(entry, index)
+                yield _as_message(entry)
 
     async def _indexed(self) -> AsyncIterator[tuple[int, j.Entry]]:
         index = 0
@@ -128,7 +134,6 @@ class ForkPoint:
         ledger = self._ledger
         # By a call's position: the indexes of the entries that give its outcome, and are not void.
         outcomes_at: dict[int, list[int]] = {}
-        # In a fork, an inherited signal may have the number of a later one.
         signal_at: dict[int, int] = {}
         async for index, entry in self._indexed():
             if type(entry) is j.Renewed:
@@ -205,12 +210,23 @@ def _without_value(entry: j.Entry) -> j.Entry:
     return entry
 
 
-def _as_message(entry: j.Entry, index: int) -> j.Entry:
+def _as_inherited(entry: j.Entry, shift: int) -> j.Entry:
+    """The entry, with any message's number lowered. A signal no longer starts a run afresh."""
+    if type(entry) is j.Received:
+        return j.Received(entry.number - shift, entry.message._replace(start=None))
+    if type(entry) is j.Rejected:
+        return entry._replace(number=entry.number - shift)
+    if type(entry) is j.Settled and entry.kind == "signal" and entry.how == "ok":
+        number, *rest = entry.value
+        return entry._replace(value=[number - shift, *rest])
+    return entry
+
+
+def _as_message(entry: j.Entry) -> j.Entry:
     """An outcome, in the form in which it waits for a turn."""
     if not isinstance(entry, j.Settled):
         return entry
     if entry.kind == "signal":
-        sent_at, payload = entry.value[1:3]
-        # No message of the fork's own inbox has a number below zero.
-        return j.Received(-index, j.Message("signal", sent_at, entry.name, payload))
+        number, sent_at, payload = entry.value[:3]
+        return j.Received(number, j.Message("signal", sent_at, entry.name, payload))
     return as_waiting_outcome(entry)

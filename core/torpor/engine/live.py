@@ -360,7 +360,7 @@ class LiveRun:
         call = next(iter(self.ledger.waits[name].values()))
         signal = self.ledger.signals[name][number]
         try:
-            if signal.question and number < self.ended_at_message:
+            if signal.question and 0 <= number < self.ended_at_message:
                 # Its asker may have been told so, and must not find that it took effect after all.
                 raise RunFinished(f'Run "{self.execution.run_id}" has ended without answering.')
             payload = self.fit(signal, self.execution.open[call.position].call.work)

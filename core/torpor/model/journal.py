@@ -118,7 +118,11 @@ class Dropped(NamedTuple):
 
 
 class Received(NamedTuple):
-    """A message moved from the inbox to the journal."""
+    """A message moved from the inbox to the journal.
+
+    `number` is its place in the inbox, or -1 if it was never there. The messages that a fork
+    inherits have numbers below -1, so they come before its own, and share a number with none.
+    """
 
     number: int
     fields: Any
@@ -126,6 +130,11 @@ class Received(NamedTuple):
     @property
     def message(self) -> Message:
         return Message(*self.fields)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it came to a run that this one is a fork of."""
+        return self.number < -1
 
 
 class Rejected(NamedTuple):

@@ -158,7 +158,7 @@ def a_fresh_start_obeys_old_requests(patch):
     "RunStalled",
 )
 def a_fresh_start_takes_a_question_that_was_refused(patch):
-    patch.edit(LiveRun._turn_for_signal, "number < self.ended_at_message", "False")
+    patch.edit(LiveRun._turn_for_signal, "0 <= number < self.ended_at_message", "False")
 
 
 @planted_for("core/races", "timeout_does_not_beat_an_event_whose_name_has_been_used_again")

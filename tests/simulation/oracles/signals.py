@@ -54,13 +54,11 @@ class Signals(Oracle):
         is_copied = before is None or before.state.copying
         if run.state.forked_from and is_copied and not run.state.copying:
             taken = self._taken(run)
-            for entry in self.journals.entries(run):
-                # One with a number below zero is the outcome of a wait that the fork inherits.
-                if (
-                    type(entry) is j.Received
-                    and entry.message.kind == "signal"
-                    and entry.number >= 0
-                ):
+            journal = self.journals.entries(run)
+            turns = [index for index, entry in enumerate(journal) if isinstance(entry, j.Turn)]
+            # One after the last turn is the outcome of a wait that the fork inherits.
+            for entry in journal[: max(turns, default=0)]:
+                if type(entry) is j.Received and entry.message.kind == "signal":
                     self.expect(entry.message.value in taken, "a fork took an unread signal")
 
     def deleted(self, record):
