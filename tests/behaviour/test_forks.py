@@ -492,3 +492,61 @@ def test_retried_fork_carries_an_inherited_signal_over_a_restart_before_its_own(
     bank.is_down = False
     fork.retry()
     assert fork.result() == ["inherited", "own"]
+
+
+def test_fork_that_is_retried_to_before_its_position_makes_its_own_promise(begin, bank, notes):
+    sim, run = begin(promise_after_a_failure(bank, notes))
+    sim.resolve(run.info().progress, "old")
+    failure(run)
+    fork = run.fork(4)
+    failure(fork)
+    bank.is_down = False
+    fork.retry()
+    sim.advance(0)
+    sim.resolve(notes[0], "new")
+    assert (fork.result(), run.info().status) == ("new", "failed")
+
+
+def test_fork_that_is_retried_to_before_its_position_draws_its_own_values(begin, bank):
+    async def flow(ctx):
+        before = await ctx.run(echo, [ctx.run_id, str(ctx.uuid())])
+        try:
+            await ctx.run(bank.pay)
+        except Fatal:
+            for _ in range(3):
+                await ctx.sleep(1)
+            raise
+        await ctx.sleep(1)
+        return before, await ctx.run(echo, [ctx.run_id, str(ctx.uuid())])
+
+    _, run = begin(flow)
+    failure(run)
+    fork = run.fork(5, "fork")
+    failure(fork)
+    bank.is_down = False
+    fork.retry()
+    run.retry()
+    before, later = fork.result()
+    assert (before, later[0]) == (run.result()[0], "fork")
+    assert later[1] != run.result()[1][1]
+    assert fork.fork(5).result() == (before, later)
+
+
+def test_fork_is_not_retried_past_a_step_that_the_original_ran_after_the_failure(begin, bank):
+    async def flow(ctx):
+        try:
+            await ctx.run(bank.pay)
+        except Fatal:
+            first = asyncio.create_task(ctx.wait_for_signal("go", timeout=0))
+            undo = asyncio.create_task(ctx.run(asyncio.sleep, 0.01))
+            await first
+            await ctx.sleep(1)
+            await undo
+            raise
+
+    _, run = begin(flow)
+    failure(run)
+    fork = run.fork(4)
+    failure(fork)
+    with pytest.raises(WrongStatus, match="steps ran after its failure"):
+        fork.retry()

@@ -15,7 +15,7 @@ from torpor.control.starting import check_is_whole
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict
 from torpor.model import journal as j
 from torpor.model.errors import BadInput, RunConflict, StoreError
-from torpor.model.forks import Forebear, forebears_of
+from torpor.model.forks import Forebear, forebears_before, forebears_of
 from torpor.model.journal_text import size_of
 from torpor.model.labels import TAG, tags_of
 from torpor.model.state import RunState
@@ -60,12 +60,8 @@ async def fork(table: Table, directory: Directory, run: StoredRun, at: int, new_
 def _forebears(run: StoredRun, at: int) -> list[Forebear]:
     check_is_whole(run)
     record, state = run
-    forebears = []
     itself = Forebear(at, record.id, state.seed, record.incarnation)
-    for forebear in (*forebears_of(record, state), itself):
-        forebears.append(forebear._replace(until=min(forebear.until, at)))
-        if forebear.until >= at:
-            break
+    forebears = forebears_before(at, [*forebears_of(record, state), itself])
     if len(forebears) > _MAX_FOREBEARS:
         raise BadInput(
             f'Run "{record.id}" is the last of {_MAX_FOREBEARS} forks, each of the one before, '

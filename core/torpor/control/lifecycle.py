@@ -11,7 +11,7 @@ from typing import Literal
 from torpor.control.directory import Directory
 from torpor.control.messaging import Messaging
 from torpor.control.reading import read_ledger, read_outline
-from torpor.control.rewind import check_unseen_by_parent, rewind
+from torpor.control.rewind import check_unseen_by_parent, forebears_after_retry, rewind
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
 from torpor.model import journal as j
@@ -120,7 +120,10 @@ class Lifecycle:
                 check_unseen_by_parent(run)
             earlier = await read_outline(self._table, record)
             entries = rewind(record.id, earlier)
-            state = note_unread(state, Ledger(j.in_force([*earlier, *entries])))
+            in_force = j.in_force([*earlier, *entries])
+            state = note_unread(state, Ledger(in_force))
+            if state.forebears:
+                state = state._replace(forebears=forebears_after_retry(run, in_force))
             state = state._replace(
                 links=[link] if link else (), error=None, reports_pending=False, hook_pending=False
             )

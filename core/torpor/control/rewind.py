@@ -5,6 +5,7 @@ from torpor.control.table import StoredRun
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
+from torpor.model.forks import Forebear, forebears_before, forebears_of
 from torpor.model.ledger import Ledger
 from torpor.model.state import Link
 
@@ -35,7 +36,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     kept: list[j.Entry] = []
     renewed: list[j.Entry] = []
     later_waits = {e.position for e in entries[cut:] if type(e) is j.Called and e.kind == "event"}
-    for entry in entries[cut:]:
+    for entry in _without_inherited_outcomes(entries[cut:], refusal):
         if isinstance(entry, j.Called):
             if entry.kind in ("call", "spawn", "send", "publish"):
                 raise refusal
@@ -77,6 +78,12 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     return [j.Rewound(cut, has_references(kept) or None), *kept, *renewed, resume]
 
 
+def forebears_after_retry(run: StoredRun, in_force: list[j.Entry]) -> list[Forebear]:
+    """A fork that goes back past its position makes the calls from there on in its own name."""
+    last_kept = max((entry.position for entry in in_force if type(entry) is j.Called), default=0)
+    return forebears_before(last_kept + 1, forebears_of(*run))
+
+
 def as_waiting_outcome(settled: j.Settled) -> j.Received:
     """An outcome that a turn has taken, as a message that waits for a turn again."""
     message = j.Message("outcome", settled.at, "", settled.value, settled.position, settled.how)
@@ -91,6 +98,23 @@ def check_unseen_by_parent(run: StoredRun) -> None:
             f'Run "{record.id}" cannot be retried: its parent "{Link(*state.links[0]).id}" has '
             "seen it fail. If that failed too, retry it instead."
         )
+
+
+def _without_inherited_outcomes(taken_back: list[j.Entry], refusal: WrongStatus) -> list[j.Entry]:
+    """Leave out what a fork inherited for the calls that it now takes back.
+
+    A promise that it makes again has a new id, and so is not settled. If the call is a step, this
+    raises `refusal`: the step has run, though the fork may have no entry for its attempts.
+    """
+    kinds = {entry.position: entry.kind for entry in taken_back if type(entry) is j.Called}
+    kept = []
+    for entry in taken_back:
+        if type(entry) is j.Received and entry.is_inherited and entry.message.position in kinds:
+            if kinds[entry.message.position] == "step":
+                raise refusal
+        else:
+            kept.append(entry)
+    return kept
 
 
 def _is_cancelled_child(entry: j.Settled) -> bool:
