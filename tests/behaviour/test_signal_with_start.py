@@ -246,3 +246,45 @@ def test_fork_that_inherited_a_cancel_starts_afresh(begin):
     sim.advance(0)
     run.fork(2, "fork")
     assert sim.signal_with_start("fork", "go", "new", flow).result() == "new"
+
+
+@pytest.mark.parametrize("older", [1, 3, 40])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_fresh_run_that_takes_an_older_signal_starts_afresh_again(begin, older, restarts):
+    notes = Notes()
+
+    async def flow(ctx, is_done=False):
+        if not is_done:
+            await ctx.run(notes.note, (await ctx.wait_for_signal("go")).payload)
+            if restarts:
+                await ctx.restart(True)
+
+    sim, run = begin(flow)
+    for number in range(older + 1):
+        run.send_signal("go", number)
+    run.result()
+    sim.signal_with_start("run", "go", "new", flow).result()
+    assert notes == [*range(older + 1), "new"]
+
+
+@pytest.mark.parametrize("then", ["takes it", "rejects it", "restarts", "leaves it for the next"])
+def test_fresh_run_that_takes_only_signals_from_itself_stalls(app, simulate, then):
+    starts = Notes()
+
+    @app.workflow
+    async def flow(ctx, is_done=False):
+        if is_done:
+            return
+        await ctx.run(starts.note, "start")
+        if len(starts) > 5:
+            raise RuntimeError("It starts again for ever.")
+        if then == "leaves it for the next":
+            await ctx.wait_for_signal("own", timeout=1)
+        await ctx.send_signal(ctx.run_id, "own", "text")
+        if then != "leaves it for the next":
+            await ctx.wait_for_signal("own", int if then == "rejects it" else str, timeout=1)
+        if then == "restarts":
+            await ctx.restart(True)
+
+    run = simulate(app).signal_with_start("run", "go", 1, flow)
+    assert "completes without taking it" in stall(run)

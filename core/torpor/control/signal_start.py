@@ -99,7 +99,7 @@ class SignalStarter:
             stalls=0,
             reports_pending=False,
             forced=False,
-            owes_signal=True,
+            owed_signal=record.inbox,
             ended_at_message=record.inbox,
         )
         due_at = later(now, delay or _TIME_TO_SIGNAL)

@@ -104,7 +104,7 @@ async def create_run(
         rules=RULES,
         ancestors=lineage.ancestors,
         parent_mark=lineage.parent_mark,
-        owes_signal=signal_within > 0,
+        owed_signal=0 if signal_within > 0 else None,
     )
     due_at = later(now, options.delay or signal_within)
     if options.delay:

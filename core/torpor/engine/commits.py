@@ -130,7 +130,7 @@ def _summary(
         progress=report_page,
         has_stream=state.has_stream or live.execution.emitted.is_waiting,
         unstreamed=live.execution.emitted.note(record),
-        owes_signal=state.owes_signal and not live.ledger.took_start,
+        owed_signal=owed_signal(state, live),
         deferred={**live.deferred},
         inbox_scanned=live.inbox_scanned if live.deferred else 0,
         rejected_settlements=live.ledger.rejected_settlements,
@@ -140,6 +140,12 @@ def _summary(
         accept=False,
         hook_pending=False,
     )
+
+
+def owed_signal(state: RunState, live: LiveRun) -> int | None:
+    """`RunState.owed_signal`, after the turns that have been taken since the state was stored."""
+    owed = state.owed_signal
+    return None if owed is None or live.ledger.has_worked_off(owed) else owed
 
 
 def _handling(live: LiveRun) -> str | None:

@@ -70,6 +70,7 @@ async def send_answers(host: Host, lease: Lease, live: LiveRun) -> None:
 class UnreadStart(NamedTuple):
     """A signal of `signal_with_start` that a run has not taken."""
 
+    number: int
     signal: j.Message
     was_at_hand: bool
     """Whether the run could have taken such a signal from its first turn on."""
@@ -94,21 +95,21 @@ async def find_unread_start(
         if message.start and number > after
     ]
     if unread:
-        _, oldest = min(unread, key=lambda item: item[0])
-        return UnreadStart(oldest, ledger.began_with_start and was_free)
+        number, oldest = min(unread, key=lambda item: item[0])
+        return UnreadStart(number, oldest, ledger.began_with_start and was_free)
     if live.deferred:
         deferred = host.table.messages(lease.record, live.inbox_read, live.inbox_scanned)
         async for number, message in deferred:
             signals = live.deferred.get(message.name)
             is_unread = signals is not None and number >= signals.next
             if message.start and is_unread and number > after:
-                return UnreadStart(message, was_at_hand=was_free)
+                return UnreadStart(number, message, was_at_hand=was_free)
     return None
 
 
 def reason_to_stall(run: StoredRun, live: LiveRun, unread: UnreadStart) -> str | None:
     """Why starting afresh would only repeat what the run has just done, for ever."""
-    if not (run.state.owes_signal and unread.was_at_hand) or live.ledger.took_start:
+    if commits.owed_signal(run.state, live) is None or not unread.was_at_hand:
         return None
     return (
         f"it was started for signal {unread.signal.name!r}, and completes without taking it. "
@@ -127,7 +128,7 @@ async def start_afresh(
     commit = commits.restart(host, lease.run, live, Restart(input))
     if ending.status == "cancelled":
         commit = _without_cancel(commit)
-    state = commit.state._replace(version=version, links=(), owes_signal=True)
+    state = commit.state._replace(version=version, links=(), owed_signal=unread.number)
     if not delay:
         return commit._replace(state=state)
     begins_at = later(host.table.now(), delay[0])

@@ -6,6 +6,7 @@ workflow code and reads no clock, so a wake and a client get the same picture fr
 """
 
 import heapq
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -60,8 +61,8 @@ class Ledger:
         """Those that have yet to be copied to their questions' records."""
         self.began_with_start = False
         """Whether a signal of `signal_with_start` had come by the first turn."""
-        self.took_start = False
-        """Whether one has been taken, or rejected."""
+        self._took_start = False
+        self._oldest_taken = math.inf
         self.unread = 0
         self.unread_size = 0
         """Of the unread signals' payloads, in characters."""
@@ -129,6 +130,13 @@ class Ledger:
             kept.append(j.Received(-1, j.Message("suspend", self.last_message_at)))
         return kept
 
+    def has_worked_off(self, number: int) -> bool:
+        """Whether it has taken, or rejected, a signal up to this one, or of `signal_with_start`.
+
+        A later plain signal does not count, since the run may send itself one each time it starts.
+        """
+        return self._took_start or self._oldest_taken <= number
+
     def _applies(self, item: Next) -> bool:
         if item.what == "cancel":
             return not self.cancel_delivered
@@ -156,7 +164,8 @@ class Ledger:
 
     def _take_signal(self, name: str, number: int) -> None:
         if self.signals[name].pop(number).start:
-            self.took_start = True
+            self._took_start = True
+        self._oldest_taken = min(self._oldest_taken, number)
         if not self.signals[name]:
             del self.signals[name]
         self.unread -= 1

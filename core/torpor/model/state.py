@@ -97,8 +97,8 @@ class RunState(NamedTuple):
     """A `Deferred` for each name that has any."""
     inbox_scanned: int = 0
     """While signals are deferred, how many messages have been scanned."""
-    owes_signal: bool = False
-    """It was started for a signal of `signal_with_start`, and has yet to take any."""
+    owed_signal: int | None = None
+    """The number of the signal that it was started for, until `Ledger.has_worked_off` that."""
     ended_at_message: int = 0
     """If it was started afresh, how many messages had come when it ended. Only signals go on."""
     claims: Sequence[Sequence[Any]] = ()

@@ -17,6 +17,7 @@ from torpor.engine.live import LiveRun
 from torpor.engine.wake import Wake
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
+from torpor.model.ledger import Ledger
 from torpor.model.state import RunState
 
 
@@ -226,3 +227,12 @@ def a_run_that_caught_its_cancel_is_stalled_for_its_signal(patch):
 )
 def a_run_that_waits_to_start_afresh_shows_its_past(patch):
     patch.edit(RunState.delayed_until, "cancelling=False,", "")
+
+
+@planted_for(
+    "behaviour/signal_with_start",
+    "fresh_run_that_takes_only_signals_from_itself_stalls",
+    "RunFailed",
+)
+def a_run_that_signals_itself_starts_afresh_for_ever(patch):
+    patch.edit(Ledger.has_worked_off, "<= number", "< math.inf")

@@ -191,7 +191,8 @@ class Journals:
 
     def _check_outcome_stands(self, before, run, entries):
         is_retried = entries and type(entries[0]) is j.Rewound
-        is_afresh = run.state.owes_signal and run.record.incarnation != before.record.incarnation
+        has_restarted = run.record.incarnation != before.record.incarnation
+        is_afresh = has_restarted and run.state.owed_signal is not None
         is_same = run.record.status == before.record.status and not entries
         self.expect(is_retried or is_afresh or is_same, f"{run.record.id} has two outcomes")
 
