@@ -203,3 +203,18 @@ async def test_slow_copy_for_a_fork_puts_off_the_search_for_orphans(stage, app, 
     monkeypatch.setattr(FileBucket, "put", put_slowly)
     await engine.control.fork("run", 2, "fork")
     assert await status_at_the_end(stage, app, "fork") == "completed"
+
+
+async def test_restart_keeps_the_blob_of_a_new_fork_with_that_id(stage, app, run, once):
+    async def use_the_id_again(names):
+        """Another process has deleted the record, and died before it removed the blobs."""
+        await stage.store.delete(await stage.store.load("fork"))
+        await run.fork(2, "fork")
+        return await names()
+
+    await stage.engine(app).wake("run")
+    fork = await run.fork(2, "fork")
+    await fork.send_signal("go", "again")
+    once("names", use_the_id_again)
+    await stage.engine(app).wake("fork")
+    assert await status_at_the_end(stage, app, "fork") == "completed"

@@ -124,3 +124,8 @@ def a_queue_keeps_its_read_messages(patch):
 @planted_for("core/blob_races", "fresh_start_in_a_transaction_leaves_the_old_blob_for_later")
 def a_transaction_passes_for_a_plain_write(patch):
     patch.edit(backend_in, "may_roll_back = True", "may_roll_back = False")
+
+
+@planted_for("core/blob_races", "restart_keeps_the_blob_of_a_new_fork_with_that_id")
+def a_restart_removes_the_next_runs_blobs(patch):
+    patch.edit(upkeep.restarting, "load_again(run)", "load(run.id)")

@@ -82,7 +82,7 @@ async def restarting(table: Table, run: Record) -> AsyncIterator[None]:
         return
     try:
         bucket, names = await _objects(table, blobs)
-        found = await table.load(run.id)
+        found = await table.load_again(run)
         if found is not None and found.incarnation != run.incarnation:
             current = f"{blobs.origin}/{found.incarnation}-"
             dropped = [name for name in names if not name.startswith(current)]
