@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.core.stage import kill, until
-from torpor import Client
+from torpor import Client, RunConflict
 from torpor.control.blobs.upkeep import COLLECT_AFTER
 from torpor.model.blobs import blobs_id
 from torpor.model.buckets import FileBucket
@@ -75,37 +75,26 @@ async def test_blob_that_is_not_yet_committed_is_no_orphan(stage, app, run, once
     assert await status_at_the_end(stage, app) == "completed"
 
 
-async def test_blob_of_a_fork_that_is_not_yet_stored_is_no_orphan(stage, app, run, once):
-    async def die(put):
-        raise asyncio.CancelledError
+async def test_blob_of_a_fork_that_is_not_yet_whole_is_no_orphan(stage, app, run, once):
+    async def look_after_the_write(put):
+        await put()
+        await look_for_orphans(stage, app, "fork")
 
-    async def copy_before_the_listing(names):
-        once("put", note_the_copy)
-        forker.store.around["create"] = wait_for_the_search
-        forks.append(asyncio.create_task(forker.control.fork("run", 2, "fork")))
-        await copied.wait()
+    await stage.engine(app).wake("run")
+    once("put", look_after_the_write)
+    await run.fork(2, "fork")
+    assert await status_at_the_end(stage, app, "fork") == "completed"
+
+
+async def test_blob_of_a_fork_that_takes_a_deleted_runs_id_is_no_orphan(stage, app, run, once):
+    async def fork_before_the_listing(names):
+        await run.fork(2, "fork")
         return await names()
 
-    async def note_the_copy(put):
-        await put()
-        copied.set()
-
-    async def wait_for_the_search(create, *args):
-        await searched.wait()
-        return await create(*args)
-
-    forks = []
-    copied = asyncio.Event()
-    searched = asyncio.Event()
-    forker = stage.engine(app)
-    await forker.wake("run")
-    once("put", die)
-    with pytest.raises(asyncio.CancelledError):
-        await forker.control.fork("run", 2, "fork")
-    once("names", copy_before_the_listing)
+    await stage.engine(app).wake("run")
+    await (await run.fork(2, "fork")).delete(force=True)
+    once("names", fork_before_the_listing)
     await look_for_orphans(stage, app, "fork")
-    searched.set()
-    await forks[0]
     assert await status_at_the_end(stage, app, "fork") == "completed"
 
 
@@ -217,4 +206,36 @@ async def test_restart_keeps_the_blob_of_a_new_fork_with_that_id(stage, app, run
     await fork.send_signal("go", "again")
     once("names", use_the_id_again)
     await stage.engine(app).wake("fork")
+    assert await status_at_the_end(stage, app, "fork") == "completed"
+
+
+async def test_fork_copies_no_blob_while_another_run_has_its_id(stage, app, run, files):
+    """That run's delete or restart would remove the copy, and the fork might yet be stored."""
+    await stage.engine(app).wake("run")
+    await stage.start(app, "flow", id="fork")
+    with pytest.raises(RunConflict):
+        await run.fork(2, "fork")
+    assert len(files()) == 1
+
+
+@pytest.mark.parametrize("slow", ["get", "put"])
+async def test_fork_keeps_its_lease_while_it_copies_blobs(stage, app, monkeypatch, slow):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(lambda: "x" * (SIZE * 5 // 8))
+        for _ in range(3):
+            await ctx.run(export)
+        await ctx.wait_for_signal("go")
+
+    async def slowly(*args):
+        stage.now += 100
+        await stage.engine(app).wake("fork")
+        return await method(*args)
+
+    method = getattr(FileBucket, slow)
+    run = await stage.start(app, flow)
+    await stage.engine(app).wake("run")
+    with monkeypatch.context() as patch:
+        patch.setattr(FileBucket, slow, slowly)
+        await run.fork(5, "fork")
     assert await status_at_the_end(stage, app, "fork") == "completed"

@@ -115,3 +115,18 @@ async def test_fork_that_was_cancelled_half_made_is_not_said_to_be_on_its_way(st
         await client.handle("fork").send_signal("hurry")
     with pytest.raises(RunConflict, match="Delete it"):
         await client.start("fork", "flow", 8)
+
+
+async def test_fork_keeps_its_lease_while_it_reads_what_it_leaves_out(stage, app, finish):
+    run, store = await finish(12)
+
+    async def read_slowly(read, record, start, stop):
+        stage.now += 50
+        await stage.engine(app).wake("fork")
+        return await read(record, start, start + 1)
+
+    store.around["read_journal"] = read_slowly
+    await run.fork(5, "fork")
+    engine = stage.engine(app)
+    await engine.wake("fork")
+    assert await Client(engine.control).handle("fork").result(0) == 12 * SIZE

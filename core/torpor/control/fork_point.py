@@ -15,7 +15,7 @@ below -1, in their old order: see `Received`.
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from torpor.control.reading import Amended, JournalReader
 from torpor.control.rewind import ABOUT_AN_ATTEMPT, as_waiting_outcome
@@ -70,9 +70,9 @@ class ForkPoint:
         self._now = max(self._now, self._cut_time)  # The clock here may be behind a worker's.
         await self._survey()
 
-    async def entries(self) -> AsyncIterator[j.Entry]:
-        """The fork's journal."""
-        async for index, entry in self._indexed():
+    async def entries(self, after_read: Callable[[], Awaitable[None]]) -> AsyncIterator[j.Entry]:
+        """The fork's journal. `after_read` is called for each batch, even one that is left out."""
+        async for index, entry in self._indexed(after_read):
             if index in self._void:
                 continue
             entry = _as_inherited(entry, self._shift)
@@ -85,9 +85,13 @@ class ForkPoint:
             elif index in self._later_outcomes:
                 yield _as_message(entry)
 
-    async def _indexed(self) -> AsyncIterator[tuple[int, j.Entry]]:
+    async def _indexed(
+        self, after_read: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncIterator[tuple[int, j.Entry]]:
         index = 0
         async for entries in self._reader.batches():
+            if after_read is not None:
+                await after_read()
             for entry in entries:
                 yield index, entry
                 index += 1

@@ -2,8 +2,11 @@
 
 A small journal is stored with the new record, in one write. A large one takes a commit for each
 page. Until the last of them the record is marked as `copying`, and is leased, so no worker starts
-it, and it takes no message. If the copier dies, the lease ends, and the wake that follows deletes
-the record.
+it, and it takes no message. The copier renews the lease as it works. If it dies, the lease ends,
+and the wake that follows deletes the record.
+
+The record is stored before any blob is copied. So the id is the fork's by then, and the clean-up of
+an earlier run with that id cannot take the copies for that run's.
 """
 
 import contextlib
@@ -27,6 +30,7 @@ _PAGE_SIZE = 1024 * 1024
 _PAGE_ENTRIES = 5000
 _COPIER = "fork"
 _LEASE = 120
+_RENEW_AFTER = 10
 _MAX_FOREBEARS = 50
 
 
@@ -83,19 +87,19 @@ class _Copy:
     async def write(self, point: ForkPoint) -> Record:
         """Store every page, and give the finished record."""
         table = self._table
-        async for page, is_last in _pages(point.entries()):
+        async for page, is_last in _pages(point.entries(self._renew_lease)):
             if any(map(j.holds_blob, page)):
                 from torpor.control.blobs import copy_blobs
 
-                page = await copy_blobs(table, self._original.app, self._id, page)
+                page = await copy_blobs(
+                    table, self._original.app, self._id, page, self._renew_lease
+                )
             if any(type(entry) is j.Reported for entry in page):
                 number = self._record.pages if self._record else 0
                 self._state = self._state._replace(progress=number)
-            state = self._state._replace(at=table.now())
-            due_at = state.at
-            if not is_last:
-                due_at = later(state.at, _LEASE)
-                state = state._replace(copying=True, holder=_COPIER, lease=due_at)
+            self._state = self._state._replace(at=table.now())
+            state = self._state if is_last else _leased(self._state)
+            due_at = state.at if is_last else state.lease
             if self._record is not None:
                 await self._add(self._record, Commit(state, due_at, entries=page))
             elif earlier := await self._create(state, due_at, page):
@@ -108,6 +112,14 @@ class _Copy:
         if self._record is not None:
             with contextlib.suppress(StoreError):
                 await self._table.delete(self._record)
+
+    async def _renew_lease(self) -> None:
+        """Raises `RunConflict` if the record is no longer this call's."""
+        now = self._table.now()
+        if self._record is not None and now >= self._state.at + _RENEW_AFTER:
+            self._state = self._state._replace(at=now)
+            state = _leased(self._state)
+            await self._add(self._record, Commit(state, state.lease))
 
     async def _create(self, state: RunState, due_at: float, page: list[j.Entry]) -> Record | None:
         """Gives a record only if an earlier call has made this same fork."""
@@ -149,13 +161,23 @@ class _Copy:
             self._record = found
 
 
+def _leased(state: RunState) -> RunState:
+    return state._replace(copying=True, holder=_COPIER, lease=later(state.at, _LEASE))
+
+
 async def _pages(entries: AsyncIterator[j.Entry]) -> AsyncIterator[tuple[list[j.Entry], bool]]:
-    """The entries in pages of bounded size, each with whether it is the last."""
+    """The entries in pages of bounded size, each with whether it is the last.
+
+    The first page names no blob.
+    """
     page: list[j.Entry] = []
     size = 0
+    is_first = True
     async for entry in entries:
-        if size >= _PAGE_SIZE or len(page) == _PAGE_ENTRIES:
+        is_full = size >= _PAGE_SIZE or len(page) == _PAGE_ENTRIES
+        if is_full or (is_first and j.holds_blob(entry)):
             yield page, False
+            is_first = False
             page = []
             size = 0
         page.append(entry)

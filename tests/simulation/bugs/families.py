@@ -220,3 +220,20 @@ def a_sender_is_told_to_wait_for_a_cancelled_fork(patch):
 @planted_for("core/fork_copying", "fork_that_was_cancelled_half_made_is_not_said_to_be_on_its_way")
 def a_starter_is_told_to_wait_for_a_cancelled_fork(patch):
     patch.edit(starting.check_is_whole, "run.state.forced", "False")
+
+
+@planted_for("core/blob_races", "fork_keeps_its_lease_while_it_copies_blobs", "RunConflict")
+def a_fork_loses_its_lease_as_it_copies_blobs(patch):
+    patch(forks._Copy, "_renew_lease", lambda self: asyncio.sleep(0))
+
+
+@planted_for(
+    "core/fork_copying", "fork_keeps_its_lease_while_it_reads_what_it_leaves_out", "RunConflict"
+)
+def a_fork_loses_its_lease_as_it_reads(patch):
+    patch.edit(ForkPoint.entries, "self._indexed(after_read)", "self._indexed()")
+
+
+@planted_for("core/blob_races", "fork_copies_no_blob_while_another_run_has_its_id")
+def a_fork_copies_blobs_before_it_has_its_id(patch):
+    patch.edit(forks._pages, "is_first = True", "is_first = False")

@@ -15,8 +15,8 @@ def the_blobs_of_a_held_run_are_collected(patch):
     patch.edit(upkeep.collect_orphans, "StoredRun.of(run).state.holder is not None", "False")
 
 
-@planted_for("core/blob_races", "blob_of_a_fork_that_is_not_yet_stored_is_no_orphan")
-def the_blobs_of_an_unstored_fork_are_collected(patch):
+@planted_for("core/blob_races", "blob_of_a_fork_that_takes_a_deleted_runs_id_is_no_orphan")
+def the_blobs_of_a_deleted_runs_successor_are_collected(patch):
     patch.edit(
         upkeep.collect_orphans,
         "blobs, _ = await table.commit(blobs, Commit(state, blobs.due_at))",

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import os
 import zlib
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from torpor.control.blobs.upkeep import COLLECT_AFTER, current_bucket, expect_orphans
@@ -54,11 +54,16 @@ async def read_blob(table: Table, blob: Blob) -> LargeValue:
 
 
 async def copy_blobs(
-    table: Table, app: str, run_id: str, entries: Sequence[j.Entry]
+    table: Table,
+    app: str,
+    run_id: str,
+    entries: Sequence[j.Entry],
+    renew_lease: Callable[[], Awaitable[None]],
 ) -> list[j.Entry]:
-    """The entries, with copies of their blobs that belong to a run which is about to be made.
+    """The entries, with copies of their blobs that belong to a fork which is being made.
 
-    Raises `StoreError`. If the run is not made after all, the copies are removed as orphans.
+    `renew_lease` is called after each part is read, and after it is written. Raises what that does,
+    and `StoreError`. If the fork is not made after all, the copies are removed as orphans.
     """
     copies: dict[str, Any] = {}
 
@@ -69,7 +74,9 @@ async def copy_blobs(
             async with writer.removed_on_failure():
                 await writer.begin("copy")
                 async for part in _read_parts(table, blob):
+                    await renew_lease()
                     await writer.add(part)
+                    await renew_lease()
             copies[blob.name] = writer.blob(blob.size).as_value()
         return copies[blob.name]
 

@@ -107,7 +107,7 @@ async def collect_orphans(table: Table, blobs: Record) -> None:
             return
         async for pages in table.page_batches(run, 0, run.pages):
             named.update(name for page in pages for name in _NAMED.findall(page))
-    # A fork that has begun to write since the record was read has no run yet. This finds it out.
+    # After a forced delete no run is read, though a new one may have the id. This finds it out.
     blobs, _ = await table.commit(blobs, Commit(state, blobs.due_at))
     orphans = [name for name in names if name.rpartition(".")[0] not in named]
     await table.retry_unavailable(bucket.delete, orphans)
