@@ -480,7 +480,7 @@ def test_retried_fork_carries_an_inherited_signal_over_a_restart_before_its_own(
         except Fatal:
             await ctx.wait_for_signal("word")
             raise
-        await ctx.restart(True)
+        return await ctx.restart(True)
 
     _, run = begin(flow)
     run.send_signal("other")

@@ -75,15 +75,15 @@ class ForkPoint:
         async for index, entry in self._indexed(after_read):
             if index in self._void:
                 continue
+            if index in self._later_outcomes:
+                entry = _as_message(entry)
             entry = _as_inherited(entry, self._shift)
             if index < self._cut and index not in self._unread and self._is_kept(entry):
                 yield self._with_time_left(entry)
             elif index == self._cut:
                 yield entry._replace(at=self._now) if isinstance(entry, j.Turn) else entry
-            elif self._cut < index < self._next_turn and type(entry) is j.Reported:
+            elif index in self._later_outcomes or self._is_report_at_cut(index, entry):
                 yield entry
-            elif index in self._later_outcomes:
-                yield _as_message(entry)
 
     async def _indexed(
         self, after_read: Callable[[], Awaitable[None]] | None = None
@@ -184,6 +184,9 @@ class ForkPoint:
             has_value = entry.kind in _HAVE_A_VALUE or entry.kind == "signal"
             return entry.position if has_value and entry.how in ("ok", "error") else None
         return None
+
+    def _is_report_at_cut(self, index: int, entry: j.Entry) -> bool:
+        return self._cut < index < self._next_turn and type(entry) is j.Reported
 
     def _is_kept(self, entry: j.Entry) -> bool:
         """For an entry before the cut."""

@@ -28,7 +28,7 @@ def a_repeated_fork_takes_half_a_copy_for_done(patch):
 
 @planted("forking", "had inherited")
 def a_fork_lacks_the_outcomes_that_came_later(patch):
-    patch.edit(ForkPoint.entries, "index in self._later_outcomes", "False")
+    patch.edit(ForkPoint.entries, "index in self._later_outcomes or ", "")
 
 
 @planted("forking", "a fork took an unread")

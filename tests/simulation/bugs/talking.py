@@ -17,7 +17,6 @@ from torpor.engine.live import LiveRun
 from torpor.engine.wake import Wake
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger
-from torpor.model.ledger import Ledger
 from torpor.model.state import RunState
 
 
