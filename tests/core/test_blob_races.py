@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.core.stage import kill, until
-from torpor import Client, RunConflict
+from torpor import Client, RunConflict, StoreError
 from torpor.control.blobs.upkeep import COLLECT_AFTER
 from torpor.model.blobs import blobs_id
 from torpor.model.buckets import FileBucket
@@ -173,7 +173,7 @@ async def test_blob_that_lands_after_a_forced_delete_goes_though_its_writer_dies
     assert files() == []
 
 
-async def test_slow_copy_for_a_fork_puts_off_the_search_for_orphans(stage, app, monkeypatch):
+async def test_slow_copy_for_a_fork_loses_no_part_as_an_orphan(stage, app, monkeypatch):
     @app.workflow
     async def flow(ctx):
         await ctx.run(lambda: [bytes(SIZE // 2)] * 4)
@@ -239,3 +239,33 @@ async def test_fork_keeps_its_lease_while_it_copies_blobs(stage, app, monkeypatc
         patch.setattr(FileBucket, slow, slowly)
         await run.fork(5, "fork")
     assert await status_at_the_end(stage, app, "fork") == "completed"
+
+
+async def test_slow_write_for_a_deleted_run_leaves_no_part(stage, app, monkeypatch, files):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(lambda: [bytes(SIZE // 2)] * 4)
+
+    async def put_slowly(*args):
+        if await stage.store.load("run"):
+            await run.delete(force=True)
+        stage.now += COLLECT_AFTER * 0.4
+        await stage.engine(app).wake(blobs_id("run"))
+        await put(*args)
+
+    async def refuse_the_writer(bucket, names):
+        if len(names) >= 4 and not refused:
+            refused.append(names)
+            raise StoreError("the bucket is down")
+        await delete(bucket, names)
+
+    refused = []
+    put = FileBucket.put
+    delete = FileBucket.delete
+    monkeypatch.setattr("torpor.control.blobs.transfer.PART_SIZE", SIZE // 2)
+    monkeypatch.setattr(FileBucket, "put", put_slowly)
+    monkeypatch.setattr(FileBucket, "delete", refuse_the_writer)
+    run = await stage.start(app, flow)
+    await stage.engine(app).wake("run")
+    await look_for_orphans(stage, app)
+    assert (len(refused), files()) == (1, [])

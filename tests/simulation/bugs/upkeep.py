@@ -79,7 +79,7 @@ def a_rekey_puts_off_a_signal(patch):
     patch.edit(Encryption.rewrite, "check_inbox=True", "check_inbox=False")
 
 
-@planted_for("core/blob_races", "slow_copy_for_a_fork_puts_off_the_search_for_orphans")
+@planted_for("core/blob_races", "slow_write_for_a_deleted_run_leaves_no_part")
 def a_slow_write_is_announced_only_once(patch):
     patch.edit(transfer._Writer.add, "await self._announce()", "pass")
 
