@@ -155,7 +155,7 @@ def a_fresh_start_obeys_old_requests(patch):
 @planted_for(
     "behaviour/signal_with_start",
     "fresh_run_gets_the_unread_signals_but_not_a_question_that_was_refused",
-    "RunStalled",
+    "NeverEnds",
 )
 def a_fresh_start_takes_a_question_that_was_refused(patch):
     patch.edit(LiveRun._turn_for_signal, "0 <= number < self.ended_at_message", "False")
