@@ -259,6 +259,40 @@ def test_return_does_not_cut_short_the_clean_up_of_a_cancelled_task(result_of):
     assert (result_of(flow), notes) == (None, ["released", "refunded"])
 
 
+@pytest.mark.parametrize("ending", ["completed", "failed", "cancelled"])
+def test_end_of_the_run_spares_the_tasks_that_a_clean_up_has_started(begin, ending):
+    notes = Notes()
+
+    async def linger(ctx):
+        try:
+            await ctx.sleep("9d")
+        finally:
+            await ctx.run(notes.note, "helper")
+
+    async def background(ctx):
+        try:
+            await ctx.sleep("9d")
+        finally:
+            helper = asyncio.create_task(linger(ctx))
+            await asyncio.gather(asyncio.wait_for(ctx.run(notes.note, "first"), 60))
+            await ctx.run(notes.note, "helper ended" if helper.done() else "second")
+
+    async def flow(ctx):
+        task = asyncio.create_task(background(ctx))
+        try:
+            await ctx.sleep("1h")
+        finally:
+            task.cancel()
+        if ending == "failed":
+            raise CardDeclined
+
+    sim, run = begin(flow)
+    if ending == "cancelled":
+        run.cancel()
+    sim.advance("2h")
+    assert (run.info().status, notes) == (ending, ["first", "second", "helper"])
+
+
 def test_cancel_just_after_a_restart_cleans_up(begin):
     notes = Notes()
 

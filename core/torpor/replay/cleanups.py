@@ -25,11 +25,13 @@ class CleanUps:
     def __init__(self, schedule: Callable[[asyncio.Handle], None]) -> None:
         self._schedule = schedule
         self.tasks: set[asyncio.Task[Any]] = set()
+        self._owners: dict[asyncio.Task[Any], asyncio.Task[Any]] = {}
+        """For each task that a clean-up has started, the task whose clean-up that is."""
         self.held: dict[int, asyncio.Handle] = {}
         """The callbacks that would wake the callers of cancelled `gather`s, by their ids."""
 
     def __contains__(self, task: asyncio.Task[Any]) -> bool:
-        return task in self.tasks and task.cancelling() > 0
+        return self._is_cleaning_up(task) or self._is_cleaning_up(self._owners.get(task))
 
     def __bool__(self) -> bool:
         return any(task.cancelling() for task in self.tasks)
@@ -48,6 +50,14 @@ class CleanUps:
         task = asyncio.current_task() if self.tasks else None
         if task is not None and task in self.tasks and not _is_handling_cancel():
             self.tasks.discard(task)
+
+    def adopt(self, task: asyncio.Task[Any]) -> None:
+        """If a clean-up has started this task, as `gather` does, it is part of that clean-up."""
+        owner = asyncio.current_task() if self.tasks else None
+        if owner is None or owner not in self:
+            return
+        self._owners[task] = owner if self._is_cleaning_up(owner) else self._owners[owner]
+        task.add_done_callback(self._owners.pop)
 
     def holds(self, handle: asyncio.Handle, gathering: Any) -> bool:
         """Keep back the callback of a `gather` that was cancelled, until all its branches end."""
@@ -74,6 +84,9 @@ class CleanUps:
         for handle in self.held.values():
             self._schedule(handle)
         self.held = {}
+
+    def _is_cleaning_up(self, task: asyncio.Task[Any] | None) -> bool:
+        return task is not None and task in self.tasks and task.cancelling() > 0
 
 
 def _is_handling_cancel() -> bool:

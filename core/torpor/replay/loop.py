@@ -294,6 +294,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         task = _Task(coro, self, **options)
         if self._as_completed.claims(coro, frame_at(1)):
             self._as_completed.held.append(FirstStep(coro, self._ready.pop()))
+        if self.rules >= 2:
+            self.cleanups.adopt(task)
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop, context=contextvars.Context())
         return task
