@@ -387,6 +387,36 @@ def test_task_that_got_over_a_cancel_is_cancelled_at_the_end_and_cleans_up(resul
     assert (result_of(flow), notes) == (None, [after(hours=2, minutes=1)])
 
 
+@pytest.mark.parametrize("limit", [None, 9 * 86_400])
+def test_task_that_waits_on_a_queue_after_its_task_group_failed_is_cancelled_at_the_end(
+    begin, limit
+):
+    notes = Notes()
+
+    async def work(ctx, jobs):
+        while await jobs.get():
+            with contextlib.suppress(ExceptionGroup):
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(ctx.options(retry=ONCE).run(decline))
+
+    async def worker(ctx, jobs):
+        try:
+            async with asyncio.timeout(limit):
+                await work(ctx, jobs)
+        finally:
+            await ctx.run(notes.note, "closed")
+
+    async def flow(ctx):
+        jobs = asyncio.Queue()
+        task = asyncio.create_task(worker(ctx, jobs))
+        await jobs.put("job")
+        await ctx.sleep("1h")
+        return task.done()
+
+    sim, run = begin(flow)
+    assert (run.result(), notes, sim.now()) == (False, ["closed"], after(hours=1))
+
+
 def test_step_that_succeeds_after_the_workflow_gave_up_on_it_is_marked(begin):
     async def charge():
         with contextlib.suppress(asyncio.CancelledError):

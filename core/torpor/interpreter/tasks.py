@@ -107,6 +107,11 @@ def is_scope_repeat(handle: asyncio.Handle) -> bool:
     return name == "CancelScope._deliver_cancellation"
 
 
+def is_group_exit(frame: FrameType) -> bool:
+    """Whether it is where a task group waits for its tasks. It may have put a cancel aside."""
+    return frame.f_code.co_qualname == "TaskGroup.__aexit__"
+
+
 def held_directly_by(value: object) -> list[Any]:
     """The objects that it refers to, such as a coroutine's variables, but no function's globals."""
     if isinstance(value, FunctionType):

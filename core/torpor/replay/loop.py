@@ -287,6 +287,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         timer.future.cancel()
 
     def create_future(self) -> Future:
+        # A wait for a queue or an event also shows whether a task has got over its cancel.
+        if self.cleanups.tasks and self.rules >= 2 and not internals.is_group_exit(frame_at(1)):
+            self.cleanups.note_work()
         return Future(self)
 
     def create_task(self, coro: Any, **options: Any) -> _Task:
