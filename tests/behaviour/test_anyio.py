@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from tests.behaviour.support import Notes, after, decline, echo, failure
-from torpor import NotDurable, Retry, RunCancelled
+from torpor import App, NotDurable, Retry, RunCancelled
 
 
 def slow_step(ctx):
@@ -29,6 +29,27 @@ def test_timeouts_end_a_wait_and_the_workflow_goes_on(result_of, wait):
             return [scope.cancelled_caught, await ctx.run(echo, ctx.now())]
 
     assert result_of(flow) == [True, after(minutes=2)]
+
+
+@pytest.mark.parametrize("deployed_after", ["30s", "1h"])
+def test_timeout_that_has_begun_keeps_its_time_when_a_deploy_lengthens_it(simulate, deployed_after):
+    def build(seconds):
+        app = App("shop")
+
+        @app.workflow
+        async def flow(ctx):
+            with pytest.raises(TimeoutError), anyio.fail_after(seconds):
+                await slow_step(ctx)
+            await ctx.sleep("1d")
+
+        return app
+
+    sim = simulate(build(60))
+    run = sim.start("run", "flow")
+    sim.advance(deployed_after)
+    sim.deploy(build(120))
+    run.result()
+    assert sim.now() == after(days=1, minutes=1)
 
 
 def test_deadline_between_two_microseconds_is_reached(result_of):

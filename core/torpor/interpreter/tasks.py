@@ -107,6 +107,13 @@ def is_scope_repeat(handle: asyncio.Handle) -> bool:
     return name == "CancelScope._deliver_cancellation"
 
 
+def bring_deadline_forward(timer: asyncio.TimerHandle, deadline: float) -> None:
+    """If the timer is a cancel scope's timeout, give that scope this deadline."""
+    callback = callback_of(timer)
+    if getattr(callback, "__qualname__", None) == "CancelScope._timeout":
+        callback.__self__._deadline = deadline
+
+
 def is_group_exit(frame: FrameType) -> bool:
     """Whether it is where a task group waits for its tasks. It may have put a cancel aside."""
     return frame.f_code.co_qualname == "TaskGroup.__aexit__"

@@ -281,6 +281,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         # A sleep's end is rounded to a microsecond. anyio sets a timer again if it fires early.
         if self.rules >= 2 and self.now < timer.when() < self.now + 1e-6:
             self._latest_deadline = max(self._latest_deadline, timer.when())
+        # If a deploy has made the timeout longer, the one that has begun keeps its time.
+        if self.rules >= 2 and self.time() < timer.when():
+            internals.bring_deadline_forward(timer, self.time())
         self._ready.append(timer)
 
     def _timer_handle_cancelled(self, timer: _Timer) -> None:
