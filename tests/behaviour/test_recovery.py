@@ -372,6 +372,26 @@ def test_retry_is_refused_where_the_failure_cancelled_a_child(app, begin):
         run.retry()
 
 
+def test_run_that_another_has_only_joined_can_be_retried(app, begin):
+    bank = Bank()
+
+    async def pay(ctx):
+        await ctx.sleep("1h")
+        return await ctx.options(retry=ONCE).run(bank.charge)
+
+    @app.workflow
+    async def watch(ctx):
+        return await ctx.options(id="run").call(pay)
+
+    sim, run = begin(pay)
+    watcher = sim.start("watcher", watch)
+    assert isinstance(failure(watcher), ConnectionError)
+    bank.up = True
+    run.retry()
+    watcher.retry()
+    assert (run.result(), watcher.result()) == ("charged", "charged")
+
+
 def test_steps_asked_for_in_the_turn_that_raises_do_not_start(begin):
     notes = Notes()
 

@@ -124,8 +124,13 @@ class Lifecycle:
             state = note_unread(state, Ledger(in_force))
             if state.forebears:
                 state = state._replace(forebears=forebears_after_retry(run, in_force))
+            # Runs that have joined it, and may not have heard of the failure, go on waiting.
+            untold = state.links if state.reports_pending else ()
             state = state._replace(
-                links=[link] if link else (), error=None, reports_pending=False, hook_pending=False
+                links=[link, *untold[1:]] if link else untold,
+                error=None,
+                reports_pending=False,
+                hook_pending=False,
             )
         elif record.status != "stalled":
             raise WrongStatus(

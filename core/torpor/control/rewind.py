@@ -7,7 +7,6 @@ from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
 from torpor.model.forks import Forebear, forebears_before, forebears_of
 from torpor.model.ledger import Ledger
-from torpor.model.state import Link
 
 ABOUT_AN_ATTEMPT = (j.Attempted, j.AttemptFailed, j.Postponed, j.Heartbeat, j.Dispatched, j.Renewed)
 """The entries that say how far an open call has got."""
@@ -93,10 +92,10 @@ def as_waiting_outcome(settled: j.Settled) -> j.Received:
 def check_unseen_by_parent(run: StoredRun) -> None:
     """Raises `WrongStatus` for a failed child that can be retried only through its parent."""
     record, state = run
-    if state.links:
+    if state.reports_to_parent:
         raise WrongStatus(
-            f'Run "{record.id}" cannot be retried: its parent "{Link(*state.links[0]).id}" has '
-            "seen it fail. If that failed too, retry it instead."
+            f'Run "{record.id}" cannot be retried: its parent "{state.parent}" has seen it fail. '
+            "If that failed too, retry it instead."
         )
 
 

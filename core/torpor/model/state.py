@@ -156,6 +156,11 @@ class RunState(NamedTuple):
         uses_new_feature = self.has_stream or self.forked_from or DELAY in self.waits
         return 2 if has_new_fields or uses_new_feature else self.rules
 
+    @property
+    def reports_to_parent(self) -> bool:
+        """Whether its parent awaits it. A run that has only joined it is not its parent."""
+        return bool(self.links) and Link(*self.links[0]).id == self.parent
+
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""
         return self.holder is not None and self.lease > now

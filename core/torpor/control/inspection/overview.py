@@ -155,7 +155,7 @@ async def _describe(table: Table, members: list[RunInfo], records: dict[str, Rec
 async def _may_retry(table: Table, failed: list[Record]) -> bool:
     """Whether any of the newest few can be retried. True if not even one can be checked."""
     runs = map(StoredRun.of, filter(formats.is_readable, failed))
-    unseen_by_parent = (run for run in runs if not run.state.links)
+    unseen_by_parent = (run for run in runs if not run.state.reports_to_parent)
     pages_left = _MOST_PAGES_CHECKED
     for checked, run in enumerate(islice(unseen_by_parent, _MOST_CHECKED)):
         pages_left -= run.record.pages
