@@ -392,6 +392,26 @@ def test_run_that_another_has_only_joined_can_be_retried(app, begin):
     assert (run.result(), watcher.result()) == ("charged", "charged")
 
 
+def test_retry_does_not_repeat_an_at_most_once_step_that_failed_beside_the_failure(begin):
+    bank, mailer = Bank(), Bank()
+
+    async def flow(ctx):
+        charged = await asyncio.gather(ctx.options(retry=ONCE).run(bank.charge), mail(ctx))
+        return charged[0]
+
+    async def mail(ctx):
+        with contextlib.suppress(ConnectionError):
+            await ctx.options(name="mail", at_most_once=True).run(mailer.charge)
+
+    _, run = begin(flow)
+    failure(run)
+    run.retry()
+    failure(run)
+    bank.up = True
+    run.retry()
+    assert (run.result(), len(mailer.keys)) == ("charged", 1)
+
+
 def test_steps_asked_for_in_the_turn_that_raises_do_not_start(begin):
     notes = Notes()
 

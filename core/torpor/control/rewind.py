@@ -62,7 +62,8 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
                     "cannot be taken back. Start a new run."
                 )
             # A step that may have had its effect is run again only if that is the failure.
-            stands = handled or (not is_cause and _raised(entry, StepInterrupted))
+            must_not_repeat = entry.repeatable is False or _raised(entry, StepInterrupted)
+            stands = handled or (not is_cause and must_not_repeat)
             if entry.how == "ok" or (entry.how == "error" and stands):
                 kept.append(as_waiting_outcome(entry))
             elif entry.how == "error":

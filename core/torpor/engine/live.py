@@ -383,8 +383,12 @@ class LiveRun:
             except BadInput as error:
                 how = "error"
                 value = encode_error(BadInput(f"Event {call.name!r} does not fit. {error}"))
-        unused = how == "ok" and self.execution.open[call.position].cancel_requested
-        return j.Settled(at, call.position, call.kind, call.name, how, value, unused or None)
+        future = self.execution.open[call.position]
+        unused = how == "ok" and future.cancel_requested
+        settled = j.Settled(at, call.position, call.kind, call.name, how, value, unused or None)
+        if call.kind == "step" and how == "error":
+            return settled._replace(repeatable=not future.call.work.options.get("at_most_once"))
+        return settled
 
     def reject(self, entry: j.Rejected) -> None:
         """Record and log that a signal or a settlement does not fit."""

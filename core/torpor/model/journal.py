@@ -83,6 +83,8 @@ class Settled(NamedTuple):
     value: Any = None
     unused: bool | None = None
     """The call succeeded, but the workflow had cancelled it or timed it out, and got no value."""
+    repeatable: bool | None = None
+    """For a step with no result: False if it is `at_most_once`. Format 1 does not say."""
 
 
 class AttemptFailed(NamedTuple):
