@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from tests.behaviour.support import ONCE, CardDeclined, Notes, after, decline, echo, failure
-from torpor import App, Retry, RunNotFound, WrongStatus, current_step
+from torpor import App, Retry, RunNotFound, StepInterrupted, WrongStatus, current_step
 
 
 class Bank:
@@ -410,6 +410,29 @@ def test_retry_does_not_repeat_an_at_most_once_step_that_failed_beside_the_failu
     bank.up = True
     run.retry()
     assert (run.result(), len(mailer.keys)) == ("charged", 1)
+
+
+@pytest.mark.parametrize("at_most_once", [False, True])
+def test_step_that_the_failure_cancelled_is_not_taken_for_crashed(begin, at_most_once):
+    bank = Bank()
+
+    async def ship():
+        if not bank.up:
+            await asyncio.Event().wait()
+
+    async def flow(ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ctx.options(retry=ONCE, at_most_once=at_most_once).run(ship))
+            group.create_task(ctx.options(retry=ONCE).run(bank.charge))
+
+    _, run = begin(flow)
+    failure(run)
+    bank.up = True
+    run.retry()
+    if at_most_once:
+        assert failure(run).subgroup(StepInterrupted)
+    else:
+        assert run.result() is None
 
 
 def test_steps_asked_for_in_the_turn_that_raises_do_not_start(begin):

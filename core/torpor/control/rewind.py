@@ -66,7 +66,8 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             stands = handled or (not is_cause and must_not_repeat)
             if entry.how == "ok" or (entry.how == "error" and stands):
                 kept.append(as_waiting_outcome(entry))
-            elif entry.how == "error":
+            elif entry.how == "error" or entry.repeatable:
+                # Otherwise an attempt that was cancelled would look like one that crashed.
                 renewed.append(j.Renewed(entry.position))
     # An event does not wait for a run that has failed, so each wait that lacks one joins again.
     ledger = Ledger([*entries[:cut], *kept])

@@ -386,7 +386,9 @@ class LiveRun:
         future = self.execution.open[call.position]
         unused = how == "ok" and future.cancel_requested
         settled = j.Settled(at, call.position, call.kind, call.name, how, value, unused or None)
-        if call.kind == "step" and how == "error":
+        # A cancelled step must not take a run of format 1 out of that format.
+        is_cancelled = how == "cancelled" and self.execution.rules >= 2
+        if call.kind == "step" and (how == "error" or is_cancelled):
             return settled._replace(repeatable=not future.call.work.options.get("at_most_once"))
         return settled
 
