@@ -435,6 +435,25 @@ def test_step_that_the_failure_cancelled_is_not_taken_for_crashed(begin, at_most
         assert run.result() is None
 
 
+def test_retry_is_refused_where_a_promise_made_after_the_failure_was_settled(begin):
+    async def flow(ctx):
+        try:
+            await ctx.options(retry=ONCE).run(decline)
+        except CardDeclined:
+            seen = await ctx.promise(bool)
+            ctx.report(seen.id)
+            await seen.result()
+            raise
+        approval = await ctx.promise(bool)
+        return await approval.result()
+
+    sim, run = begin(flow)
+    sim.resolve(run.info().progress, True)
+    failure(run)
+    with pytest.raises(WrongStatus, match="promise"):
+        run.retry()
+
+
 def test_steps_asked_for_in_the_turn_that_raises_do_not_start(begin):
     notes = Notes()
 

@@ -31,6 +31,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     if ended.turn is None:
         raise refusal
     cut = _cut(entries, ended.turn, causes)
+    _check_promises(id, entries[cut:])
     still_open = Ledger(entries[:cut]).open
     kept: list[j.Entry] = []
     renewed: list[j.Entry] = []
@@ -116,6 +117,17 @@ def _without_inherited_outcomes(taken_back: list[j.Entry], refusal: WrongStatus)
         else:
             kept.append(entry)
     return kept
+
+
+def _check_promises(id: str, taken_back: list[j.Entry]) -> None:
+    """A promise is known by its position, so the next one made there would get this one's value."""
+    made = {e.position for e in taken_back if type(e) is j.Called and e.kind == "promise"}
+    messages = (entry.message for entry in taken_back if type(entry) is j.Received)
+    if any(message.kind == "settle" and message.position in made for message in messages):
+        raise WrongStatus(
+            f'Run "{id}" cannot be retried: a promise that it made after its failure has been '
+            "settled, which cannot be taken back. Start a new run."
+        )
 
 
 def _is_cancelled_child(entry: j.Settled) -> bool:
