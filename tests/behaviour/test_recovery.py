@@ -454,6 +454,38 @@ def test_retry_is_refused_where_a_promise_made_after_the_failure_was_settled(beg
         run.retry()
 
 
+@pytest.mark.parametrize("where", ["task", "block"])
+def test_run_goes_on_after_a_fix_of_a_bug_that_cancelled_a_task_group(begin, where):
+    notes, bugs = Notes(), ["a bug"]
+
+    async def ship(parcel):
+        if bugs:
+            await asyncio.Event().wait()
+        return parcel
+
+    async def check(ctx):
+        await ctx.run(notes.note, "checked")
+        assert not bugs
+
+    async def flow(ctx):
+        async with asyncio.TaskGroup() as group:
+            shipped = [group.create_task(ctx.run(ship, parcel)) for parcel in range(2)]
+            group.create_task(ctx.sleep("1h"))
+            if where == "task":
+                group.create_task(check(ctx))
+            else:
+                await check(ctx)
+        return [task.result() for task in shipped]
+
+    _, run = begin(flow)
+    failure(run)
+    run.retry()
+    failure(run)
+    bugs.clear()
+    run.retry()
+    assert (run.result(), notes) == ([0, 1], ["checked"])
+
+
 def test_steps_asked_for_in_the_turn_that_raises_do_not_start(begin):
     notes = Notes()
 

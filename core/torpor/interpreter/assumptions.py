@@ -85,7 +85,7 @@ def _tasks(loop: _ProbeLoop) -> bool:
     task = asyncio.Task(wait(), loop=loop)
     loop.run()
     try:
-        return tasks.awaited_by(task) is future
+        return tasks.awaited_by(task) is future and tasks.error_of(task) is None
     finally:
         future.set_result(None)
         loop.run()

@@ -54,6 +54,11 @@ def awaited_by(task: Any) -> Any:
     return task._fut_waiter
 
 
+def error_of(task: Any) -> BaseException | None:
+    """What a task that has ended raised. Unlike `exception()`, it does not count as retrieved."""
+    return task._exception  # type: ignore[no-any-return]
+
+
 def would_wait(task: Any) -> bool:
     """False for no task, and for a running one whose next wait will be cancelled at once."""
     return task is not None and not task._must_cancel

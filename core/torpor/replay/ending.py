@@ -3,7 +3,7 @@
 import asyncio
 import traceback
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -30,11 +30,15 @@ class FailureCauses:
     def __init__(self) -> None:
         self.raised: deque[tuple[BaseException, int]] = deque(maxlen=1000)
         self.acted_on: deque[BaseException] = deque(maxlen=100)
+        self.cancelled_for: deque[tuple[BaseException, int]] = deque(maxlen=100)
+        """Errors for which tasks were cancelled, each with the turn in which that was."""
 
     def forget(self, main: asyncio.Task[Any]) -> None:
         """Drop these exceptions and the main task's, and take the workflow's frames from them."""
         while self.raised:
             _drop_traceback(self.raised.pop()[0])
+        while self.cancelled_for:
+            _drop_traceback(self.cancelled_for.pop()[0])
         self.acted_on.clear()
         try:
             main.result()
@@ -44,13 +48,20 @@ class FailureCauses:
     def failure(self, error: BaseException, turn: int) -> Ended:
         """It has the turn and the causes, for a retry, unless the workflow acted on the error."""
         positions = {id(raised): position for raised, position in self.raised}
-        chain = {id(link) for link in _chain(error, positions, set())}
+        chain = {id(link): link for link in _chain(error, positions, set())}
         if isinstance(error, RuntimeError) and "attached to a different loop" in str(error):
             error = real_io("a future of another event loop").with_traceback(error.__traceback__)
         if any(id(handled) in chain for handled in self.acted_on):
             return Ended("failed", encode_error(error))
         causes = [position for raised, position in positions.items() if raised in chain]
-        return Ended("failed", encode_error(error), turn, causes)
+        return Ended("failed", encode_error(error), self._first_turn(chain.values(), turn), causes)
+
+    def _first_turn(self, chain: Iterable[BaseException], last: int) -> int:
+        """A task group raises once its tasks have stopped. It failed when it cancelled them."""
+        groups = (link for link in chain if isinstance(link, BaseExceptionGroup))
+        members = {id(member) for group in groups for member in group.exceptions}
+        turns = (turn for error, turn in self.cancelled_for if id(error) in members)
+        return min(turns, default=last)
 
     def ending(self, main: asyncio.Task[Any], name: str, turn: int, cancelled: bool) -> Ended:
         """How the main task ended. `cancelled` says whether the run was asked to cancel."""

@@ -116,6 +116,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """The one in which it is the running loop just now."""
         self.is_watched = False
         """Whether the guard's hooks watch this turn."""
+        self.cancelled_for: BaseException | None = None
+        """The first error for which a task may have been cancelled, until `MainTask` takes it."""
+        self._task_error: BaseException | None = None
+        """The latest with which a task has ended, since the loop was last idle."""
         self.hashes = itertools.count(salt)
         self._start_timer = start_timer
         self._latest_deadline = 0.0
@@ -156,6 +160,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             if self._scopes.is_active:
                 self._scopes.before_round()
             if not ready:
+                self._task_error = None
                 if self.is_watched:
                     hooks.pause()
                 return
@@ -211,6 +216,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 else:
                     self._end_tasks()
         self.pending_calls.close_unstarted()
+        self.cancelled_for = self._task_error = None
         if not self.tasks:
             # These are the last cycles, so the run is now freed without the garbage collector.
             del self._start_timer
@@ -243,6 +249,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     def cancel_task(self, task: _Task, cancel: Callable[[Any], bool], message: Any) -> bool:
         """Do what goes with cancelling the task, around `cancel`, which is asyncio's own method."""
+        if self.cancelled_for is None:
+            handled = sys.exception()
+            self.cancelled_for = handled if isinstance(handled, Exception) else self._task_error
         self.pending_calls.excuse_held_by(task)
         self.cleanups.cancelled(task)
         queue_length = len(self._ready)
@@ -303,8 +312,14 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         if self.rules >= 2:
             self.cleanups.adopt(task)
         self.tasks[task] = None
-        task.add_done_callback(self.tasks.pop, context=contextvars.Context())
+        task.add_done_callback(self._task_ended, context=contextvars.Context())
         return task
+
+    def _task_ended(self, task: asyncio.Task[Any]) -> None:
+        del self.tasks[task]
+        error = internals.error_of(task)
+        if error is not None:
+            self._task_error = error
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         error = context.get("exception")

@@ -109,6 +109,9 @@ class MainTask:
         Raises:
             ReplayMismatch: It has returned or restarted, with a call that was never awaited.
         """
+        if self._loop.cancelled_for is not None:
+            self.causes.cancelled_for.append((self._loop.cancelled_for, turn))
+            self._loop.cancelled_for = None
         if self.ending is not None:
             if self._leftover:
                 self._cancel_leftover()
