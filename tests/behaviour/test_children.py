@@ -301,6 +301,19 @@ def test_run_that_was_only_joined_is_not_cancelled_with_the_caller(app, simulate
     assert (run.info().status, shared.result()) == ("cancelled", 2)
 
 
+def test_run_that_the_caller_spawned_and_then_joined_is_not_cancelled_with_it(app, begin):
+    app.workflow(double)
+
+    async def flow(ctx):
+        await ctx.options(id="detached").spawn(double, 1)
+        await ctx.options(id="detached").call(double, 1)
+
+    sim, run = begin(flow)
+    run.cancel()
+    sim.advance(0)
+    assert (run.info().status, sim.get("detached").result()) == ("cancelled", 2)
+
+
 def test_child_goes_on_while_its_caller_is_suspended(app, begin):
     app.workflow(double)
 

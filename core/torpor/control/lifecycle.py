@@ -91,7 +91,7 @@ class Lifecycle:
         if record is None or record.status in FINAL:
             return False
         run = StoredRun.of(record)
-        if not started_by(run.state, link):
+        if run.state.only_joined or not started_by(run.state, link):
             return False
         if run.is_untouched:
             await self._end(run)

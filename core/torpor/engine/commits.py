@@ -123,6 +123,7 @@ def _summary(
         life=live.life,
         version=live.execution.definition.version,
         links=live.links,
+        only_joined=state.only_joined or bool(live.links and not state.links),
         claims=live.claims.stored(),
         wake_at=wake_at,
         waits=waits,

@@ -133,6 +133,8 @@ class RunState(NamedTuple):
     """
     half_deleted: bool = False
     """A delete has begun to remove its stream or its questions, so it must never run again."""
+    only_joined: bool = False
+    """The first of its `links` joined it, and did not start it. So no caller may cancel it."""
     unknown: Unknown = None
 
     def delayed_until(self, at: float) -> "RunState":
