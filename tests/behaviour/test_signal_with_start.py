@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from tests.behaviour.support import Notes, after, app_of, failure, stall
-from torpor import BadInput, Limit, RunConflict, RunFinished
+from torpor import BadInput, Limit, RunConflict, RunFinished, Worker, connect
+from torpor_sql import sqlite
 
 
 async def take_one(ctx, label: str):
@@ -288,3 +289,17 @@ def test_fresh_run_that_takes_only_signals_from_itself_stalls(app, simulate, the
 
     run = simulate(app).signal_with_start("run", "go", 1, flow)
     assert "completes without taking it" in stall(run)
+
+
+async def test_record_does_not_grow_with_each_fresh_start_by_a_remote_client(app, tmp_path):
+    app.workflow(sleeper)
+    url = f"sqlite:///{tmp_path}/runs.db"
+    store = await sqlite.open_store(url)
+    sizes = []
+    async with Worker(app, store=url), connect(url) as client:
+        for number in range(10):
+            run = await client.signal_with_start("run", "go", 1, "sleeper", str(number))
+            await run.result(timeout=10)
+            sizes.append(len((await store.load("run")).state))
+    await store.close()
+    assert sizes[-1] < sizes[1] + 50

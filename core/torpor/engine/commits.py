@@ -107,10 +107,11 @@ def _summary(
     record, state = run
     report_page = state.progress
     inputs = state.inputs
+    is_first_start = record.incarnation == record.origin
     for entry in live.pending:
         if type(entry) is j.Reported:
             report_page = record.pages
-        elif type(entry) is j.Began and entry.input is not None:
+        elif type(entry) is j.Began and entry.input is not None and is_first_start:
             inputs = [*state.inputs, input_digest(entry.input)]
     waits = live.waits()
     # A release that knows only format 1 would keep the notes, but not keep them up to date.
