@@ -189,3 +189,28 @@ def test_wrong_publish_names_its_cause(app, simulate):
     with pytest.raises(Unserializable, match="The payload of event paid"):
         sim.publish("paid", object())
     assert sim.publish("p" * 256)
+
+
+@pytest.mark.parametrize(
+    ("published_after", "keep", "result"), [(None, "10m", 1), ("10m", "10m", 1), ("2h", "1d", None)]
+)
+def test_wait_that_begins_while_the_run_is_suspended_gets_only_an_event_in_time(
+    app, simulate, published_after, keep, result
+):
+    async def suspend():
+        await sim.client.handle("run").suspend()
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.run(suspend)
+        return await waiter(ctx, timeout="1h")
+
+    sim = simulate(app)
+    run = sim.start("run", flow)
+    if published_after:
+        sim.advance(published_after)
+    sim.publish("paid", 1, keep=keep)
+    sim.advance("3h")
+    assert run.info().status == "suspended"
+    run.resume()
+    assert run.result() == result

@@ -131,6 +131,12 @@ class LiveRun:
         """Queue the outcome of a step or an effect for a turn. The first for a call stands."""
         self.outcomes.setdefault(outcome.position, outcome)
 
+    def hold(self, outcome: CallOutcome) -> None:
+        """Keep an outcome in the journal, for a turn that cannot be taken yet."""
+        if outcome.how != "cancelled" and outcome.position not in self.ledger.outcomes:
+            held = j.Message("outcome", 0, "", outcome.value, outcome.position, outcome.how)
+            self.record(j.Received(-1, held))
+
     def record(self, entry: j.Entry) -> None:
         """Fold an entry into the ledger, and keep it for the next commit."""
         self.ledger.apply(entry)
@@ -278,9 +284,7 @@ class LiveRun:
         """No turn can take them, so they wait in the journal, as a child's outcome does."""
         while self.outcomes and not self.is_full:
             _, outcome = self.outcomes.popitem(last=False)
-            if outcome.how != "cancelled" and outcome.position not in self.ledger.outcomes:
-                held = j.Message("outcome", 0, "", outcome.value, outcome.position, outcome.how)
-                self.record(j.Received(-1, held))
+            self.hold(outcome)
 
     def _take_turns(self, now: float, inbox_read_at: float) -> None:
         # A worker whose clock is ahead may have taken in a message. No turn is dated before it,

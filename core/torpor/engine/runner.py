@@ -9,7 +9,7 @@ An effect is what a run does to another: see `torpor.engine.effects`.
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -78,10 +78,12 @@ class Runner:
     def queued(self) -> bool:
         """Whether something could start, if only there were room and time."""
         ledger = self._ledger
+        if ledger.suspended:
+            return any(self._ready_effects())
         if self._live.claims.is_blocked:
-            return bool(self._live.to_cancel) and not ledger.suspended
+            return bool(self._live.to_cancel)
         steps = ledger.ready_steps or ledger.suspects
-        return bool(steps or ledger.ready_effects or self._live.to_cancel) and not ledger.suspended
+        return bool(steps or ledger.ready_effects or self._live.to_cancel)
 
     def has_time(self, now: float) -> bool:
         """Whether the wake may stay for more work, of a length that is not known."""
@@ -155,15 +157,13 @@ class Runner:
 
     def choose_effects(self, now: float) -> list[OpenCall]:
         """The effects to start. They need no record first, as each is safe to repeat."""
-        to_cancel = self._live.to_cancel
-        if not (self._ledger.ready_effects or to_cancel) or self._ledger.suspended:
+        if not (self._ledger.ready_effects or self._live.to_cancel):
             return []
         if self._host.stop_by is not None or (self._budget and not self._budget.fits(now, 0)):
             return []
         chosen = {position: effect.call for position, effect in self._effects.items()}
         targets = {call.target for call in chosen.values()}
-        ready = () if self._live.claims.is_blocked else self._ledger.ready_effects.values()
-        for call in chain(to_cancel.values(), ready):
+        for call in self._ready_effects():
             if call.position in chosen:
                 continue
             # What is done to one run is done in the order in which it was asked for.
@@ -250,6 +250,13 @@ class Runner:
                     raise
                 await asyncio.sleep(1)
 
+    def _ready_effects(self) -> Iterable[OpenCall]:
+        """A suspended run does nothing to others. It still joins an event, or it could miss it."""
+        ready = () if self._live.claims.is_blocked else self._ledger.ready_effects.values()
+        if self._ledger.suspended:
+            return (call for call in ready if call.kind == "event")
+        return chain(self._live.to_cancel.values(), ready)
+
     def _has_time_for(self, call: OpenCall, now: float) -> bool:
         if self._budget is None:
             return True
@@ -289,8 +296,11 @@ class Runner:
         done = [position for position, effect in self._effects.items() if effect.task.done()]
         for position in done:
             self.progressed = True
-            outcome = self._effects.pop(position).task.result()
-            if outcome is not None:
+            call, task = self._effects.pop(position)
+            outcome = task.result()
+            if outcome is not None and call.kind == "event" and self._ledger.suspended:
+                self._live.hold(outcome)
+            elif outcome is not None:
                 self._live.deliver(outcome)
             elif position in self._ledger.ready_effects:
                 self._live.record(j.Dispatched(position))
