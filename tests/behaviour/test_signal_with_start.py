@@ -83,6 +83,21 @@ def test_signal_that_follows_a_cancel_is_not_cancelled_with_the_run(sim, has_beg
     assert run.result() == ("new", 1)
 
 
+def test_cancel_that_came_too_late_does_not_reach_the_run_that_starts_afresh(app, simulate):
+    async def cancel_and_signal():
+        await sim.client.handle("run").cancel()
+        await sim.client.options(delay="1h").signal_with_start("run", "go", 1, flow, "new")
+
+    @app.workflow
+    async def flow(ctx, label):
+        if label == "old":
+            return await ctx.run(cancel_and_signal)
+        return await sleeper(ctx, label)
+
+    sim = simulate(app)
+    assert (sim.start("run", flow, "old").result(), sim.now()) == (("new", 1), after(hours=1))
+
+
 def test_cancel_that_follows_the_signal_stands(sim):
     run = sim.start("run", sleeper, "child")
     sim.advance(0)

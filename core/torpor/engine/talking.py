@@ -126,7 +126,8 @@ async def start_afresh(
     await host.control.lifecycle.tell_parents(lease.record.id, ending, links)
     input, version, *delay = unread.signal.start
     commit = commits.restart(host, lease.run, live, Restart(input))
-    if ending.status == "cancelled":
+    cancel = live.ledger.cancel
+    if cancel is not None and cancel.number < unread.number:
         commit = _without_cancel(commit)
     state = commit.state._replace(version=version, links=(), owed_signal=unread.number)
     if not delay:
@@ -138,7 +139,7 @@ async def start_afresh(
 
 
 def _without_cancel(restart: RunCommit) -> RunCommit:
-    """A cancel ends a run in a limit's queue without being read. It must not end the next too."""
+    """A run may end with its cancel unread. That must not end the run that starts afresh."""
     entries = [
         entry
         for entry in restart.entries
