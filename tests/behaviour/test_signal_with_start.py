@@ -147,6 +147,22 @@ def test_run_that_completes_with_the_signal_unread_starts_afresh(sim):
     assert (run.result(), sim.now()) == (("third", 3), after(minutes=3))
 
 
+def test_oldest_signal_gives_the_arguments_even_from_behind_a_backlog(begin):
+    async def flow(ctx, label):
+        if label == "first":
+            return await ctx.sleep("1h")
+        for name in ["busy"] * 17 + ["quiet"]:
+            await ctx.wait_for_signal(name)
+        return label
+
+    sim, run = begin(flow, "first")
+    for _ in range(16):
+        run.send_signal("busy")
+    sim.signal_with_start("run", "busy", None, flow, "oldest")
+    sim.signal_with_start("run", "quiet", None, flow, "newer")
+    assert run.result() == "oldest"
+
+
 def test_parent_gets_the_result_from_before_the_fresh_start(sim):
     parent = sim.start("parent", "patient_parent")
     sim.advance("1m")

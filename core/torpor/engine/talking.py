@@ -94,17 +94,17 @@ async def find_unread_start(
         for number, message in queue.items()
         if message.start and number > after
     ]
-    if unread:
-        number, oldest = min(unread, key=lambda item: item[0])
-        return UnreadStart(number, oldest, ledger.began_with_start and was_free)
-    if live.deferred:
-        deferred = host.table.messages(lease.record, live.inbox_read, live.inbox_scanned)
+    first, oldest = min(unread, key=lambda item: item[0], default=(live.inbox_scanned, None))
+    if live.deferred:  # One of another name may be older than any in the journal.
+        deferred = host.table.messages(lease.record, live.inbox_read, first)
         async for number, message in deferred:
             signals = live.deferred.get(message.name)
             is_unread = signals is not None and number >= signals.next
             if message.start and is_unread and number > after:
                 return UnreadStart(number, message, was_at_hand=was_free)
-    return None
+    if oldest is None:
+        return None
+    return UnreadStart(first, oldest, ledger.began_with_start and was_free)
 
 
 def reason_to_stall(run: StoredRun, live: LiveRun, unread: UnreadStart) -> str | None:
