@@ -334,3 +334,11 @@ async def test_record_does_not_grow_with_each_fresh_start_by_a_remote_client(app
             sizes.append(len((await store.load("run")).state))
     await store.close()
     assert sizes[-1] < sizes[1] + 50
+
+
+def test_run_that_waits_to_start_afresh_shows_no_request_from_before_its_end(sim):
+    run = sim.start("run", sleeper, "child")
+    run.suspend()
+    run.cancel(force=True)
+    sim.options(delay="1d").signal_with_start("run", "go", 1, sleeper, "new")
+    assert run.info().unread == ["go"]

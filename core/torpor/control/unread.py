@@ -49,7 +49,7 @@ async def read_unread(table: Table, run: StoredRun) -> list[str]:
         async for number, message in unread_in_inbox(table, run, deferred):
             if message.kind == "signal":
                 found.append((number, message.name))
-            elif message.kind in _REQUESTS:
+            elif message.kind in _REQUESTS and number >= run.state.ended_at_message:
                 found.append((number, message.kind))
     return [name for _, name in sorted(found)]
 
