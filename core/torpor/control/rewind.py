@@ -31,12 +31,13 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
     if ended.turn is None:
         raise refusal
     cut = _cut(entries, ended.turn, causes)
-    _check_promises(id, entries[cut:])
+    taken_back = _without_inherited_outcomes(entries[cut:], refusal)
+    _check_promises(id, taken_back)
     still_open = Ledger(entries[:cut]).open
     kept: list[j.Entry] = []
     renewed: list[j.Entry] = []
     later_waits = {e.position for e in entries[cut:] if type(e) is j.Called and e.kind == "event"}
-    for entry in _without_inherited_outcomes(entries[cut:], refusal):
+    for entry in taken_back:
         if isinstance(entry, j.Called):
             if entry.kind in ("call", "spawn", "send", "publish"):
                 raise refusal
