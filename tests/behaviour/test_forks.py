@@ -419,7 +419,11 @@ def promise_after_a_failure(bank, notes):
     return flow
 
 
-def test_fork_at_a_promise_gets_a_new_one_though_a_retry_kept_its_value(begin, bank, notes):
+def test_fork_at_a_promise_gets_a_new_one_though_a_retry_kept_its_value(
+    begin, bank, notes, monkeypatch
+):
+    # Such a retry is now refused, but 0.1.0 may have stored one.
+    monkeypatch.setattr("torpor.control.rewind._check_promises", lambda *_: None)
     sim, run = begin(promise_after_a_failure(bank, notes))
     sim.resolve(run.info().progress, "old")
     failure(run)
