@@ -435,6 +435,27 @@ def test_step_that_the_failure_cancelled_is_not_taken_for_crashed(begin, at_most
         assert run.result() is None
 
 
+def test_step_that_finished_after_the_failure_is_not_repeated_by_a_second_retry(begin):
+    bank = Bank()
+    bank.up = True
+    bugs = ["not mended"]
+
+    async def check(ctx):
+        await ctx.run(echo, "order")
+        assert not bugs
+
+    async def flow(ctx):
+        return await asyncio.gather(check(ctx), ctx.run(bank.charge))
+
+    _, run = begin(flow)
+    failure(run)
+    run.retry()
+    failure(run)
+    bugs.clear()
+    run.retry()
+    assert (run.result(), len(bank.keys)) == ([None, "charged"], 1)
+
+
 def test_retry_is_refused_where_a_promise_made_after_the_failure_was_settled(begin):
     async def flow(ctx):
         try:

@@ -314,10 +314,17 @@ class Runner:
                 if not self._execution.open[position].shielded:
                     self._attempts[position].cancel()
             elif call.kind == "step":
-                self._live.deliver(CallOutcome(position, "cancelled"))
+                self._live.deliver(self._outcome_of_idle_step(position))
             elif call.kind == "call":
                 self._live.to_cancel[position] = call
         self._execution.cancelling.clear()
+
+    def _outcome_of_idle_step(self, position: int) -> CallOutcome:
+        """One whose outcome waits in the journal has ended, and must not seem unfinished."""
+        held = self._ledger.outcomes.get(position)
+        if held is None:
+            return CallOutcome(position, "cancelled")
+        return CallOutcome(position, held.how, held.value)
 
     def _give_up(self, now: float) -> None:
         """Leave the running attempts behind, so that the wake can end."""
