@@ -185,6 +185,32 @@ async def test_step_that_outlasts_the_grace_is_handed_over_and_loses_no_attempt(
     assert (await status(run), notes) == ("completed", ["second"])
 
 
+async def test_retry_goes_on_with_a_step_that_a_shutdown_cut_off_after_the_failure(
+    stage, app, gate
+):
+    @app.workflow
+    async def flow(ctx):
+        charge = ctx.options(retry=ONCE).run(gate.work, "charge")
+        return await asyncio.gather(charge, ctx.run(gate.work, "ship"))
+
+    run, engine = await stage.start(app, flow), stage.engine(app)
+    wake = stage.wake(engine)
+    await gate.reached(2)
+    gate.end(object(), attempt=0)  # It cannot be stored, so the step fails.
+    await recorded(run, "raised")
+    engine.stop(20)
+    stage.now += 20
+    await wake
+    await run.retry()
+    wake = stage.wake(stage.engine(app))
+    await until(lambda: wake.done() or len(gate.running) == 2)
+    assert gate.running == ["charge", "ship"]
+    gate.end("charged", attempt=2)
+    gate.end("shipped", attempt=3)
+    await wake
+    assert await run.result(0) == ["charged", "shipped"]
+
+
 async def test_clean_up_waits_for_every_step_of_a_cancelled_gather(stage, app):
     notes, steps, may_return = Notes(), [], threading.Event()
 

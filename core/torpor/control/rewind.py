@@ -64,8 +64,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
                     "cannot be taken back. Start a new run."
                 )
             # A step that may have had its effect is run again only if that is the failure.
-            must_not_repeat = entry.repeatable is False or _raised(entry, StepInterrupted)
-            stands = handled or (not is_cause and must_not_repeat)
+            stands = handled or (not is_cause and _must_not_repeat(entry))
             if entry.how == "ok" or (entry.how == "error" and stands):
                 kept.append(as_waiting_outcome(entry))
             elif entry.how == "error" or entry.repeatable:
@@ -129,6 +128,13 @@ def _check_promises(id: str, taken_back: list[j.Entry]) -> None:
             f'Run "{id}" cannot be retried: a promise that it made after its failure has been '
             "settled, which cannot be taken back. Start a new run."
         )
+
+
+def _must_not_repeat(entry: j.Settled) -> bool:
+    """Where the entry does not say, a call that was cut off may have been `at_most_once`."""
+    if entry.repeatable is None:
+        return _raised(entry, StepInterrupted)
+    return not entry.repeatable
 
 
 def _is_cancelled_child(entry: j.Settled) -> bool:

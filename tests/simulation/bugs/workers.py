@@ -1,6 +1,7 @@
 """Bugs that show when builds overlap, a worker is blocked or dead, or the store is down."""
 
 from tests.simulation.bugs.planting import planted, planted_for
+from torpor.control import rewind
 from torpor.control.lifecycle import Lifecycle
 from torpor.engine import takeover
 from torpor.engine.conclusion import conclude, stall_for_lost_results
@@ -154,3 +155,8 @@ def a_run_that_is_handed_back_forgets_that_it_stalled(patch):
 @planted_for("core/crashes", "on_trouble_that_keeps_killing_its_process_is_given_up")
 def a_stalled_runs_hook_may_crash_for_ever(patch):
     patch.edit(conclude, "tries = state.stalls if", "tries = 0 if")
+
+
+@planted_for("core/mid_step", "retry_goes_on_with_a_step_that_a_shutdown_cut_off_after_the_failure")
+def a_retry_takes_any_step_that_was_cut_off_for_at_most_once(patch):
+    patch.edit(rewind._must_not_repeat, "entry.repeatable is None", "entry.repeatable is not False")
