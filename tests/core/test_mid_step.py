@@ -67,6 +67,38 @@ async def test_cancel_waits_for_a_def_step_which_can_see_that_it_is_unwanted(sta
     assert (await status(run), notes) == ("cancelled", ["returned", "cleaned up"])
 
 
+async def test_retry_does_not_take_an_early_return_for_the_result_of_a_cancelled_step(
+    stage, app, gate
+):
+    steps, may_look = [], threading.Event()
+
+    def copy():
+        steps.append(current_step())
+        may_look.wait(60)
+        return "half" if current_step().cancelled else "all"
+
+    @app.workflow
+    async def flow(ctx):
+        async with asyncio.TaskGroup() as group:
+            copied = group.create_task(ctx.run(copy))
+            group.create_task(ctx.options(retry=ONCE).run(gate.work))
+        return copied.result()
+
+    run = await stage.start(app, flow)
+    wake = stage.wake(stage.engine(app))
+    await until(lambda: steps and gate.running)
+    gate.end(object())  # It cannot be stored, so the step fails.
+    await recorded(run, "raised")
+    may_look.set()
+    await wake
+    await run.retry()
+    wake = stage.wake(stage.engine(app))
+    await gate.reached(2)
+    gate.end()
+    await wake
+    assert await run.result(0) == "all"
+
+
 async def test_cancel_just_before_a_step_ends_stops_the_next_one(stage, app, gate, notes):
     run = await stage.start(app, "flow")
     wake = stage.wake(stage.engine(app))

@@ -53,7 +53,6 @@ class Attempt:
         self.key = step_key(run.record.incarnation, call.position)
         self.name = call.name
         self.attempt = call.attempts
-        self.cancelled = False
         self.value: Any = None
         """The result, encoded."""
         self.error: BaseException | None = None
@@ -66,6 +65,8 @@ class Attempt:
         self._table = table
         self._host_variables = contextvars.copy_context()
         self._on_item = on_item
+        self._is_cancelled = False
+        self._saw_cancel = False
         self._is_abandoned = False
         self._loop = asyncio.get_running_loop()
         self._expired: TimeoutError | None = None
@@ -78,6 +79,13 @@ class Attempt:
     def progress(self) -> Any:
         """The last progress given to `heartbeat`, by this attempt or an earlier one."""
         return decode_or_plain(self.saved)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether its result is no longer wanted. A step that is told so may return half done."""
+        if self._is_cancelled:
+            self._saw_cancel = True
+        return self._saw_cancel
 
     def heartbeat(self, progress: Any = None) -> None:
         """Show that the attempt is alive, and save `progress`. Any thread may call it."""
@@ -112,14 +120,14 @@ class Attempt:
 
     def cancel(self) -> None:
         """Ask it to stop. A thread cannot be stopped, so that is waited for, as a result is."""
-        self.cancelled = True
+        self._is_cancelled = True
         if self._begun and not (self._in_thread or self._is_storing):
             self._task.cancel()
 
     def abandon(self) -> None:
         """Stop waiting for it. A thread goes on by itself, and its result is dropped."""
         self._is_abandoned = True
-        self.cancelled = True
+        self._is_cancelled = True
         if self._begun:
             self._task.cancel()
 
@@ -137,7 +145,7 @@ class Attempt:
                 del error  # Through its traceback, it and this frame would be a cycle.
         if not inspect.isawaitable(result):
             return result
-        if self.cancelled:
+        if self._is_cancelled:
             self._task.cancel()
         return await result
 
@@ -151,13 +159,13 @@ class Attempt:
             variable.set(value)
         running_step.set(self)
         try:
-            if self.cancelled:
+            if self._is_cancelled:
                 self.stopped = True
             else:
-                self.value = await self._encode(await self._watched(self._call(middleware)))
+                await self._take_result(await self._watched(self._call(middleware)))
         except asyncio.CancelledError as error:
             # If the host's loop is closing, the wake is cancelled too, and records nothing.
-            self.stopped = self.cancelled
+            self.stopped = self._is_cancelled
             self.error = _ordinary(error)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -191,6 +199,12 @@ class Attempt:
         if self._expired:
             raise self._expired  # It swallowed the cancellation, so its work may be half done.
         return result
+
+    async def _take_result(self, result: Any) -> None:
+        if self._saw_cancel:
+            self.stopped = True  # Or a retry or a fork would take it for the whole result.
+        else:
+            self.value = await self._encode(result)
 
     async def _encode(self, result: Any) -> Any:
         what = f"The result of step {self.name}"
