@@ -372,6 +372,27 @@ def test_retry_is_refused_where_the_failure_cancelled_a_child(app, begin):
         run.retry()
 
 
+def test_run_that_its_parent_spawned_and_then_only_joined_can_be_retried(app, begin):
+    bank = Bank()
+
+    @app.workflow
+    async def pay(ctx):
+        await ctx.sleep("1h")
+        return await ctx.options(retry=ONCE).run(bank.charge)
+
+    async def flow(ctx):
+        await ctx.options(id="detached").spawn(pay)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(ctx.options(id="detached").call(pay), 5)
+
+    sim, _ = begin(flow)
+    detached = sim.get("detached")
+    failure(detached)
+    bank.up = True
+    detached.retry()
+    assert detached.result() == "charged"
+
+
 def test_run_that_another_has_only_joined_can_be_retried(app, begin):
     bank = Bank()
 

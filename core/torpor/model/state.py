@@ -160,8 +160,10 @@ class RunState(NamedTuple):
 
     @property
     def reports_to_parent(self) -> bool:
-        """Whether its parent awaits it. A run that has only joined it is not its parent."""
-        return bool(self.links) and Link(*self.links[0]).id == self.parent
+        """Whether the call that started it awaits it. One that only joined it does not count."""
+        if self.only_joined or not self.links:
+            return False
+        return Link(*self.links[0]).id == self.parent
 
     def is_leased(self, now: float) -> bool:
         """Whether an engine holds the run, and its lease has not ended."""
