@@ -393,6 +393,30 @@ def test_run_that_its_parent_spawned_and_then_only_joined_can_be_retried(app, be
     assert detached.result() == "charged"
 
 
+def test_retry_does_not_start_a_child_again_that_retention_has_deleted(simulate):
+    app = App("shop", retain="30d")
+    notes, bank = Notes(), Bank()
+
+    @app.workflow
+    async def pay(ctx):
+        await ctx.run(notes.note, "reserved")
+        await ctx.options(retry=ONCE).run(bank.charge)
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await ctx.call(pay)
+        finally:
+            await ctx.sleep("7d")
+
+    sim = simulate(app)
+    run = sim.start("run", flow)
+    sim.advance("31d")
+    with pytest.raises(WrongStatus, match="child pay has been deleted"):
+        run.retry()
+    assert notes == ["reserved"]
+
+
 def test_run_that_another_has_only_joined_can_be_retried(app, begin):
     bank = Bank()
 

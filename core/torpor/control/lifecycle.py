@@ -11,7 +11,7 @@ from typing import Literal
 from torpor.control.directory import Directory
 from torpor.control.messaging import Messaging
 from torpor.control.reading import read_ledger, read_outline
-from torpor.control.rewind import check_unseen_by_parent, forebears_after_retry, rewind
+from torpor.control.rewind import check_unseen_by_parent, forebears_after_retry, plan_retry
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
 from torpor.model import journal as j
@@ -119,7 +119,7 @@ class Lifecycle:
             if link is None:
                 check_unseen_by_parent(run)
             earlier = await read_outline(self._table, record)
-            entries = rewind(record.id, earlier)
+            entries = await plan_retry(self._table, record, earlier)
             in_force = j.in_force([*earlier, *entries])
             state = note_unread(state, Ledger(in_force))
             if state.forebears:

@@ -1,15 +1,23 @@
 """Retrying a failed run: taking its journal back to just before the failure."""
 
 from torpor.control.reading import has_references
-from torpor.control.table import StoredRun
+from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
 from torpor.model.forks import Forebear, forebears_before, forebears_of
 from torpor.model.ledger import Ledger
+from torpor.model.store import Record
 
 ABOUT_AN_ATTEMPT = (j.Attempted, j.AttemptFailed, j.Postponed, j.Heartbeat, j.Dispatched, j.Renewed)
 """The entries that say how far an open call has got."""
+
+
+async def plan_retry(table: Table, record: Record, entries: list[j.Entry]) -> list[j.Entry]:
+    """As `rewind`, with a look at the runs that it has called. It writes nothing."""
+    added = rewind(record.id, entries)
+    await _check_children_exist(table, record.id, entries, added)
+    return added
 
 
 def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
@@ -135,6 +143,27 @@ def _must_not_repeat(entry: j.Settled) -> bool:
     if entry.repeatable is None:
         return _raised(entry, StepInterrupted)
     return not entry.repeatable
+
+
+async def _check_children_exist(
+    table: Table, id: str, entries: list[j.Entry], added: list[j.Entry]
+) -> None:
+    """A child that is gone would start from the top, and repeat its steps under new keys."""
+    renewed = {entry.position for entry in added if type(entry) is j.Renewed}
+    # A call that failed to start its child has had no outcome through the inbox.
+    messages = (e.message for e in entries if type(e) is j.Received and e.number >= 0)
+    reported = {message.position for message in messages if message.kind == "outcome"}
+    for position, call in _calls_of_runs(entries).items():
+        if position in renewed and position in reported and not await table.load(call.target):
+            raise WrongStatus(
+                f'Run "{id}" cannot be retried: its child {call.name} has been deleted, so it '
+                "cannot go on from its failure. To run that child from the top, fork at call "
+                f"{position}."
+            )
+
+
+def _calls_of_runs(entries: list[j.Entry]) -> dict[int, j.Called]:
+    return {e.position: e for e in entries if type(e) is j.Called and e.kind == "call"}
 
 
 def _is_cancelled_child(entry: j.Settled) -> bool:

@@ -162,7 +162,7 @@ async def _may_retry(table: Table, failed: list[Record]) -> bool:
         if pages_left < 0:
             return not checked
         try:
-            if retry_refusal(run, await read_outline(table, run.record)) is None:
+            if await retry_refusal(table, run, await read_outline(table, run.record)) is None:
                 return True
         except (WriteConflict, StoreError):
             return True

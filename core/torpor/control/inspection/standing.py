@@ -8,7 +8,7 @@ from torpor.control.inspection import history, relatives
 from torpor.control.inspection.causes import mismatch_of
 from torpor.control.limits.listing import busy_limits
 from torpor.control.reading import follow_ledger, read_outline
-from torpor.control.rewind import check_unseen_by_parent, rewind
+from torpor.control.rewind import check_unseen_by_parent, plan_retry
 from torpor.control.table import StoredRun, Table
 from torpor.control.waits import wait_notes
 from torpor.model import journal as j
@@ -35,7 +35,7 @@ async def read_standing(table: Table, run: StoredRun) -> Standing:
         blocked_by=await relatives.find_blocker(table, run),
         misfit=mismatch_of(state.error or "") if record.status == "stalled" else None,
         culprits=_culprits(entries) if entries else [],
-        retry_refusal=retry_refusal(run, entries) if entries else None,
+        retry_refusal=await retry_refusal(table, run, entries) if entries else None,
         has_stream=state.has_stream,
     )
 
@@ -54,11 +54,11 @@ def _culprits(entries: list[j.Entry]) -> list[Event]:
     return [*history.events(0, culprits[:_MOST_CULPRITS])]
 
 
-def retry_refusal(run: StoredRun, entries: list[j.Entry]) -> str | None:
+async def retry_refusal(table: Table, run: StoredRun, entries: list[j.Entry]) -> str | None:
     """Why a failed run cannot be retried, if so. It takes a retry's steps, and writes nothing."""
     try:
         check_unseen_by_parent(run)
-        rewind(run.record.id, entries)
+        await plan_retry(table, run.record, entries)
     except WrongStatus as refusal:
         return str(refusal)
     return None
