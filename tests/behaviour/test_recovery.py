@@ -417,6 +417,29 @@ def test_retry_does_not_start_a_child_again_that_retention_has_deleted(simulate)
     assert notes == ["reserved"]
 
 
+def test_retry_joins_again_a_run_that_the_failure_had_stopped_waiting_for(app, begin):
+    bank = Bank()
+
+    async def shared(ctx):
+        await ctx.sleep("1h")
+        return "shared"
+
+    async def pay(ctx):
+        await ctx.sleep(5)
+        return await ctx.options(retry=ONCE).run(bank.charge)
+
+    @app.workflow
+    async def flow(ctx):
+        return await asyncio.gather(ctx.options(id="run").call(shared), pay(ctx))
+
+    sim, _ = begin(shared)
+    joiner = sim.start("joiner", flow)
+    failure(joiner)
+    bank.up = True
+    joiner.retry()
+    assert joiner.result() == ["shared", "charged"]
+
+
 def test_run_that_another_has_only_joined_can_be_retried(app, begin):
     bank = Bank()
 

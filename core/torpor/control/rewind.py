@@ -1,5 +1,7 @@
 """Retrying a failed run: taking its journal back to just before the failure."""
 
+from collections.abc import Container
+
 from torpor.control.reading import has_references
 from torpor.control.table import StoredRun, Table
 from torpor.model import journal as j
@@ -7,6 +9,7 @@ from torpor.model.errors import RunCancelled, StepInterrupted, WrongStatus
 from torpor.model.failures import decode_error
 from torpor.model.forks import Forebear, forebears_before, forebears_of
 from torpor.model.ledger import Ledger
+from torpor.model.lineage import is_started_by
 from torpor.model.store import Record
 
 ABOUT_AN_ATTEMPT = (j.Attempted, j.AttemptFailed, j.Postponed, j.Heartbeat, j.Dispatched, j.Renewed)
@@ -15,16 +18,17 @@ ABOUT_AN_ATTEMPT = (j.Attempted, j.AttemptFailed, j.Postponed, j.Heartbeat, j.Di
 
 async def plan_retry(table: Table, record: Record, entries: list[j.Entry]) -> list[j.Entry]:
     """As `rewind`, with a look at the runs that it has called. It writes nothing."""
-    added = rewind(record.id, entries)
+    added = rewind(record.id, entries, await _abandoned_joins(table, record, entries))
     await _check_children_exist(table, record.id, entries, added)
     return added
 
 
-def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
+def rewind(id: str, entries: list[j.Entry], joins: Container[int] = ()) -> list[j.Entry]:
     """What to add to a failed run's journal, given what `read_outline` makes of it.
 
     Turns from the failure on are taken back. Facts that arrived since then are recorded again,
-    so no message is lost and no finished step repeats.
+    so no message is lost and no finished step repeats. `joins` has the positions of the cancelled
+    calls that had only joined a run, and so may join it again.
 
     Raises:
         WrongStatus: The failure cannot be taken back.
@@ -66,7 +70,8 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             # The outcome that began the failing turn was no part of the failure, unless a cause.
             is_cause = entry.position in causes
             handled = entry is entries[cut] and not is_cause
-            if not handled and _is_cancelled_child(entry):
+            is_join = entry.position in joins
+            if not (handled or is_join) and _is_cancelled_child(entry):
                 raise WrongStatus(
                     f'Run "{id}" cannot be retried: its child {entry.name} was cancelled, which '
                     "cannot be taken back. Start a new run."
@@ -75,7 +80,7 @@ def rewind(id: str, entries: list[j.Entry]) -> list[j.Entry]:
             stands = handled or (not is_cause and _must_not_repeat(entry))
             if entry.how == "ok" or (entry.how == "error" and stands):
                 kept.append(as_waiting_outcome(entry))
-            elif entry.how == "error" or entry.repeatable:
+            elif entry.how == "error" or entry.repeatable or is_join:
                 # Otherwise an attempt that was cancelled would look like one that crashed.
                 renewed.append(j.Renewed(entry.position))
     # An event does not wait for a run that has failed, so each wait that lacks one joins again.
@@ -143,6 +148,19 @@ def _must_not_repeat(entry: j.Settled) -> bool:
     if entry.repeatable is None:
         return _raised(entry, StepInterrupted)
     return not entry.repeatable
+
+
+async def _abandoned_joins(table: Table, record: Record, entries: list[j.Entry]) -> set[int]:
+    """The positions of the last cancelled calls, as far back as they left their runs untouched."""
+    calls = _calls_of_runs(entries)
+    joins: set[int] = set()
+    for entry in reversed(entries):
+        if type(entry) is j.Settled and entry.kind == "call" and entry.how == "cancelled":
+            other = await table.load(calls[entry.position].target)
+            if other is None or other.status == "cancelled" or is_started_by(other, record):
+                break
+            joins.add(entry.position)
+    return joins
 
 
 async def _check_children_exist(
