@@ -98,6 +98,17 @@ def test_question_can_be_carried_through_a_restart_and_answered_there(begin):
     assert begin(flow)[1].ask("go", 1) == 2
 
 
+def test_question_can_be_handed_to_a_child_and_answered_there(app, begin):
+    @app.workflow
+    async def helper(ctx, question: Signal[int]):
+        ctx.reply(question, question.payload + 1)
+
+    async def flow(ctx):
+        await ctx.call(helper, await ctx.wait_for_signal("go"))
+
+    assert begin(flow)[1].ask("go", 1) == 2
+
+
 def test_reply_to_a_plain_signal_does_nothing(begin):
     _, run = begin(adder)
     run.send_signal("add", 5)

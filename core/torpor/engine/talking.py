@@ -22,7 +22,7 @@ from torpor.engine.live import LiveRun
 from torpor.model import journal as j
 from torpor.model.ledger import Ledger, OpenCall
 from torpor.model.state import Link
-from torpor.model.talk import Fact, question_id
+from torpor.model.talk import Fact, questions_prefix
 from torpor.model.times import later
 from torpor.replay.ending import Restart
 
@@ -60,7 +60,9 @@ async def send_answers(host: Host, lease: Lease, live: LiveRun) -> None:
     """Copy the first few unsent answers. They must have been committed."""
     answers = live.ledger.answers[:_ANSWERS_AT_ONCE]
     # A fork's journal may hold questions that were put to the original, which answers for itself.
-    own = question_id(lease.record.origin, "")
+    # So a run answers only those that were put to itself, or to an ancestor that handed them down.
+    marks = (lease.record.origin, *lease.state.ancestors, lease.state.parent_mark)
+    own = tuple(questions_prefix(mark) for mark in marks if mark)
     first = {each.question: each for each in reversed(answers) if each.question.startswith(own)}
     send = host.control.questions.answer
     await in_parallel(lease.persist(send, answer) for answer in first.values())

@@ -72,7 +72,12 @@ def event_named_in(outcome: j.Message) -> str:
 
 def question_id(run_origin: str, question: str) -> str:
     """The id of a question's record. A run whose id is used again has another origin."""
-    return f"question/{run_origin}/{question}"
+    return f"{questions_prefix(run_origin)}/{question}"
+
+
+def questions_prefix(mark: str) -> str:
+    """How the ids of a run's questions begin, given its origin or the first part of that."""
+    return f"question/{mark}"
 
 
 def questions_label(run_origin: str) -> str:
