@@ -1,6 +1,7 @@
 """New code under sleeping runs: what is safe, what stalls, and `patched`."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 
 import pytest
@@ -349,6 +350,31 @@ def test_logs_reports_and_clock_reads_may_be_added(simulate):
         return await charges(ctx)
 
     assert change(simulate, charges, new)[1].result() == "charged 10"
+
+
+def test_turn_that_stalled_reports_once_when_the_code_is_mended(simulate):
+    def reporting(is_broken):
+        async def flow(ctx):
+            ctx.report("charging")
+            await ctx.run(charge)
+            ctx.report("charged")
+            if is_broken:
+                time.time()
+            await ctx.wait_for_signal("go")
+
+        return flow
+
+    sim = simulate(app_of(reporting(is_broken=True)))
+    run = sim.start("run", "order")
+    assert "reads the clock" in stall(run)
+    sim.deploy(app_of(reporting(is_broken=False)))
+    sim.advance(0)
+    assert run.info().progress == "charged"
+    history = run.history()
+    sim.deploy(app_of(reporting(is_broken=False)))
+    run.send_signal("go")
+    run.result()
+    assert str(run.history()).count("'charged'") == str(history).count("'charged'") == 1
 
 
 def test_sleeps_that_are_reordered_as_one_changes_stall_the_run(simulate):

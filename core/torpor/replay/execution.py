@@ -391,7 +391,8 @@ class Execution:
         self.emitted.add(encode(value, "The value given to ctx.emit()"), self.silent)
 
     def report(self, data: Any) -> None:
-        if not self.silent:
+        # A turn that stalled is recorded without its report, so a replay may be its first.
+        if self.positions.is_last_turn and not self.positions.recorded.has_reported:
             self._notes.report = j.Reported(data)
 
     def reply(self, answer: j.Answered) -> None:

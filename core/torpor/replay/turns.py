@@ -29,6 +29,7 @@ class RecordedTurn:
     draws: Mapping[str, int] = _EMPTY
     refused = False
     has_emitted = False
+    has_reported = False
     answered: tuple[str, ...] | set[str] = ()
     """The questions that it answered."""
     patches: Mapping[str, RecordedPatch] = _EMPTY
@@ -55,6 +56,8 @@ class RecordedTurn:
             self.draws = {**self.draws, **entry.counts}
         elif type(entry) is j.BodyEmitted:
             self.has_emitted = True
+        elif type(entry) is j.Reported:
+            self.has_reported = True
         elif type(entry) is j.Refused:
             self.refused = True
         elif type(entry) is j.Patched:
