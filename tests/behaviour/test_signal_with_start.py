@@ -342,3 +342,23 @@ def test_run_that_waits_to_start_afresh_shows_no_request_from_before_its_end(sim
     run.cancel(force=True)
     sim.options(delay="1d").signal_with_start("run", "go", 1, sleeper, "new")
     assert run.info().unread == ["go"]
+
+
+def test_fresh_run_is_left_for_a_newer_build_though_the_last_one_stalled_in_a_rollout(simulate):
+    async def waits(ctx):
+        return (await ctx.wait_for_signal("go")).payload
+
+    old = app_of(waits)
+    new = app_of(waits, waits)
+    sim = simulate(new)
+    run = sim.start("run", "order")
+    sim.deploy(old)
+    assert "no version 2" in stall(run)
+    run.cancel(force=True)
+    sim.deploy(new)
+    sim.signal_with_start("run", "go", 1, "order")
+    sim.deploy(old)
+    sim.advance("1m")
+    assert run.info().status == "waiting"
+    sim.deploy(new)
+    assert run.result() == 1

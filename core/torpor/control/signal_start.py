@@ -97,6 +97,7 @@ class SignalStarter:
             rejected_settlements=None,
             crashed_wakes=0,
             stalls=0,
+            mismatched_since=None,
             reports_pending=False,
             forced=False,
             owed_signal=record.inbox,
