@@ -149,3 +149,34 @@ def test_what_a_patch_emits_in_a_turn_that_old_code_began_is_streamed(simulate):
     sim.advance(0)
     go_under(beside_a_wait(new), sim, run)
     assert [item.value for item in run.stream()] == ["checking"]
+
+
+def test_patch_is_not_taken_where_old_code_has_gone_on_to_cancel_a_child(simulate):
+    async def child(ctx):
+        try:
+            await ctx.sleep("1d")
+        finally:
+            await ctx.sleep("1h")
+
+    def build(has_patch):
+        async def order(ctx):
+            task = asyncio.create_task(ctx.call(child))
+            await ctx.wait_for_signal("go")
+            if has_patch and ctx.patched("let it finish"):
+                await task
+                return "new"
+            task.cancel()
+            await asyncio.wait([task])
+            return "old"
+
+        app = app_of(order)
+        app.workflow(child)
+        return app
+
+    sim = simulate(build(has_patch=False))
+    run = sim.start("run", "order")
+    sim.advance(0)
+    run.send_signal("go")
+    sim.advance(0)
+    sim.deploy(build(has_patch=True))
+    assert run.result() == "old"

@@ -253,6 +253,10 @@ class BodyEmitted(NamedTuple):
     """The turn called `ctx.emit`. Its items are in the stream, or else the state has a note."""
 
 
+class ChildCancelled(NamedTuple):
+    """The turn cancelled a child, whose outcome may come much later."""
+
+
 Entry = (
     Started
     | Began
@@ -280,6 +284,7 @@ Entry = (
     | AnswersSent
     | Emitted
     | BodyEmitted
+    | ChildCancelled
 )
 Turn = Began | Settled | Cancelling
 

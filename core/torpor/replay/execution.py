@@ -112,6 +112,8 @@ class Execution:
         self._seeded = SeededRandom(
             self._heritage.current.seed, self.loop.is_current, self._draws if rules >= 2 else None
         )
+        self._cancelling_before = 0
+        """How many of `cancelling` are from earlier turns."""
         self._turns = 0
         self._shortcut: Shortcut | None = None
         self._discarded = False
@@ -210,6 +212,7 @@ class Execution:
         self._turns += 1
         self.emitted.turns_begun = self._turns
         self._notes.answers.clear()
+        self._cancelling_before = len(self.cancelling)
         self.loop.now = recorded.turn.at
         self.positions.begin_turn(recorded)
         self._draws.expected = recorded.draws
@@ -289,7 +292,14 @@ class Execution:
             notes.append(j.Refused(self._guard.refused))
         if self.emitted.has_any_of_this_turn and not recorded.has_emitted:
             notes.append(j.BodyEmitted())
+        if self.cancelling and self._cancels_child() and not recorded.has_cancelled_child:
+            notes.append(j.ChildCancelled())
         return notes + self._notes.take(recorded)
+
+    def _cancels_child(self) -> bool:
+        """In this turn. A run of format 1 must not be taken out of that format to note it."""
+        positions = self.cancelling[self._cancelling_before :]
+        return self.rules >= 2 and any(self.open[at].call.kind == "call" for at in positions)
 
     # Called by the loop and its futures.
 

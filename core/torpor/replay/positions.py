@@ -122,8 +122,9 @@ class Positions:
         self.patches.note_question(name)
         turn = self.recorded
         marked = turn.patches.get(name)
-        # Older code may have emitted or answered past this point, and that cannot be taken back.
-        may_change = self.is_last_turn and not (turn.has_emitted or turn.answered)
+        # Older code may have done one of these past this point, and that cannot be taken back.
+        has_acted = turn.has_emitted or turn.answered or turn.has_cancelled_child
+        may_change = self.is_last_turn and not has_acted
         if not (marked or may_change):
             return False
         calls = turn.calls[: marked.calls] if marked else turn.calls

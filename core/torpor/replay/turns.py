@@ -30,6 +30,7 @@ class RecordedTurn:
     refused = False
     has_emitted = False
     has_reported = False
+    has_cancelled_child = False
     answered: tuple[str, ...] | set[str] = ()
     """The questions that it answered."""
     patches: Mapping[str, RecordedPatch] = _EMPTY
@@ -58,6 +59,8 @@ class RecordedTurn:
             self.has_emitted = True
         elif type(entry) is j.Reported:
             self.has_reported = True
+        elif type(entry) is j.ChildCancelled:
+            self.has_cancelled_child = True
         elif type(entry) is j.Refused:
             self.refused = True
         elif type(entry) is j.Patched:
