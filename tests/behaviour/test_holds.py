@@ -241,3 +241,28 @@ def test_run_that_a_signal_starts_afresh_queues_again(simulate):
     assert run.info().waiting_on == ["limit one"]
     run.result()
     assert busy(sim) == []
+
+
+def test_run_whose_workflow_gets_a_limit_first_finishes_the_hold_that_it_is_in(simulate):
+    notes = Notes()
+
+    def build(limit):
+        app = App("shop")
+
+        @app.workflow(limit=limit)
+        async def flow(ctx):
+            async with ctx.hold(ONE):
+                await ctx.sleep("1h")
+                await ctx.run(notes.note, f"{ctx.run_id} inside")
+            await ctx.run(notes.note, f"{ctx.run_id} after")
+
+        return app
+
+    sim = simulate(build(None))
+    old = sim.start("old", "flow")
+    sim.advance("1m")
+    sim.deploy(build(Limit("runs", concurrent=1)))
+    new = sim.start("new", "flow")
+    sim.advance("3h")
+    assert [old.info().status, new.info().status] == ["completed", "completed"]
+    assert notes == ["old inside", "new inside", "new after", "old after"]

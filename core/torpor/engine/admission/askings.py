@@ -68,7 +68,7 @@ class Askings:
         self._inherited.clear()
 
         unheld = [each for each in self.by_position.values() if self.unheld(each)]
-        self._claims.is_blocked = any(map(self._is_inside, unheld))
+        self._claims.is_blocked = any(map(self._blocks_run, unheld))
         if self._claims.is_blocked or self._ledger.suspended:
             # It could not use these places, so it must not keep them from others.
             for asking in reversed(unheld):
@@ -183,6 +183,18 @@ class Askings:
                 stretches.append([position, position])
         hold.new_children.clear()
         self._claims.update(asking.tickets[0], children=stretches[-_MAX_STRETCHES:])
+
+    def _blocks_run(self, asking: Asking) -> bool:
+        """Whether nothing may start until it has its places.
+
+        A deploy may put a limit around a run that is in a hold. That run goes on until it has left
+        the hold, since those who have the workflow's places may be waiting for it.
+        """
+        if asking.need.position != WHOLE_RUN:
+            return self._is_inside(asking)
+        holds = (each for each in self.by_position.values() if each.need.hold)
+        claims = (self._claims[hold.tickets[0]] for hold in holds)
+        return not any(claim.has_place and claim.stage == "held" for claim in claims)
 
     def _is_inside(self, asking: Asking) -> bool:
         """Whether it is the workflow's, or a hold's that the code has entered already."""
