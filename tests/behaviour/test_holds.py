@@ -1,6 +1,7 @@
 """`ctx.hold`, how places come back, and `LimitDeadlock`."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -266,3 +267,52 @@ def test_run_whose_workflow_gets_a_limit_first_finishes_the_hold_that_it_is_in(s
     sim.advance("3h")
     assert [old.info().status, new.info().status] == ["completed", "completed"]
     assert notes == ["old inside", "new inside", "new after", "old after"]
+
+
+@pytest.mark.parametrize("inside", ["step", "limited step", "child", "hold"])
+def test_retried_runs_with_holds_side_by_side_do_not_wait_for_each_other(app, simulate, inside):
+    two = Limit("two", concurrent=2)
+    notes = Notes()
+    is_mended = False
+
+    async def work(name):
+        if not is_mended:
+            raise Fatal("down")
+        notes.append(name)
+
+    @app.workflow
+    async def child(ctx):
+        pass
+
+    async def branch(ctx, number):
+        async with ctx.hold(two), contextlib.AsyncExitStack() as stack:
+            if inside == "hold":
+                await stack.enter_async_context(ctx.hold(ONE, key=f"{ctx.run_id} {number}"))
+            await ctx.sleep(60 + number)
+            options = ctx.options(limit=ONE) if inside == "limited step" else ctx
+            await options.run(work, f"{ctx.run_id}{number}")
+            if inside == "child":
+                await ctx.call(child)
+            await ctx.sleep("1h")
+
+    @app.workflow
+    async def flow(ctx):
+        await asyncio.gather(branch(ctx, 0), branch(ctx, 1))
+
+    @app.workflow
+    async def occupy(ctx):
+        async with ctx.hold(two):
+            await ctx.sleep("1h")
+
+    sim = simulate(app)
+    runs = start_all(sim, flow, "ab")
+    sim.advance("10m")
+    start_all(sim, occupy, "xy")
+    is_mended = True
+    for run in runs:
+        run.retry()
+    sim.advance("90m")
+    assert sorted(notes) == ["a0", "b0"]
+    sim.advance("2h")
+    assert [run.info().status for run in runs] == ["completed", "completed"]
+    assert busy(sim) == []

@@ -9,7 +9,7 @@ An effect is what a run does to another: see `torpor.engine.effects`.
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -81,7 +81,8 @@ class Runner:
         if ledger.suspended:
             return any(self._ready_effects())
         if self._live.claims.is_blocked:
-            return bool(self._live.to_cancel)
+            steps_left = chain(self._allowed(ledger.ready_steps), self._allowed(ledger.suspects))
+            return any(steps_left) or any(self._ready_effects())
         steps = ledger.ready_steps or ledger.suspects
         return bool(steps or ledger.ready_effects or self._live.to_cancel)
 
@@ -136,13 +137,13 @@ class Runner:
         host = self._host
         if not self._attempts:
             self._release_quarantine()
-        if ledger.suspended or host.stop_by is not None or self._live.claims.is_blocked:
+        if ledger.suspended or host.stop_by is not None:
             return []
-        if ledger.suspects:
+        if any(self._allowed(ledger.suspects)):
             calls = self._choose_suspect()
         else:
             room = host.app.max_parallel_steps - len(self._attempts)
-            calls = [*islice(ledger.ready_steps.values(), room)]
+            calls = [*islice(self._allowed(ledger.ready_steps), room)]
         alone = self._holds_quarantine or not host.attempts
         return [
             j.Attempted(call.position, call.name, call.attempts + 1, alone)
@@ -252,10 +253,33 @@ class Runner:
 
     def _ready_effects(self) -> Iterable[OpenCall]:
         """A suspended run does nothing to others. It still joins an event, or it could miss it."""
-        ready = () if self._live.claims.is_blocked else self._ledger.ready_effects.values()
+        ready = self._allowed_effects()
         if self._ledger.suspended:
             return (call for call in ready if call.kind == "event")
         return chain(self._live.to_cancel.values(), ready)
+
+    def _allowed(self, calls: Mapping[int, OpenCall]) -> Iterable[OpenCall]:
+        """Those that need not wait for the run to get a place back."""
+        claims = self._live.claims
+        if not claims.is_blocked:
+            return calls.values()
+        if not claims.going_on:
+            return ()
+        futures = self._execution.open
+        return (call for at, call in calls.items() if claims.allows(futures[at].call.within))
+
+    def _allowed_effects(self) -> Iterable[OpenCall]:
+        """As `_allowed`, but none passes an earlier one that is done to the same run."""
+        ready = self._ledger.ready_effects
+        if not self._live.claims.going_on:
+            return self._allowed(ready)
+        allowed = set(self._allowed(ready))
+        held_up = set()
+        for call in ready.values():
+            if call.target in held_up or call not in allowed:
+                held_up.add(call.target)
+                allowed.discard(call)
+        return [call for call in ready.values() if call in allowed]
 
     def _has_time_for(self, call: OpenCall, now: float) -> bool:
         if self._budget is None:
@@ -273,7 +297,7 @@ class Runner:
         if self._attempts or self._host.quarantined:
             return []
         self._host.quarantined = self._holds_quarantine = True
-        return [next(iter(self._ledger.suspects.values()))]
+        return [next(iter(self._allowed(self._ledger.suspects)))]
 
     def _collect_attempts(self, now: float) -> None:
         ended = self._ended

@@ -108,7 +108,7 @@ def a_newcomer_passes_the_queue(patch):
 def a_fork_goes_on_without_its_places(patch):
     patch.edit(
         Askings.match_needs,
-        "any(map(self._blocks_run, unheld))",
+        "any(map(self.blocks_run, unheld))",
         "not self._ledger.began and bool(unheld)",
     )
 

@@ -190,7 +190,8 @@ class Admission:
         """Those that are in no queue, and whose time has come. It notes when the others' will."""
         unheld = [each for each in self._asking.values() if self._askings.unheld(each)]
         if self._claims.is_blocked:
-            unheld = [min(unheld, key=lambda asking: asking.need.order)]
+            first = min(filter(self._askings.blocks_run, unheld), key=lambda each: each.need.order)
+            unheld = [first, *filter(self._askings.may_start, unheld)]
         ready = []
         times = []
         for asking in unheld:

@@ -9,6 +9,7 @@ from torpor.model import journal as j
 from torpor.model.failures import encode_error
 from torpor.model.limits import INCARNATION_IN_TICKET, WHOLE_RUN, Claim, Terms, digest_key, limit_id
 from torpor.replay.matching import ReplayMismatch
+from torpor.workflow.holds import Hold
 
 _MAX_STRETCHES = 20
 
@@ -68,20 +69,32 @@ class Askings:
         self._inherited.clear()
 
         unheld = [each for each in self.by_position.values() if self.unheld(each)]
-        self._claims.is_blocked = any(map(self._blocks_run, unheld))
-        if self._claims.is_blocked or self._ledger.suspended:
-            # It could not use these places, so it must not keep them from others.
-            for asking in reversed(unheld):
-                if not (asking.is_running or self._is_inside(asking)):
-                    self.withdraw(asking)
-                    needs.put_back(asking.need, is_first=True)
-        else:
-            asked = [each.need for each in unheld]
-            waiting = self._claims.waiting_for
-            active = [need for need in asked if need.step and need.position not in waiting]
-            steps = self._host.app.max_parallel_steps - len(active)
-            for need in needs.take_more(asked, len(self._claims), steps):
-                self._claim(need)
+        self._claims.is_blocked = any(map(self.blocks_run, unheld))
+        self._claims.going_on = self._holds_that_go_on(unheld) if self._claims.is_blocked else set()
+        if self._claims.going_on:
+            # The runner now passes over some of the ready steps, so it could reach any other.
+            needs.gather_steps((), released, self.fail_call)
+        for asking in reversed(unheld):
+            if not (asking.is_running or self._is_inside(asking) or self.may_start(asking)):
+                # It could not use these places, so it must not keep them from others.
+                self.withdraw(asking)
+                needs.put_back(asking.need, is_first=True)
+        if not self._ledger.suspended and (self._claims.going_on or not self._claims.is_blocked):
+            self._claim_more()
+
+    def blocks_run(self, asking: Asking) -> bool:
+        """Whether nothing may start until it has its places.
+
+        A deploy may put a limit around a run that is in a hold. That run goes on until it has left
+        the hold, since those who have the workflow's places may be waiting for it.
+        """
+        if asking.need.position != WHOLE_RUN:
+            return self._is_inside(asking)
+        return not self._holds_with_places()
+
+    def may_start(self, asking: Asking) -> bool:
+        """Whether the run would let it start, if it had its places."""
+        return not self._ledger.suspended and self._claims.allows(asking.need.within)
 
     def claim_again(self, asking: Asking, index: int, has_turn: bool = False) -> None:
         """Give back what this claim has, and put a new one in its place."""
@@ -138,6 +151,14 @@ class Askings:
             if asking.need.position != WHOLE_RUN:
                 self._needs.put_back(asking.need, is_first=True)
 
+    def _claim_more(self) -> None:
+        asked = [each.need for each in self.by_position.values() if self.unheld(each)]
+        waiting = self._claims.waiting_for
+        active = [need for need in asked if need.step and need.position not in waiting]
+        steps = self._host.app.max_parallel_steps - len(active)
+        for need in self._needs.take_more(asked, len(self._claims), steps, self._claims.allows):
+            self._claim(need)
+
     def _whole_run(self) -> Need | None:
         try:
             return self._needs.whole_run()
@@ -184,17 +205,22 @@ class Askings:
         hold.new_children.clear()
         self._claims.update(asking.tickets[0], children=stretches[-_MAX_STRETCHES:])
 
-    def _blocks_run(self, asking: Asking) -> bool:
-        """Whether nothing may start until it has its places.
+    def _holds_that_go_on(self, unheld: list[Asking]) -> set[Hold]:
+        """Those that have their places, and enclose no hold that has yet to get its own back.
 
-        A deploy may put a limit around a run that is in a hold. That run goes on until it has left
-        the hold, since those who have the workflow's places may be waiting for it.
+        If they waited for the holds beside them, two runs could each keep a place that the other
+        needs.
         """
-        if asking.need.position != WHOLE_RUN:
-            return self._is_inside(asking)
-        holds = (each for each in self.by_position.values() if each.need.hold)
-        claims = (self._claims[hold.tickets[0]] for hold in holds)
-        return not any(claim.has_place and claim.stage == "held" for claim in claims)
+        lacking = (each.need for each in unheld if self._is_inside(each))
+        return self._holds_with_places() - {hold for need in lacking for hold in need.within}
+
+    def _holds_with_places(self) -> set[Hold]:
+        holds = set()
+        for asking in self.by_position.values():
+            claim = self._claims[asking.tickets[0]]
+            if asking.need.hold and claim.has_place and claim.stage == "held":
+                holds.add(asking.need.hold)
+        return holds
 
     def _is_inside(self, asking: Asking) -> bool:
         """Whether it is the workflow's, or a hold's that the code has entered already."""

@@ -1,11 +1,12 @@
 """`Claims`: a run's claims in memory, with what the rest of a wake must know of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torpor.control.table import StoredRun
 from torpor.model import journal as j
 from torpor.model.limits import Claim, claims_of
+from torpor.workflow.holds import Hold
 
 
 class Claims:
@@ -19,6 +20,8 @@ class Claims:
         """Whether one was added or began to leave since the last commit."""
         self.is_blocked = has_own_limit
         """Whether the run lacks a place that it needs before it may begin, or start anything."""
+        self.going_on: set[Hold] = set()
+        """The holds of a blocked run that have their places back, and so need not wait."""
         self.wake_at: float | None = None
         """When a rate has room for one that has been called."""
         self.waiting_for: dict[int, str] = {}
@@ -32,6 +35,10 @@ class Claims:
 
     def __getitem__(self, ticket: str) -> Claim:
         return self._by_ticket[ticket]
+
+    def allows(self, within: Iterable[Hold]) -> bool:
+        """Whether a call that these holds enclose may start."""
+        return not self.is_blocked or not self.going_on.isdisjoint(within)
 
     def add(self, claim: Claim) -> None:
         """It must be committed before a limit hears of it."""

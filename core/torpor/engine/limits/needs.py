@@ -7,6 +7,7 @@ A run may have thousands of needs, and its record has room for only some claims.
 here, in a backlog for each limit and key, so that one that is busy does not hold up the rest.
 """
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -47,8 +48,9 @@ class Need:
 
     @property
     def order(self) -> tuple[object, ...]:
-        """In which a run takes its places again: the outermost first, and then by name."""
-        return self.position != WHOLE_RUN, len(self.within), self.terms[0].name, self.terms[0].key
+        """In which a run takes its places again: by name, each hold and then those inside it."""
+        holds = [*self.within, self.hold] if self.hold else []
+        return tuple((hold.terms.name, hold.terms.key, hold.call.position) for hold in holds)
 
 
 class Needs:
@@ -103,15 +105,26 @@ class Needs:
             else:
                 entered.append(need)
         holds.new.clear()
+        reach = self._execution.definition.app.max_parallel_steps
+        self.gather_steps(claimed, released, on_error, reach)
+        return entered
+
+    def gather_steps(
+        self,
+        claimed: Collection[int],
+        released: Collection[int],
+        on_error: Callable[[int, Exception], None],
+        reach: float = math.inf,
+    ) -> None:
+        """As `gather`, for steps only. It stops after `reach` steps that have no limit."""
         if self._execution.builder.has_limits:
-            for call in self._limited_steps(claimed, released):
+            for call in self._limited_steps(claimed, released, reach):
                 try:
                     self.put_back(self._of_step(call))
                 except Exception as error:
                     on_error(call.position, error)
                 finally:
                     self.withhold(call.position)
-        return entered
 
     def is_wanted(self, need: Need) -> bool:
         """Whether it is held, or could begin if it had its places."""
@@ -134,13 +147,20 @@ class Needs:
             del groups[need.terms]
         return need if self.is_wanted(need) else None
 
-    def take_more(self, asking: Collection[Need], claims: int, steps: int) -> Iterator[Need]:
+    def take_more(
+        self,
+        asking: Collection[Need],
+        claims: int,
+        steps: int,
+        allows: Callable[[Sequence[Hold]], bool],
+    ) -> Iterator[Need]:
         """Take out those that may now be claimed.
 
         Args:
             asking: Those that have claims, and wait or run.
             claims: How many claims the run has.
             steps: How many more steps it could start, if their limits had room.
+            allows: Whether what these holds enclose may start.
         """
         window = self._execution.definition.app.max_parallel_steps
         asked = Counter((need.level, need.terms) for need in asking)
@@ -155,6 +175,8 @@ class Needs:
                 for need in waiting.values():
                     if claims >= most or asked[level, terms] >= window:
                         break
+                    if not allows(need.within):
+                        continue
                     chosen.append(need.position)
                     if self.is_wanted(need):
                         asked[level, terms] += 1
@@ -187,13 +209,14 @@ class Needs:
         ready[need.position] = need.step
         ready.move_to_end(need.position, last=False)
 
-    def _limited_steps(self, claimed: Collection[int], released: Collection[int]) -> list[OpenCall]:
+    def _limited_steps(
+        self, claimed: Collection[int], released: Collection[int], reach: float
+    ) -> list[OpenCall]:
         """Those that have claims, and those that the runner could reach."""
         ledger = self._ledger
         ready = ledger.ready_steps
         calls = {position: ready[position] for position in claimed if position in ready}
         calls |= {key: call for key, call in ledger.suspects.items() if key not in ledger.in_flight}
-        reach = self._execution.definition.app.max_parallel_steps
         for position, call in ready.items():
             if self._work(call).options.get("limit"):
                 calls[position] = call
