@@ -6,6 +6,7 @@ import pytest
 
 from tests.core.stage import kill, until
 from torpor import StoreUnavailable, WrongStatus
+from torpor.control.table import StoredRun
 
 
 @pytest.fixture
@@ -58,6 +59,35 @@ async def test_wake_whose_run_is_deleted_leaves_a_run_that_it_only_joined(stage,
     run = await stage.start(app, parent)
     await lose_the_run(stage, app, lambda: run.delete(force=True))
     assert await stage.store.load("child") is not None
+
+
+async def test_spawned_run_that_is_joined_during_a_step_is_not_cancelled_with_its_parent(
+    stage, app
+):
+    async def let_the_parent_join():
+        await run.send_signal("join")
+        await stage.engine(app).wake("run")
+
+    @app.workflow
+    async def child(ctx):
+        await ctx.run(let_the_parent_join)
+        await ctx.wait_for_signal("go")
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="child").spawn(child)
+        await ctx.wait_for_signal("join")
+        await ctx.options(id="child").call(child)
+
+    run = await stage.start(app, flow)
+    engine = stage.engine(app)
+    await engine.wake("run")
+    await engine.wake("child")
+    await run.cancel()
+    await engine.wake("run")
+    await engine.wake("child")
+    joined = await stage.store.load("child")
+    assert (joined.status, StoredRun.of(joined).state.waits) == ("waiting", ["signal go"])
 
 
 async def test_fork_that_a_worker_begins_before_its_last_reply_comes_is_made(

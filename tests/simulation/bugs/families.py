@@ -12,7 +12,7 @@ from torpor.control.fork_point import ForkPoint
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.signal_start import SignalStarter
-from torpor.engine import effects, late_starts
+from torpor.engine import commits, effects, late_starts
 from torpor.engine.wake import Wake
 
 
@@ -237,3 +237,10 @@ def a_fork_loses_its_lease_as_it_reads(patch):
 @planted_for("core/blob_races", "fork_copies_no_blob_while_another_run_has_its_id")
 def a_fork_copies_blobs_before_it_has_its_id(patch):
     patch.edit(forks._pages, "is_first = True", "is_first = False")
+
+
+@planted_for(
+    "core/family_races", "spawned_run_that_is_joined_during_a_step_is_not_cancelled_with_its_parent"
+)
+def a_run_that_is_joined_during_a_step_takes_the_joiner_for_its_starter(patch):
+    patch.edit(commits._summary, "links=[*live.links]", "links=live.links")
