@@ -1,11 +1,14 @@
 """Child runs, detached runs, and calls into another app."""
 
 import asyncio
+import contextlib
 
 import pytest
 
 from tests.behaviour.support import START, Approval, CardDeclined, Notes, after, failure
 from torpor import App, BadInput, RunCancelled, RunConflict, WorkflowNotFound
+from torpor.control.table import StoredRun
+from torpor.model.state import Link
 
 
 async def double(ctx, n: int):
@@ -312,6 +315,43 @@ def test_run_that_the_caller_spawned_and_then_joined_is_not_cancelled_with_it(ap
     run.cancel()
     sim.advance(0)
     assert (run.info().status, sim.get("detached").result()) == ("cancelled", 2)
+
+
+@pytest.mark.parametrize("how", ["timeout", "restart", "return", "cancel", "force"])
+def test_joined_run_forgets_a_call_that_no_longer_waits_for_it(app, simulate, how):
+    @app.workflow
+    async def shared(ctx):
+        return (await ctx.wait_for_signal("go")).payload
+
+    @app.workflow
+    async def join(ctx):
+        return await ctx.options(id="shared").call(shared)
+
+    @app.workflow
+    async def give_up(ctx, is_first: bool = True):
+        if not is_first:
+            return
+        call = asyncio.ensure_future(ctx.options(id="shared").call(shared))
+        await ctx.sleep("1h")
+        if how == "timeout":
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(call, 60)
+        elif how == "restart":
+            await ctx.restart(False)
+
+    sim = simulate(app)
+    joined = sim.start("shared", shared)
+    impatient = sim.start("impatient", give_up)
+    sim.advance("1m")
+    patient = sim.start("patient", join)
+    sim.advance(0)
+    if how in ("cancel", "force"):
+        impatient.cancel(force=how == "force")
+    sim.advance("2h")
+    state = StoredRun.of(sim._portal.wait(sim._world.store.load("shared"))).state
+    assert [Link(*fields).id for fields in state.links] == ["patient"]
+    joined.send_signal("go", 7)
+    assert patient.result() == 7
 
 
 def test_child_goes_on_while_its_caller_is_suspended(app, begin):

@@ -14,6 +14,7 @@ from torpor.control.reading import read_ledger, read_outline
 from torpor.control.rewind import check_unseen_by_parent, forebears_after_retry, plan_retry
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict, retry_on_conflict
 from torpor.control.unread import note_unread
+from torpor.model import formats
 from torpor.model import journal as j
 from torpor.model.errors import RunCancelled, RunFinished, TorporError, WrongStatus
 from torpor.model.failures import encode_error
@@ -86,12 +87,16 @@ class Lifecycle:
             await self._messaging.send(run, j.Message("cancel", self._table.now()))
 
     async def cancel_child(self, id: str, link: Link) -> bool:
-        """Cancel the run if that call started it. True if it has yet to stop, and will report."""
+        """Cancel the run if that call started it. True if it has yet to stop, and will report.
+
+        A run that the call has only joined goes on, and forgets the call.
+        """
         record = await self._table.load(id)
         if record is None or record.status in FINAL:
             return False
         run = StoredRun.of(record)
         if run.state.only_joined or not started_by(run.state, link):
+            await self._unwatch(run, link)
             return False
         if run.is_untouched:
             await self._end(run)
@@ -224,6 +229,13 @@ class Lifecycle:
             await self.report(StoredRun(found, state))
             told = state._replace(reports_pending=False)
             await self._table.commit(record, Commit(told, record.expires_at))
+
+    async def _unwatch(self, run: StoredRun, link: Link) -> None:
+        """Or the record of a run that lives long would grow with each call that gave up on it."""
+        # A release that knows only format 1 would leave the run alone at this message.
+        if formats.format_of(run.record) >= 2:
+            unwatch = j.Message("unwatch", self._table.now(), value=link)
+            await self._messaging.post(run.record, unwatch)
 
     async def _cancel_children(self, record: Record) -> None:
         ledger = await read_ledger(self._table, record)

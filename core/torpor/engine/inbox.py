@@ -134,6 +134,9 @@ class Inbox:
         if message.kind == "watch":
             live.links.append(message.value)
             return
+        if message.kind == "unwatch":
+            live.links = [fields for fields in live.links if [*fields] != message.value]
+            return
         if message.kind == "grant":
             live.claims.receive(message)
             return

@@ -11,7 +11,17 @@ from torpor.model.calls import CallKind
 
 How = Literal["ok", "error", "timeout", "cancelled"]
 MessageKind = Literal[
-    "signal", "settle", "outcome", "cancel", "suspend", "resume", "watch", "grant", "join", "leave"
+    "signal",
+    "settle",
+    "outcome",
+    "cancel",
+    "suspend",
+    "resume",
+    "watch",
+    "unwatch",
+    "grant",
+    "join",
+    "leave",
 ]
 ACTING: frozenset[CallKind] = frozenset({"step", "call", "spawn", "send", "publish"})
 """The calls that do something outside the run. The others only wait."""
@@ -21,8 +31,9 @@ class Message(NamedTuple):
     """Something from outside the run.
 
     A "settle" is for the promise at `position`, and an "outcome" for the call there; the `name` of
-    both begins with the incarnation that they are for. A "watch" holds a `Link` to report to.
-    A "grant" is from a limit, for the ticket `name`. A "join" and a "leave" are a limit's queue.
+    both begins with the incarnation that they are for. A "watch" holds a `Link` to report to,
+    and an "unwatch" takes it back. A "grant" is from a limit, for the ticket `name`. A "join" and a
+    "leave" are a limit's queue.
     """
 
     kind: MessageKind
