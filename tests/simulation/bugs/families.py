@@ -99,7 +99,7 @@ def a_start_is_withdrawn_after_the_lease(patch):
 
 @planted_for("core/family_races", "wake_whose_run_is_only_cancelled_leaves_the_child")
 def a_start_is_withdrawn_though_its_parent_is_there(patch):
-    patch.edit(late_starts.withdraw, "if found is not None and", "if False and")
+    patch.edit(late_starts.withdraw, "await host.table.load_again(parent.record)", "False")
 
 
 @planted_for("core/family_races", "wake_whose_run_is_deleted_leaves_a_run_that_it_only_joined")
