@@ -338,6 +338,19 @@ def test_validation_error_keeps_its_details():
     assert [e["loc"] for e in back.errors()] == [("count",), ("sku",)]
 
 
+@pytest.mark.parametrize(
+    "given", [b"\xff", "\ud800", "é" * 100_000], ids=["binary", "surrogate", "large"]
+)
+def test_validation_error_keeps_its_class_when_its_input_cannot_be_stored(given):
+    class Upload(BaseModel):
+        size: int
+        pages: int
+
+    back = again(caught(Upload, body=given))
+    assert type(back) is ValidationError
+    assert [e["loc"] for e in back.errors()] == [("size",), ("pages",)]
+
+
 def test_damaged_validation_error_is_still_an_exception():
     data = {"classes": ["pydantic_core:ValidationError"], "pydantic": [{}, [], True]}
     assert isinstance(decode_error(data), ValueError)

@@ -181,7 +181,7 @@ class PartEncoder(Encoder):
     def _field(self, cls: type, name: str, item: Any, depth: int) -> Json:
         data = self._named(name, item, depth)
         # A model's field may be of a type that only pydantic can write, such as HttpUrl.
-        if _has_loss(data) and not is_secret_attribute(name):
+        if has_loss(data) and not is_secret_attribute(name):
             text = dump_field(cls, name, item)
             if text is not None and self._redactor.hide(text) == text:
                 return {"$": "field", "v": text}
@@ -224,10 +224,10 @@ def _cut_long(text: str) -> str:
     return str(cut(text, exchanges.MAX_BODY))
 
 
-def _has_loss(data: Json) -> bool:
+def has_loss(data: Json) -> bool:
     if type(data) is dict:
-        return data.get("$") == "lost" or any(map(_has_loss, data.values()))
-    return type(data) is list and any(map(_has_loss, data))
+        return data.get("$") == "lost" or any(map(has_loss, data.values()))
+    return type(data) is list and any(map(has_loss, data))
 
 
 class PartDecoder(LenientDecoder):

@@ -13,7 +13,7 @@ from typing import Any
 from torpor.model.failures import boto
 from torpor.model.failures.exchanges import take_urllib_body
 from torpor.model.failures.lost import cut
-from torpor.model.failures.parts import PartEncoder
+from torpor.model.failures.parts import PartEncoder, has_loss
 from torpor.model.failures.redaction import Redactor
 from torpor.model.failures.summary import MAX_TEXT, ORIGINAL_NAME, TRACEBACK_NOTE, clip
 from torpor.model.values.classes import Finder, is_instance, name_of
@@ -147,15 +147,27 @@ class _Writer:
     def _add_library_state(self, exc: Any, data: dict[str, Json]) -> None:
         """What handlers read from a library's error, and is not among its attributes."""
         if is_instance(exc, "pydantic_core", "ValidationError"):
-            shown = "input_value=" in data["message"]
-            errors = json.loads(exc.json(include_url=False, include_input=shown))[:_MAX_ITEMS]
-            data["pydantic"] = self._part([exc.title, errors, shown])
+            data["pydantic"] = self._validation_errors(exc, "input_value=" in data["message"])
         elif is_instance(exc, "urllib.error", "HTTPError"):
             body = encode(take_urllib_body(exc, self._redactor))
             data["urllib_body"] = body if size_of(body) < self.left else None
             self.left -= size_of(data["urllib_body"])
         elif (service := boto.service_of(type(exc))) is not None:
             data["aws_service"] = service
+
+    def _validation_errors(self, exc: Any, with_inputs: bool) -> Json:
+        """The class cannot be rebuilt without them, so inputs that do not fit are left out."""
+
+        def errors(shown: bool) -> Json:
+            lines = json.loads(exc.json(include_url=False, include_input=shown))[:_MAX_ITEMS]
+            return self._part([exc.title, lines, shown])
+
+        left = self.left
+        with contextlib.suppress(ValueError):  # An input is binary, or contains itself.
+            if with_inputs and not has_loss(whole := errors(shown=True)):
+                return whole
+        self.left = left
+        return errors(shown=False)
 
     def _add_cause(self, exc: BaseException, data: dict[str, Json]) -> None:
         if exc.__cause__ is not None:
