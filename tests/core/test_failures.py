@@ -351,6 +351,15 @@ def test_validation_error_keeps_its_class_when_its_input_cannot_be_stored(given)
     assert [e["loc"] for e in back.errors()] == [("size",), ("pages",)]
 
 
+def test_validation_error_keeps_its_attributes():
+    class Row(BaseModel):
+        count: int
+
+    exc = caught(Row, count="x")
+    exc.line = 7
+    assert again(exc).line == 7
+
+
 def test_damaged_validation_error_is_still_an_exception():
     data = {"classes": ["pydantic_core:ValidationError"], "pydantic": [{}, [], True]}
     assert isinstance(decode_error(data), ValueError)

@@ -82,7 +82,9 @@ class _Reader:
 
     def _build(self, cls: Any) -> BaseException:
         if "pydantic" in self._data and cls is sys.modules["pydantic_core"].ValidationError:
-            return _validation_error(*self._part(self._data["pydantic"], "errors()"))
+            exc = _validation_error(*self._part(self._data["pydantic"], "errors()"))
+            self._restore_attributes(exc)
+            return exc
         exc = self._instance(cls)
         try:
             shown = clip(str(exc), MAX_TEXT)
@@ -115,17 +117,20 @@ class _Reader:
         if is_unicode and not any(isinstance(arg, int) and arg < 0 for arg in args):
             with contextlib.suppress(TypeError, OverflowError):
                 native.__init__(exc, *args)
-        for name, item in field(self._data, "attributes", dict).items():
-            # C code trusts the parts of a UnicodeError, so only its own __init__ may set them.
-            if not (name.startswith("__") or (is_unicode and name in UNICODE_PARTS)):
-                with contextlib.suppress(Exception):
-                    put(exc, name, self._part(item, name))
+        # C code trusts the parts of a UnicodeError, so only its own __init__ may set them.
+        self._restore_attributes(exc, skipped=UNICODE_PARTS if is_unicode else ())
         with contextlib.suppress(Exception):
             if "urllib_body" in self._data:
                 restore_urllib_body(exc, self._part(self._data["urllib_body"]))
             elif "httpx" in self._data:
                 self._restore_format_1_exchange(exc, self._data["httpx"])
         return exc
+
+    def _restore_attributes(self, exc: BaseException, skipped: tuple[str, ...] = ()) -> None:
+        for name, item in field(self._data, "attributes", dict).items():
+            if not (name.startswith("__") or name in skipped):
+                with contextlib.suppress(Exception):
+                    put(exc, name, self._part(item, name))
 
     def _restore_format_1_exchange(self, exc: BaseException, kept: dict[str, Json]) -> None:
         httpx = sys.modules["httpx"]
