@@ -389,6 +389,14 @@ def test_httpx_error_keeps_its_response_and_no_credentials():
     assert decode_error(data).request.url == "https://REDACTED@example.com/a?key=REDACTED"
 
 
+def test_password_with_spaces_is_hidden_in_the_arguments_and_the_message():
+    class LoginFailed(Exception):
+        def __init__(self, user, password):
+            self.password = password
+
+    assert "horse" not in json.dumps(encode_error(LoginFailed("ann", "correct horse battery")))
+
+
 class Wandering(Exception):
     pass
 

@@ -96,6 +96,9 @@ class Redactor:
             cookies = text.split(";")
             self._learn_cookies(cookies[:1] if name.startswith("set-") else cookies)
             return
+        if "password" in name:
+            self._learn(text)  # It may well have spaces.
+            return
         scheme, _, credential = text.partition(" ")
         if credential and "auth" not in name:
             return  # A sentence, as in {"api_key": "is missing"}.
