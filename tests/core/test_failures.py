@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import OrderedDict
 from decimal import Decimal
+from enum import Enum
 from http import HTTPStatus
 from ipaddress import IPv4Address
 
@@ -395,6 +396,14 @@ def test_password_with_spaces_is_hidden_in_the_arguments_and_the_message():
             self.password = password
 
     assert "horse" not in json.dumps(encode_error(LoginFailed("ann", "correct horse battery")))
+
+
+def test_attribute_of_a_local_class_is_found_as_the_exception_is():
+    class Reason(Enum):
+        STOLEN = 1
+
+    data = encode_error(CardDeclined(Reason.STOLEN, 5))
+    assert decode_error(data, lambda: (Reason,)).code is Reason.STOLEN
 
 
 class Wandering(Exception):

@@ -235,8 +235,11 @@ class PartDecoder(LenientDecoder):
 
     __slots__ = ("_read_error", "_where")
 
-    def __init__(self, where: str, read_error: Callable[[Json], BaseException]) -> None:
+    def __init__(
+        self, where: str, finder: Finder, read_error: Callable[[Json], BaseException]
+    ) -> None:
         super().__init__(None)
+        self._finder = finder
         self._where = where
         self._read_error = read_error
 

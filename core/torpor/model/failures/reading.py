@@ -64,7 +64,7 @@ class _Reader:
 
     def _part(self, data: Json, name: str = "args") -> Any:
         try:
-            return PartDecoder(f"{self._name}.{name}", self._inner).run(data)
+            return PartDecoder(f"{self._name}.{name}", self._finder, self._inner).run(data)
         except Exception:
             return None
 
