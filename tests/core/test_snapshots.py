@@ -4,9 +4,10 @@ import copy
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 
 from torpor import App
 from torpor.model.digest import Frozen
@@ -149,3 +150,13 @@ def test_text_too_long_to_store_is_the_same_argument_beside_a_default():
     alone, _ = describe(measure, (text,), {}, measure.__code__, 1)
     beside, _ = describe(measure, (text, ()), {}, measure.__code__, 1)
     assert alone.arguments == beside.arguments
+
+
+def test_model_with_many_unset_fields_may_gain_another():
+    id = uuid4()
+
+    def order(options):
+        fields = {f"option_{n}": (int, 0) for n in range(options)}
+        return create_model("Order", id=(UUID, Field(default_factory=lambda: id)), **fields)()
+
+    assert text(order(options=14)) == text(order(options=15))

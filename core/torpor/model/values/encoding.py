@@ -352,7 +352,8 @@ class Encoder:
                 data["p"] = self.walk(state.private, depth)
             unset = state.unset
         if unset:
-            data["u"] = self.walk(unset, depth)
+            # Not by `walk`, which may put a hash in place of a long list. A digest reads these.
+            data["u"] = self._members([*unset], self._enter(len(unset), depth), None)
         return data
 
 
