@@ -316,3 +316,42 @@ def test_retried_runs_with_holds_side_by_side_do_not_wait_for_each_other(app, si
     sim.advance("2h")
     assert [run.info().status for run in runs] == ["completed", "completed"]
     assert busy(sim) == []
+
+
+def test_retried_run_gets_the_outer_hold_back_first_though_it_outlived_another(app, simulate):
+    notes = Notes()
+    is_mended = False
+
+    async def work():
+        if not is_mended:
+            raise Fatal("down")
+        notes.append("worked")
+
+    async def branch(ctx):
+        async with ctx.hold(ONE):
+            await ctx.sleep("2m")
+            async with ctx.hold(Limit("inner", concurrent=1)):
+                await ctx.run(work)
+
+    @app.workflow
+    async def flow(ctx):
+        async with ctx.hold(Limit("start", concurrent=1)):
+            task = asyncio.create_task(branch(ctx))
+            await ctx.sleep("1m")
+        await task
+
+    @app.workflow
+    async def occupy(ctx):
+        async with ctx.hold(ONE):
+            await ctx.sleep("1h")
+            await ctx.run(notes.note, "left")
+
+    sim = simulate(app)
+    run = sim.start("run", flow)
+    sim.advance("10m")
+    sim.start("other", occupy)
+    sim.advance("1m")
+    is_mended = True
+    run.retry()
+    run.result()
+    assert notes == ["left", "worked"]

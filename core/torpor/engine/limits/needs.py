@@ -50,6 +50,8 @@ class Need:
     def order(self) -> tuple[object, ...]:
         """In which a run takes its places again: by name, each hold and then those inside it."""
         holds = [*self.within, self.hold] if self.hold else []
+        # A task can outlive a hold. If that counted, an inner hold could come before its outer one.
+        holds = [hold for hold in holds if not hold.is_over]
         return tuple((hold.terms.name, hold.terms.key, hold.call.position) for hold in holds)
 
 
