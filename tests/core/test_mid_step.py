@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
 from tests.behaviour.support import ONCE, Notes
 from tests.core.stage import kill, status, until
-from torpor import RunFinished, current_step
+from torpor import App, RunFinished, current_step
 
 
 async def recorded(run, type):
@@ -292,3 +293,42 @@ async def test_lease_is_renewed_while_on_trouble_is_at_work(stage, app):
     may_return.set()
     await wake
     assert calls == ["run"]
+
+
+@pytest.mark.parametrize("at_most_once", [False, True])
+async def test_failure_of_a_step_that_only_a_stalled_turn_cancelled_is_recorded(
+    stage, gate, at_most_once
+):
+    async def charge():
+        if await gate.work() == "declined":
+            raise ConnectionError
+
+    def shop(is_broken):
+        app = App("shop")
+
+        @app.workflow
+        async def flow(ctx):
+            charged = asyncio.create_task(ctx.options(at_most_once=at_most_once).run(charge))
+            await ctx.wait_for_signal("go")
+            if is_broken:
+                charged.cancel()
+                time.time()
+            await charged
+
+        return app
+
+    broken = shop(is_broken=True)
+    run = await stage.start(broken, "flow")
+    wake = stage.wake(stage.engine(broken))
+    await gate.reached(1)
+    await run.send_signal("go")
+    await recorded(run, "signalled")
+    gate.end("declined")
+    await wake
+    assert await status(run) == "stalled"
+    await run.retry()
+    wake = stage.wake(stage.engine(shop(is_broken=False)))
+    await until(lambda: wake.done() or gate.running)
+    errors = [event.error for event in await run.history() if event.error]
+    assert errors
+    assert all("ConnectionError" in error for error in errors)

@@ -45,8 +45,10 @@ def record_failure(
     if pause and options.get("limit"):
         pauses[call.position] = later(now, min(pause, to_seconds(retry.max_delay)))
     failures = call.failures + 1
-    was_last = future.no_more_attempts or options.get("at_most_once")
-    if future.cancel_requested and not future.shielded:
+    # What a stalled turn did to the step does not count. A replay repeats any earlier cancel.
+    is_stalled = live.mismatch is not None
+    was_last = options.get("at_most_once") or (future.no_more_attempts and not is_stalled)
+    if future.cancel_requested and not (future.shielded or is_stalled):
         live.deliver(CallOutcome(call.position, "cancelled"))
         return
     if was_last or (counted and retry.gives_up(failures, error)):
