@@ -355,3 +355,29 @@ def test_retried_run_gets_the_outer_hold_back_first_though_it_outlived_another(a
     run.retry()
     run.result()
     assert notes == ["left", "worked"]
+
+
+def test_deadlock_is_found_for_a_child_that_many_later_ones_follow(app, simulate):
+    @app.workflow
+    async def late(ctx):
+        await ctx.sleep("1h")
+        await ctx.options(limit=ONE).run(echo, 1)
+
+    @app.workflow
+    async def quick(ctx):
+        pass
+
+    @app.workflow
+    async def flow(ctx):
+        async with ctx.hold(ONE):
+            first = asyncio.create_task(ctx.call(late))
+            for number in range(21):
+                await ctx.run(echo, number)
+                await ctx.call(quick)
+            await first
+
+    sim = simulate(app)
+    run = sim.start("a", flow)
+    sim.advance("61m")
+    assert run.info().status == "failed"
+    assert type(failure(run)) is LimitDeadlock

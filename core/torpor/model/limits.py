@@ -53,7 +53,7 @@ class Claim(NamedTuple):
     """When the rate will have room for it, once it is called."""
     is_leaving: bool = False
     children: Sequence[Sequence[int]] = ()
-    """For a hold: the first and last positions of each stretch of `ctx.call` inside it."""
+    """For a hold: the first and last positions of stretches whose open `ctx.call`s it encloses."""
     times_late: int = 0
     """How often it was admitted to a rate, and could not begin in time."""
 

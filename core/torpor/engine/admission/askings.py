@@ -198,12 +198,19 @@ class Askings:
         assert hold is not None
         stretches = [[*pair] for pair in self._claims[asking.tickets[0]].children]
         for position in sorted(call.position for call in hold.new_children if call.position):
-            if stretches and stretches[-1][1] + 1 == position:
+            if stretches and position <= stretches[-1][1]:
+                continue
+            if stretches and not self._has_child_between(stretches[-1][1], position):
                 stretches[-1][1] = position
-            elif not stretches or stretches[-1][1] < position:
+            else:
                 stretches.append([position, position])
         hold.new_children.clear()
         self._claims.update(asking.tickets[0], children=stretches[-_MAX_STRETCHES:])
+
+    def _has_child_between(self, first: int, last: int) -> bool:
+        """Whether the run waits for one. No other call can ask whether a hold encloses it."""
+        calls = map(self._ledger.open.get, range(first + 1, last))
+        return any(call is not None and call.kind == "call" for call in calls)
 
     def _holds_that_go_on(self, unheld: list[Asking]) -> set[Hold]:
         """Those that have their places, and enclose no hold that has yet to get its own back.
