@@ -280,7 +280,8 @@ def test_fork_that_inherited_a_cancel_starts_afresh(begin):
     assert sim.signal_with_start("fork", "go", "new", flow).result() == "new"
 
 
-@pytest.mark.parametrize("older", [1, 3, 40])
+@pytest.mark.varies_only_code("older")
+@pytest.mark.parametrize("older", [1, 40, 3])
 @pytest.mark.parametrize("restarts", [False, True])
 def test_fresh_run_that_takes_an_older_signal_starts_afresh_again(begin, older, restarts):
     notes = Notes()

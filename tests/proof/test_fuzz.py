@@ -10,7 +10,6 @@ from tests.proof.fuzz_targets import TARGETS, history_with_only
 from tests.proof.mutations import mutate_bytes, mutate_json
 from torpor import StoreError
 from torpor.control.inspection import paging
-from torpor.model import journal as j
 from torpor.model import journal_text, segments
 from torpor.model.journal_text import read_message, read_pages
 from torpor.model.values import decoding
@@ -36,10 +35,9 @@ def test_parser_reads_or_refuses_each_input(name):
     fuzz_blindly(name)
 
 
-def a_negative_tag_is_read(patch):
-    patch(journal_text, "_BY_TAG", journal_text._BY_TAG | {-1: j.Emitted})
-    nulls = journal_text._NULLS
-    patch(journal_text, "_NULLS", [*nulls, nulls[journal_text._TAGS[j.Emitted]]])
+def a_missing_field_is_read_as_zero(patch):
+    zeros = [[[0] * len(missing) for missing in by_count] for by_count in journal_text._NULLS]
+    patch(journal_text, "_NULLS", zeros)
 
 
 def a_malformed_value_raises_what_it_likes(patch):
@@ -67,7 +65,7 @@ def a_segment_that_was_cut_short_is_read(patch):
 @pytest.mark.parametrize(
     ("name", "bug", "error"),
     [
-        ("journal", a_negative_tag_is_read, AssertionError),
+        ("journal", a_missing_field_is_read_as_zero, AssertionError),
         ("value", a_malformed_value_raises_what_it_likes, (KeyError, TypeError, ValueError)),
         ("cursor", a_cursor_skips_a_page, AssertionError),
         ("cloud-cursor", firestore_misreads_the_name, AssertionError),
