@@ -1,5 +1,7 @@
 """Wakes that race messages, rings and each other."""
 
+import asyncio
+
 import pytest
 
 from tests.core.stage import status
@@ -360,3 +362,31 @@ async def test_review_keeps_the_waiter_of_a_run_that_it_had_read_before(stage, a
     for _ in range(2):
         await worker.sweep()
     assert await status(run) == "completed"
+
+
+async def test_parked_copy_forgets_a_child_that_another_worker_has_stopped(stage, app):
+    async def use_up_the_time():
+        stage.now += 99
+
+    @app.workflow
+    async def child(ctx):
+        await ctx.sleep("9d")
+
+    @app.workflow
+    async def flow(ctx):
+        calling = asyncio.create_task(ctx.call(child))
+        await ctx.sleep(60)
+        await ctx.run(use_up_the_time)
+        calling.cancel()
+        await ctx.sleep(60)
+        return await ctx.run(str, "done")
+
+    run = await stage.start(app, flow)
+    first = stage.engine(app)
+    await first.wake("run")
+    await stage.wait_until_due()
+    await first.wake("run", first.budget(100))
+    await stage.engine(app).wake("run")
+    await stage.wait_until_due()
+    await first.wake("run")
+    assert await run.result(0) == "done"

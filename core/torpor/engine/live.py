@@ -114,6 +114,9 @@ class LiveRun:
         self.execution.emitted.expect(run.record, run.state.unstreamed)
         for entry in await replay(self.execution, self.ledger, batches, run.state.accept):
             self.record(entry)
+        # Since this copy was parked, another worker may have stopped those children.
+        for position in self.to_cancel.keys() - self.ledger.open.keys():
+            del self.to_cancel[position]
 
     def discard(self) -> None:
         """Unwind the workflow's code, with no durable effect."""

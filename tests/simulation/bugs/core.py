@@ -221,3 +221,10 @@ def a_patch_is_taken_after_an_emit(patch):
 @planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_act")
 def a_patch_is_taken_after_an_answer(patch):
     patch.edit(Positions.patched, " or turn.answered", "")
+
+
+@planted_for(
+    "core/wake_races", "parked_copy_forgets_a_child_that_another_worker_has_stopped", "KeyError"
+)
+def a_parked_copy_stops_a_child_that_has_ended(patch):
+    patch.edit(LiveRun.replay, "del self.to_cancel[position]", "pass")
