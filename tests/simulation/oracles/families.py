@@ -3,6 +3,7 @@
 from tests.simulation.faults import MAX_SKEW
 from tests.simulation.oracles.journals import Oracle
 from torpor.model import journal as j
+from torpor.model.lineage import mark_of
 
 
 class Families(Oracle):
@@ -16,7 +17,10 @@ class Families(Oracle):
         """The ids of those that somebody has begun to delete without them."""
         self._starts = {}
         """By id: the marks of the runs above it, and its input."""
+        self._marks = {}
+        """By id, the mark of the last run that was made with it."""
         self._parents = {}
+        """By id: the id and the mark of the run that started it."""
         self._whole_forks = set()
         self._delayed_until = {}
 
@@ -26,9 +30,9 @@ class Families(Oracle):
             start = [*run.state.ancestors], repr(entries[0].input)
             self.expect(start not in self._starts.values(), f"{id} is a second run for one start")
             self._starts[id] = start
-            if id in self._parents:  # A run with an id that is used again has no earlier children.
-                self._parents = {child: of for child, of in self._parents.items() if of != id}
-            self._parents[id] = run.state.parent
+            self._marks[id] = mark_of(run.record)
+            mark = run.state.ancestors[-1] if run.state.ancestors else None
+            self._parents[id] = run.state.parent, mark
             self._delayed_until[run.record.origin] = run.state.wake_at or 0
         if any(type(entry) is j.Began for entry in entries):
             until = self._delayed_until.get(run.record.origin, 0)
@@ -54,4 +58,10 @@ class Families(Oracle):
             ancestor = id
             while ancestor is not None:
                 self.expect(ancestor not in self.erased, f"{id} outlived its deleted family")
-                ancestor = self._parents.get(ancestor)
+                ancestor = self._parent_of(ancestor)
+
+    def _parent_of(self, id):
+        """None if another run has taken the parent's id, even before this child was stored."""
+        parent, mark = self._parents.get(id, (None, None))
+        is_replaced = parent in self._marks and self._marks[parent] != mark
+        return None if is_replaced else parent
