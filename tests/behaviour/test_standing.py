@@ -109,9 +109,9 @@ def test_run_is_cancelling_for_as_long_as_it_cleans_up(sim):
     run = sim.start("run", "booking")
     sim.advance("1s")
     run.cancel()
-    assert (run.info().has_news, run.info().cancelling) == (True, False)
+    assert (run.info().has_new_message, run.info().cancelling) == (True, False)
     sim.advance("1s")
-    assert (run.info().has_news, run.info().cancelling) == (False, True)
+    assert (run.info().has_new_message, run.info().cancelling) == (False, True)
     sim.advance("1h")
     assert (run.info().status, run.info().cancelling) == ("cancelled", False)
 

@@ -1,7 +1,7 @@
 """How a SQL store tells those who await a run's result that the run is over.
 
 A store in this process that commits the end tells them at once. For an end that another process
-commits, each store **looks**: one query for all the runs that are watched through it, however many
+commits, each store **polls**: one query for all the runs that are watched through it, however many
 they are. That needs nothing of the writer, so it also works through a connection pooler.
 """
 
@@ -13,12 +13,12 @@ from torpor.model.store import OVER, Record, WaitForEnd
 
 _FIRST_PAUSE = 0.005
 _PAUSE = 0.025
-"""Seconds between two looks."""
+"""Seconds between two polls."""
 _PATIENCE = 60
 _LONG_PAUSE = 0.25
 """The same, once no watch has begun for `_PATIENCE` seconds."""
-_REST_AFTER_LOOK = 4
-"""A pause is at least so many times as long as its look took, up to `_LONG_PAUSE`."""
+_REST_AFTER_POLL = 4
+"""A pause is at least so many times as long as its poll took, up to `_LONG_PAUSE`."""
 
 
 class _Watch:
@@ -38,7 +38,7 @@ class _Watch:
 _watches: dict[str, set[_Watch]] = {}
 """All in the process, by the run's id. News of a namesake in another store costs only a read.
 
-It has no lock. A watch that two threads lose between them still gets its news from a look.
+It has no lock. A watch that two threads lose between them still gets its news from a poll.
 """
 
 
@@ -63,9 +63,9 @@ class Endings:
         self._ids: dict[_Watch, str] = {}
         self._first_began_at = 0.0
         self._last_began_at = 0.0
-        self._look_began_at = 0.0
+        self._poll_began_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._looking: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
 
     @contextlib.contextmanager
     def watch(self, id: str) -> Iterator[WaitForEnd]:
@@ -74,7 +74,7 @@ class Endings:
         now = watch.loop.time()
         if not self._ids or now - self._last_began_at > _PATIENCE:
             self._first_began_at = now
-            self._look_in(_FIRST_PAUSE)
+            self._poll_in(_FIRST_PAUSE)
         self._last_began_at = now
         self._ids[watch] = id
         others = _watches.setdefault(id, set())
@@ -90,23 +90,23 @@ class Endings:
                 self._timer.cancel()
 
     async def close(self) -> None:
-        """Stop a look that is under way. Whoever still waits finds the store closed at the next."""
-        if self._looking is not None:
-            self._looking.cancel()
-            await asyncio.wait([self._looking])
+        """Stop a poll that is under way. Whoever still waits finds the store closed at the next."""
+        if self._polling is not None:
+            self._polling.cancel()
+            await asyncio.wait([self._polling])
 
-    def _look_in(self, seconds: float) -> None:
+    def _poll_in(self, seconds: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._begin_look)
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._begin_poll)
 
-    def _begin_look(self) -> None:
-        if self._looking is None:
-            self._looking = asyncio.create_task(self._look())
-            self._looking.add_done_callback(self._end_look)
-            self._look_began_at = asyncio.get_running_loop().time()
+    def _begin_poll(self) -> None:
+        if self._polling is None:
+            self._polling = asyncio.create_task(self._poll())
+            self._polling.add_done_callback(self._end_poll)
+            self._poll_began_at = asyncio.get_running_loop().time()
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         ids = set(self._ids.values())
         # After any failure all are told. Each then reads its run, and so retries or raises.
         with contextlib.suppress(Exception):
@@ -115,13 +115,13 @@ class Endings:
             if id in ids:
                 watch.has_news.set()
 
-    def _end_look(self, _: object) -> None:
-        self._looking = None
+    def _end_poll(self, _: object) -> None:
+        self._polling = None
         if not self._ids:
             return
         now = asyncio.get_running_loop().time()
         pause = min(_FIRST_PAUSE + (now - self._first_began_at) / 5, _PAUSE)
         if now - self._last_began_at > _PATIENCE:
             pause = _LONG_PAUSE
-        rest = min((now - self._look_began_at) * _REST_AFTER_LOOK, _LONG_PAUSE)
-        self._look_in(max(pause, rest))
+        rest = min((now - self._poll_began_at) * _REST_AFTER_POLL, _LONG_PAUSE)
+        self._poll_in(max(pause, rest))

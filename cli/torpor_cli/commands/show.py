@@ -220,7 +220,7 @@ def _advice(standing: Standing, target: Target) -> Iterator[Text]:
         late = span((now() - run.overdue_since).total_seconds())
         advice = f'\nIt has been due for {late}. Is anything working app "{run.app}"?'
         yield from prose(advice, "yellow")
-    elif run.has_news and run.status != "stalled":
+    elif run.has_new_message and run.status != "stalled":
         advice = f'\nIt has a message that nothing working app "{run.app}" has picked up yet.'
         yield from prose(advice, "yellow")
     if "cancel" in run.unread and run.status in ("stalled", "failed"):
@@ -237,7 +237,7 @@ def _advice(standing: Standing, target: Target) -> Iterator[Text]:
     elif standing.blocked_by:
         command = target.command("show", standing.blocked_by)
         yield from prose(f"\nIt waits for a run that is stalled:\n    {command}", "yellow")
-    elif run.has_news:
+    elif run.has_new_message:
         return  # That message may be the answer already.
     elif signals:
         command = target.command("signal", run.id, signals[0], "JSON")

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from torpor.control.table import StoredRun, Table
 from torpor.engine.threads import in_thread
-from torpor.engine.watchdog import Watchdog
+from torpor.engine.watchdog import AttemptWatchdog
 from torpor.model.errors import UnknownClass, Unserializable
 from torpor.model.ledger import OpenCall
 from torpor.model.names import step_key
@@ -73,7 +73,7 @@ class Attempt:
         self._begun = False
         self._in_thread = False
         self._is_storing = False
-        self._watchdog: Watchdog | None = None
+        self._watchdog: AttemptWatchdog | None = None
 
     @property
     def progress(self) -> Any:
@@ -239,7 +239,7 @@ class Attempt:
         heartbeat = self.work.options.get("heartbeat")
         if not (timeout or heartbeat):
             return work
-        self._watchdog = Watchdog(timeout, heartbeat, self._expire)
+        self._watchdog = AttemptWatchdog(timeout, heartbeat, self._expire)
         return self._watchdog.timed(work)
 
     def _expire(self, why: str) -> None:

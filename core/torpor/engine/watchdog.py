@@ -1,4 +1,4 @@
-"""`Watchdog`: an attempt's `timeout` and `heartbeat`.
+"""`AttemptWatchdog`: an attempt's `timeout` and `heartbeat`.
 
 The steps of many runs share one event loop. While one of them blocks it, the others can do nothing,
 so that time must not count against them. The watchdog therefore ticks. A tick that comes late shows
@@ -15,7 +15,7 @@ _TICKS_IN_A_LIMIT = 20
 _ORDINARY_LATENESS = 0.02
 
 
-class Watchdog:
+class AttemptWatchdog:
     """Calls `on_expiry` with the reason, at most once. The limits are in seconds, or None."""
 
     def __init__(

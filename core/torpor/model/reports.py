@@ -19,7 +19,7 @@ class Standing:
     """The limits that it waits for."""
     blocked_by: str | None
     """The id of a stalled run that it waits for, directly or through its children."""
-    misfit: CallMismatch | None
+    mismatch: CallMismatch | None
     """If it stalled because its code has changed."""
     culprits: list[Event]
     """If it failed: the first few "raised" events that made it fail."""

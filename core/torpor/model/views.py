@@ -116,7 +116,7 @@ class RunInfo:
     """It has taken a cancel, and is cleaning up."""
     cause: str | None = None
     """Its `error`, or that of `failing`, in one line that runs with the same trouble share."""
-    has_news: bool = False
+    has_new_message: bool = False
     """It has a message that no wake has looked at."""
     overdue_since: datetime | None = None
     """When it fell due, if it should have been woken by now. Nothing may be working its app."""

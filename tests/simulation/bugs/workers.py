@@ -12,7 +12,7 @@ from torpor.engine.rollout import ROLLOUT, leave_or_stall
 from torpor.engine.runner import Runner
 from torpor.engine.schedules import Schedules
 from torpor.engine.wake import Wake
-from torpor.engine.watchdog import Watchdog
+from torpor.engine.watchdog import AttemptWatchdog
 
 
 def abandoned_when(patch, rule):
@@ -117,7 +117,7 @@ def a_lease_is_not_renewed_while_a_result_waits(patch):
 
 @planted_for("core/blocking", "blocking_does_not_time_out_another_runs_step", "RunFailed")
 def a_blocked_loop_counts_against_every_step(patch):
-    patch.edit(Watchdog._tick, "blocked_by_others > _ORDINARY_LATENESS", "False")
+    patch.edit(AttemptWatchdog._tick, "blocked_by_others > _ORDINARY_LATENESS", "False")
 
 
 @planted_for("core/rollouts", "an_old_instance_leaves_a_stalled_run_for_the_build_that_mends_it")

@@ -1,4 +1,4 @@
-"""Connections under a file's `Guard`, which a forked child does not inherit.
+"""Connections under a file's `FileGuard`, which a forked child does not inherit.
 
 SQLite remembers, for the whole process, which locks it holds on each file. A child would inherit
 that memory without the locks, and any transaction that was open would keep it out for ever. So a
@@ -18,7 +18,7 @@ from typing import TypeVar
 from torpor.model.errors import StoreError
 from torpor.model.logs import log
 from torpor_sql.sqlite import file, scrubbing
-from torpor_sql.sqlite.guard import FileLost, Guard, identity_of
+from torpor_sql.sqlite.guard import FileGuard, FileLost, identity_of
 from torpor_sql.sqlite.tables import Tables
 
 T = TypeVar("T")
@@ -26,12 +26,12 @@ T = TypeVar("T")
 # It covers the three collections. Never wait for it while holding a connection's `_in_use`.
 _registry_lock = threading.RLock()
 _connections: set["_Connection"] = set()
-_guards: dict[tuple[int, int] | None, Guard] = {}
-_users: Counter[Guard] = Counter()
+_guards: dict[tuple[int, int] | None, FileGuard] = {}
+_users: Counter[FileGuard] = Counter()
 
 
 class _Connection:
-    def __init__(self, path: Path, guard: Guard | None = None) -> None:
+    def __init__(self, path: Path, guard: FileGuard | None = None) -> None:
         self._path = path
         self._sqlite: sqlite3.Connection | None = None
         self._in_use = threading.RLock()
@@ -40,7 +40,7 @@ class _Connection:
             if guard is None:
                 identity = identity_of(path)
                 if identity not in _guards:
-                    _guards[identity] = Guard(path)
+                    _guards[identity] = FileGuard(path)
                 guard = _guards[identity]
             self.guard = guard
             _users[guard] += 1
@@ -83,7 +83,7 @@ class _Connection:
 class ReadConnection(_Connection):
     """It cannot write, and relies on a `WriteConnection` to keep the guard's locks."""
 
-    def __init__(self, path: Path, guard: Guard) -> None:
+    def __init__(self, path: Path, guard: FileGuard) -> None:
         super().__init__(path, guard)
         try:
             with self._in_use:

@@ -61,7 +61,7 @@ class _Sample(NamedTuple):
     content: tuple[int, bytes]
 
 
-class Guard:
+class FileGuard:
     """One for each database file in a process.
 
     It takes no locks on Windows, where SQLite's own belong to the open file, or where the process

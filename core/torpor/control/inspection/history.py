@@ -68,7 +68,7 @@ def describe(
         cancelling=state.cancelling and bool(state.waits),
         handling=state.handling if state.waits else None,
         cause=cause,
-        has_news=lateness.has_news(run),
+        has_new_message=lateness.has_new_message(run),
         overdue_since=None if now is None else _time(lateness.overdue_since(run, now)),
     )
 

@@ -12,7 +12,7 @@ AFTER_A_TIMER = 90
 """In seconds. A timer may be a minute late, and by now a sweep would have made up for it."""
 
 
-def has_news(run: StoredRun) -> bool:
+def has_new_message(run: StoredRun) -> bool:
     """Whether it has a message that no wake has looked at."""
     return run.record.status not in FINAL and run.record.inbox > run.inbox_scanned
 
@@ -25,6 +25,6 @@ def overdue_since(run: StoredRun, now: float) -> float | None:
     # A client may date the due time back, and a message makes even a leased run due.
     due_at = max(record.due_at, state.at, state.lease if state.holder else 0)
     is_put_off = record.status == "stalled" or run.begins_at is not None
-    was_rung = not is_put_off and (record.status == "pending" or has_news(run))
+    was_rung = not is_put_off and (record.status == "pending" or has_new_message(run))
     patience = AFTER_A_RING if was_rung else AFTER_A_TIMER
     return due_at if now - due_at > patience else None

@@ -33,7 +33,7 @@ async def read_standing(table: Table, run: StoredRun) -> Standing:
         signal_schemas={**(state.signal_schemas or {})} if state.waits else {},
         queues=await busy_limits(table, None, record.id) if is_limited else [],
         blocked_by=await relatives.find_blocker(table, run),
-        misfit=mismatch_of(state.error or "") if record.status == "stalled" else None,
+        mismatch=mismatch_of(state.error or "") if record.status == "stalled" else None,
         culprits=_culprits(entries) if entries else [],
         retry_refusal=await retry_refusal(table, run, entries) if entries else None,
         has_stream=state.has_stream,

@@ -43,7 +43,7 @@ const warning = (...content) => h("div.warning", {}, content);
 /** The last request counts, even if nothing has read it. */
 function willBeSuspended(run) {
   const asked = run.unread.findLast((name) => name === "suspend" || name === "resume");
-  return asked && run.has_news ? asked === "suspend" : run.status === "suspended";
+  return asked && run.has_new_message ? asked === "suspend" : run.status === "suspended";
 }
 
 async function pause(run, done, draw) {
@@ -87,7 +87,7 @@ function cancel(run, done) {
   });
 }
 
-function retry({ run: opened, misfit }, done) {
+function retry({ run: opened, mismatch }, done) {
   let run = opened;
   const hasCancel = () => run.unread.includes("cancel");
   ask({
@@ -97,7 +97,7 @@ function retry({ run: opened, misfit }, done) {
       h("p", {}, named(run.id), run.status === "stalled"
         ? " is tried against today's code. If it still does not fit, it stalls again and loses nothing."
         : " goes on from its failure, with fresh attempts. Steps that finished do not run again."),
-      misfit && choice("accept", "Accept changed arguments", "Steps keep their recorded results, though the code now passes other arguments."),
+      mismatch && choice("accept", "Accept changed arguments", "Steps keep their recorded results, though the code now passes other arguments."),
       run.unread.length > 0 && warning(
         h("p", {}, `It will then read: ${unreadNames(run)}.`),
         hasCancel() && choice("anyway", "Carry out the cancel", "A cancel is waiting, so this retry ends the run.", errors.get("anyway")),

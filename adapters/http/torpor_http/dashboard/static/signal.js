@@ -103,7 +103,7 @@ async function watch(id, name, { from, isAlone }) {
       return isAlone ? { rejection: rejected.error } : { words: `The run rejected a signal ${name}. See its timeline.` };
     }
     if (isFinal(run)) return { words: `The run ended without reading ${name}` };
-    if (!run.has_news) break;
+    if (!run.has_new_message) break;
   }
   return { words: `${name} is waiting to be read` };
 }

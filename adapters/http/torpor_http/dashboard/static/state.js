@@ -39,7 +39,7 @@ function unread(run) {
 function whyUnread(run) {
   if (run.status === "completed" || run.status === "cancelled") return "The run ended first.";
   if (run.status === "stalled" || run.status === "failed") return "The run reads these, oldest first, if it goes on or is retried.";
-  if (run.has_news) return `Nothing working app "${run.app}" has picked this up yet. There is no need to send it again.`;
+  if (run.has_new_message) return `Nothing working app "${run.app}" has picked this up yet. There is no need to send it again.`;
   if (run.status === "suspended") return "The run reads these once it is resumed.";
   return "The run takes a signal when its code waits for that name.";
 }
@@ -63,7 +63,7 @@ function describe(standing) {
     case "cancelled":
       return ["stop", "Cancelled"];
     case "stalled":
-      return ["alert", "Stalled", standing.misfit && misfit(standing.misfit), block(run.error)];
+      return ["alert", "Stalled", standing.mismatch && mismatch(standing.mismatch), block(run.error)];
     case "suspended":
       return ["pause", "Suspended", h("p", {}, "No step starts until it is resumed. ", open && `It has ${open} open.`)];
     case "pending":
@@ -77,10 +77,10 @@ function describe(standing) {
 
 const culprit = ({ call, kind, name }) => h("p", {}, `At call ${call}, ${kind === "call" ? "child" : kind} `, h("b", {}, name));
 
-function misfit({ call, recorded, arguments: names }) {
+function mismatch({ call, recorded, arguments: names }) {
   const changed = names.map((name, index) => [index > 0 && ", ", h("mark", {}, name)]);
   const how = names.length ? [", now gets another value for ", changed] : ", is not what the code now does";
-  return h("p.misfit", {}, `Call ${call}, `, h("b", {}, recorded), how, ".");
+  return h("p.mismatch", {}, `Call ${call}, `, h("b", {}, recorded), how, ".");
 }
 
 /** Waits that are alike, to the minute, share a line. */

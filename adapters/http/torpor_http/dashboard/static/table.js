@@ -19,7 +19,7 @@ export const runsTable = (runs, blockers = new Map()) =>
 /** What its status does not say. */
 export const flags = (run, isBlocked) => [
   run.overdue_since && flag("failed", "Overdue"),
-  run.has_news && flag("signal", "Unread"),
+  run.has_new_message && flag("signal", "Unread"),
   run.cancelling && flag("suspended", "Cleaning up"),
   run.handling && flag("suspended", "Handling an error"),
   run.failing && flag("failed", "Failing"),

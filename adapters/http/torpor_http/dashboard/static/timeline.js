@@ -30,14 +30,14 @@ export class Timeline {
     return Boolean(inside) || scrollY > 0 || [...this.#expanded.values()].includes(true);
   }
 
-  view({ run, misfit }) {
+  view({ run, mismatch }) {
     const { rows, later } = this.history;
     if (!rows.length) return h("p.note", {}, "Nothing on this page.");
     const folded = Math.max(rows.length - this.#most, 0);
     const head = folded ? rows.slice(0, this.#most - MOST / 2) : rows;
     const tail = rows.slice(head.length + folded);
-    const isMisfit = (row) => row.isCall && row.first.call === misfit?.call;
-    const troubled = rows.slice(head.length, head.length + folded).filter((row) => row.last.error || isMisfit(row)).slice(0, MOST_TROUBLED);
+    const isMismatch = (row) => row.isCall && row.first.call === mismatch?.call;
+    const troubled = rows.slice(head.length, head.length + folded).filter((row) => row.last.error || isMismatch(row)).slice(0, MOST_TROUBLED);
     const hidden = folded - troubled.length;
     const shown = [...head, ...troubled, ...tail];
 
@@ -48,7 +48,7 @@ export class Timeline {
     const axis = new Axis([edge, ...[...pieces.values()].flat().flatMap(({ from, to }) => [from, to])]);
     const now = isLive && edge;
     const ifOpen = later ? "goes on past this page" : isFinal(run) && "never finished";
-    const line = (row) => this.#row(row, { axis, now, ifOpen, pieces: pieces.get(row), misfit: isMisfit(row) && misfit });
+    const line = (row) => this.#row(row, { axis, now, ifOpen, pieces: pieces.get(row), mismatch: isMismatch(row) && mismatch });
 
     const unfold = () => {
       this.#most += MOST;
@@ -67,8 +67,8 @@ export class Timeline {
     );
   }
 
-  #row(row, { axis, now, ifOpen, pieces, misfit }) {
-    const { mark, tone, words } = { ...look(row, now), ...(misfit && { mark: "alert", tone: "stalled" }) };
+  #row(row, { axis, now, ifOpen, pieces, mismatch }) {
+    const { mark, tone, words } = { ...look(row, now), ...(mismatch && { mark: "alert", tone: "stalled" }) };
     const other = otherRun(row);
     const took = duration(row, now);
     const isExpanded = this.#expanded.get(row.key) ?? row.last.type === "failed";
@@ -82,7 +82,7 @@ export class Timeline {
         h("div.label", {},
           h("button", { "aria-expanded": String(isExpanded), onclick: toggle }, icon(mark), h("span", {}, words, " ", h("b", {}, row.first.name))),
           other && runLink(other),
-          h("span.remark", {}, misfit ? misfit.now : remark(row, ifOpen)),
+          h("span.remark", {}, mismatch ? mismatch.now : remark(row, ifOpen)),
         ),
         h("div.track", { "aria-hidden": "true" },
           pieces.map(({ shape, from, to, tone }) => h("i", { class: shape, "data-tone": tone, style: axis.style(from, to) })),
