@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -118,6 +120,40 @@ async def test_crash_everywhere_runs_an_async_scenario_once_for_each_point(app, 
     points = crash_everywhere(app, scenario)
     assert len(runs) == points + 1
     assert points >= 3 * 2 + 1  # Either side of three commits, and a ring.
+
+
+@pytest.mark.parametrize("is_mocked", [False, True])
+def test_def_step_that_a_crash_cuts_off_ends_before_the_scenario_goes_on(app, is_mocked):
+    notes = []
+    cut_off = []
+    released = threading.Event()
+
+    def slow():
+        notes.append("began")
+        while not released.wait(0.001):
+            if current_step().cancelled:
+                cut_off.append(True)
+                time.sleep(0.1)
+                break
+        notes.append("ended")
+
+    @app.workflow
+    async def flow(ctx):
+        going = asyncio.ensure_future(ctx.run(slow))
+        await ctx.run(echo, 1)
+        await ctx.run(released.set)
+        await going
+
+    def scenario(sim):
+        notes.clear()
+        released.clear()
+        if is_mocked:
+            sim.mock(slow, slow)
+        sim.start("run", flow).result()
+        assert notes in (["began", "ended"], ["began", "ended"] * 2)
+
+    crash_everywhere(app, scenario)
+    assert cut_off
 
 
 def test_at_most_once_step_never_runs_twice_wherever_the_process_dies(app):

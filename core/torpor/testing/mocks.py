@@ -7,6 +7,7 @@ from typing import Any
 from torpor.engine import StandIns
 from torpor.engine.attempt import Attempt
 from torpor.testing.mock_names import MockNames
+from torpor.testing.step_threads import StepThreads
 
 
 class Mocks:
@@ -18,6 +19,7 @@ class Mocks:
 
     def __init__(self, names: MockNames) -> None:
         self.names = names
+        self.threads = StepThreads()
         self._fakes: dict[Any, Callable[..., Any]] = {}
         self._stand_ins = StandIns(self._fakes)
         self._failed_check: BaseException | None = None
@@ -37,12 +39,13 @@ class Mocks:
         except AssertionError as error:
             self._failed_check = self._failed_check or error
             raise
-        return await call_next()
+        # This is the last middleware, so `call_next` would only invoke the step.
+        return await attempt.invoke(self.threads.track(attempt.work.fn))
 
     async def run(self, attempt: Attempt, fake: Callable[..., Any]) -> Any:
         """Call a fake with the attempt's arguments, and keep a check that fails in it."""
         try:
-            return await attempt.invoke(fake)
+            return await attempt.invoke(self.threads.track(fake))
         except asyncio.CancelledError:
             raise
         except BaseException as error:

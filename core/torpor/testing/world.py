@@ -278,6 +278,7 @@ class World:
         try:
             await (await self._engine_for(app, id)).wake(id)
         except Crash:
+            await self.mocks.threads.wait()
             await (await self._boot(engine.app)).reclaim(lambda holder: True, [id])
             return
         finally:

@@ -3,6 +3,7 @@
 from tests.simulation.bugs.planting import planted_for
 from torpor.engine import forking, remote_wakes, worker_lock
 from torpor.engine.worker_lock import WorkerLock
+from torpor.testing.step_threads import StepThreads
 
 
 @planted_for("core/forking", "lock_that_is_being_made_is_not_taken_for_a_dead_workers")
@@ -127,3 +128,8 @@ def a_scheduler_waits_on_after_the_wake_has_begun(patch):
 @planted_for("core/remote_wakes", "ringer_gives_up_on_a_wake_that_never_begins")
 def a_scheduler_waits_for_its_ring_for_ever(patch):
     patch.edit(remote_wakes.ring_and_wait, "waited < patience", "True")
+
+
+@planted_for("core/simulator", "def_step_that_a_crash_cuts_off_ends_before_the_scenario_goes_on")
+def a_step_outlives_a_simulated_crash(patch):
+    patch.edit(StepThreads.wait, "if going:", "if False:")
