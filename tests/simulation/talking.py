@@ -12,6 +12,7 @@ from tests.simulation.oracles.journals import Oracle
 from tests.simulation.oracles.limits import Limits
 from tests.simulation.storm import EVENT_SPOTS, PATIENCE, Storm
 from tests.simulation.triggers import Triggers
+from torpor.control.table import StoredRun
 from torpor.engine import commits
 from torpor.model import journal as j
 from torpor.model.start import Start
@@ -129,9 +130,13 @@ class Talking(Storm):
     async def settle(self):
         """Wait until no run has anything left to do, and no waiter is left to be told."""
 
+        def is_queued(record):
+            """Its limit may look idle, if the process that offered it a place died just then."""
+            return record.status == "waiting" and "limit one" in StoredRun.of(record).state.waits
+
         def is_busy(record):
             if record.kind == "run":
-                return record.due_at is not None
+                return record.due_at is not None or is_queued(record)
             if record.kind == "limit":
                 return record.status == "waiting"
             return record.status in FINAL and record.inbox > record.inbox_read
