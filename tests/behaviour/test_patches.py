@@ -180,3 +180,33 @@ def test_patch_is_not_taken_where_old_code_has_gone_on_to_cancel_a_child(simulat
     sim.advance(0)
     sim.deploy(build(has_patch=True))
     assert run.result() == "old"
+
+
+@pytest.mark.parametrize("wait", ["sleep", "signal"])
+def test_patch_is_not_taken_where_old_code_has_gone_on_to_another_timer(simulate, wait):
+    def build(has_patch):
+        async def order(ctx):
+            async def pause(length):
+                if wait == "sleep":
+                    await ctx.sleep(length)
+                else:
+                    await ctx.wait_for_signal("go", timeout=length)
+
+            began = ctx.now()
+            deadline = asyncio.create_task(pause("30d"))
+            await asyncio.sleep(0)
+            if has_patch and ctx.patched("wait it out"):
+                await deadline
+                return ["new", (ctx.now() - began).days]
+            deadline.cancel()
+            await pause("1d")
+            return ["old", (ctx.now() - began).days]
+
+        return app_of(order)
+
+    sim = simulate(build(has_patch=False))
+    old = sim.start("old", "order")
+    sim.advance(0)
+    sim.deploy(build(has_patch=True))
+    assert old.result() == ["old", 1]
+    assert sim.start("new", "order").result() == ["new", 30]

@@ -116,6 +116,11 @@ def match_waits(calls: Sequence[Call], records: Sequence[Called], accept: bool) 
     return matching.pairs
 
 
+def has_same_times(calls: Sequence[Call], records: Sequence[Called]) -> bool:
+    """Whether each recorded wait is among the calls, and ends at its recorded time."""
+    return Counter(map(_timed, records)) <= Counter(map(_timed, calls))
+
+
 def _timed(call: Call | Called) -> tuple[tuple[str, str, str], float | None]:
     return identity_of(call), call.until
 

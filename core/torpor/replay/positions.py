@@ -23,6 +23,7 @@ from torpor.replay.changes import ArgumentsDiffer, closest, has_begun
 from torpor.replay.matching import (
     Pair,
     ReplayMismatch,
+    has_same_times,
     identity_of,
     located,
     match_waits,
@@ -129,9 +130,13 @@ class Positions:
             return False
         calls = turn.calls[: marked.calls] if marked else turn.calls
         drops = turn.drops[: marked.drops] if marked else turn.drops
-        if not (all(drop.position in dropped for drop in drops) and self._has_made(calls, issued)):
+        made = list(issued) if calls else []
+        if not (all(drop.position in dropped for drop in drops) and self._has_made(calls, made)):
             return False
         if not marked:
+            # Older code may have cancelled a timer unrecorded, and begun another past this point.
+            if not has_same_times(made, _waiting(calls)) and not self.accepts:
+                return False
             self._notes.append(self.patches.new_entry(name))
         self.patches.in_force.add(name)
         return True
@@ -188,11 +193,10 @@ class Positions:
             return format_1.match(acting, recorded, self.accepts)
         return pairing.match(acting, recorded, self.accepts, self._traits)
 
-    def _has_made(self, records: list[j.Called], issued: Iterable[Call]) -> bool:
+    def _has_made(self, records: list[j.Called], calls: list[Call]) -> bool:
         """Whether the code has made all these calls again."""
         if not records:
             return True
-        calls = list(issued)
         waits = _waiting(records)
         key = name_of if self.accepts else identity_of
         has_waits = Counter(map(key, waits)) <= Counter(map(key, _waiting(calls)))

@@ -213,6 +213,11 @@ def a_copy_that_is_ahead_of_its_journal_is_used(patch):
     patch.edit(resuming._is_earlier_copy, " and cached.pages <= record.pages", "")
 
 
+@planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_another_timer")
+def a_patch_takes_one_timer_for_another(patch):
+    patch("torpor.replay.positions.has_same_times", lambda *_: True)
+
+
 @planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_act")
 def a_patch_is_taken_after_an_emit(patch):
     patch.edit(Positions.patched, "turn.has_emitted or ", "")
