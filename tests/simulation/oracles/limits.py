@@ -34,6 +34,8 @@ class Limits(Oracle):
         self._starts = defaultdict(list)
         self._queues = defaultdict(dict)
         """By record and ticket: those that have joined, and have not been called."""
+        self._told = {}
+        """By ticket: those that were sent a grant. Its sender may then have lost its write."""
         self._inboxes = Counter()
         self._counted_at = {}
         self._last_admitted = {}
@@ -122,7 +124,8 @@ class Limits(Oracle):
             self.seen["joined"] += 1
         elif message.kind == "grant" and message.value is not None:
             for queue in self._queues.values():
-                queue.pop(message.name, None)
+                if joined := queue.pop(message.name, None):
+                    self._told[message.name] = joined
 
     def _claim(self, run_id, ticket):
         """The claim, if its run still wants it."""
@@ -155,7 +158,7 @@ class Limits(Oracle):
             if claim is None or (claim.has_turn and not called[holder.ticket]):
                 continue
             for waiter in left:
-                if joined := called[holder.ticket]:
+                if joined := called[holder.ticket] or self._told.get(holder.ticket):
                     is_passed = (waiter.rank, -waiter.number) > (joined.rank, -joined.number)
                     is_passed = is_passed and claim.awaits_offer and holder.stage == "offered"
                     is_passed = is_passed and joined.number < counted
