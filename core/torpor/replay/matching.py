@@ -105,23 +105,22 @@ def match_waits(calls: Sequence[Call], records: Sequence[Called], accept: bool) 
     A timer's length is free to change. So it only tells apart calls that are otherwise alike, and
     only while it is as recorded for all of them.
     """
-    missing = Counter(map(_timed, records)) - Counter(map(_timed, calls))
+    missing = Counter(map(timed_identity_of, records)) - Counter(map(timed_identity_of, calls))
     changed = {identity for identity, _ in missing}
     confused = {key for key in changed if key[0] == "sleep" and _is_confused(key, calls, records)}
     matching = Matching((call for call in calls if identity_of(call) not in confused), records)
-    matching.pair_by(lambda call: None if identity_of(call) in changed else _timed(call), _timed)
+    matching.pair_by(
+        lambda call: None if identity_of(call) in changed else timed_identity_of(call),
+        timed_identity_of,
+    )
     matching.pair_by(identity_of, identity_of)
     if accept:
         matching.pair_by(name_of, name_of)
     return matching.pairs
 
 
-def has_same_times(calls: Sequence[Call], records: Sequence[Called]) -> bool:
-    """Whether each recorded wait is among the calls, and ends at its recorded time."""
-    return Counter(map(_timed, records)) <= Counter(map(_timed, calls))
-
-
-def _timed(call: Call | Called) -> tuple[tuple[str, str, str], float | None]:
+def timed_identity_of(call: Call | Called) -> tuple[tuple[str, str, str], float | None]:
+    """What two waits share if they are the same, and end at the same time."""
     return identity_of(call), call.until
 
 

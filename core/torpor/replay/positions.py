@@ -12,7 +12,7 @@ hints, and a later replay knows whose result the position holds.
 """
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from torpor.model import journal as j
@@ -23,12 +23,12 @@ from torpor.replay.changes import ArgumentsDiffer, closest, has_begun
 from torpor.replay.matching import (
     Pair,
     ReplayMismatch,
-    has_same_times,
     identity_of,
     located,
     match_waits,
     mismatch,
     name_of,
+    timed_identity_of,
     unmatched,
 )
 from torpor.replay.mixups import MixUps, has_other_hints
@@ -38,6 +38,7 @@ from torpor.workflow.calls import Call
 from torpor.workflow.identity.text import AGAIN, revision_of, stored_traits
 
 T = TypeVar("T", Call, j.Called)
+Key = Callable[[Call | j.Called], Hashable]
 
 _MAX_AGAIN = 3
 """How many other hints a record keeps. A session's state may differ at every attempt."""
@@ -130,13 +131,13 @@ class Positions:
             return False
         calls = turn.calls[: marked.calls] if marked else turn.calls
         drops = turn.drops[: marked.drops] if marked else turn.drops
-        made = list(issued) if calls else []
-        if not (all(drop.position in dropped for drop in drops) and self._has_made(calls, made)):
+        if not all(drop.position in dropped for drop in drops):
+            return False
+        # Older code may have cancelled a timer unrecorded, and begun another past this point.
+        wait_key: Key = identity_of if marked else timed_identity_of
+        if not self._has_made(calls, issued, name_of if self.accepts else wait_key):
             return False
         if not marked:
-            # Older code may have cancelled a timer unrecorded, and begun another past this point.
-            if not has_same_times(made, _waiting(calls)) and not self.accepts:
-                return False
             self._notes.append(self.patches.new_entry(name))
         self.patches.in_force.add(name)
         return True
@@ -193,12 +194,12 @@ class Positions:
             return format_1.match(acting, recorded, self.accepts)
         return pairing.match(acting, recorded, self.accepts, self._traits)
 
-    def _has_made(self, records: list[j.Called], calls: list[Call]) -> bool:
-        """Whether the code has made all these calls again."""
+    def _has_made(self, records: list[j.Called], issued: Iterable[Call], key: Key) -> bool:
+        """Whether the code has made all these calls again. `key` tells waits apart."""
         if not records:
             return True
+        calls = list(issued)
         waits = _waiting(records)
-        key = name_of if self.accepts else identity_of
         has_waits = Counter(map(key, waits)) <= Counter(map(key, _waiting(calls)))
         return has_waits and len(self._match_acting(calls, records)) == len(records) - len(waits)
 

@@ -215,7 +215,7 @@ def a_copy_that_is_ahead_of_its_journal_is_used(patch):
 
 @planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_another_timer")
 def a_patch_takes_one_timer_for_another(patch):
-    patch("torpor.replay.positions.has_same_times", lambda *_: True)
+    patch.edit(Positions.patched, "else timed_identity_of", "else identity_of")
 
 
 @planted_for("behaviour/patches", "patch_is_not_taken_where_old_code_has_gone_on_to_act")
