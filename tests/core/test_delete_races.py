@@ -115,13 +115,13 @@ async def test_run_that_comes_back_in_mid_delete_has_lost_nothing(by, fails, has
     assert outcomes == {True, False}
 
 
+async def die_after(delete):
+    await delete()
+    raise Crash
+
+
 async def cut_off_delete(stage, fails):
     """Its stream has gone, and the rest is still there."""
-
-    async def die_after(delete):
-        await delete()
-        raise Crash
-
     chat = await Chat().play(stage, fails)
     chat.deleter.store.once("delete", die_after)
     with pytest.raises(Crash):
@@ -142,3 +142,27 @@ async def test_signal_with_start_finishes_a_delete_that_was_cut_off(stage):
     await chat.bring_back()
     assert (await stage.store.load("run")).origin != chat.origin
     assert await chat.items() == ["second"]
+
+
+@pytest.mark.parametrize("has_reported", [True, False])
+async def test_worker_finishes_a_delete_that_was_cut_off(stage, has_reported):
+    app = App("shop")
+
+    @app.workflow
+    async def chat(ctx):
+        ctx.emit("hello")
+        await ctx.wait_for_signal("never")
+
+    run = await stage.start(app, chat)
+    worker = stage.engine(app)
+    await worker.wake("run")
+    if has_reported:
+        await run.cancel(force=True)
+    deleter = stage.engine(app)
+    deleter.store.once("delete", die_after)
+    with pytest.raises(Crash):
+        await deleter.control.delete("run", force=True)
+    assert await stage.store.load("run") is not None
+    stage.now += 60
+    await worker.wake("run")
+    assert await stage.store.load("run") is None

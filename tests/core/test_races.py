@@ -1,5 +1,7 @@
 """Races that the simulation meets too seldom to guard against by itself."""
 
+import pytest
+
 from tests.core.stage import status
 from torpor import Client
 
@@ -29,13 +31,17 @@ async def test_timeout_does_not_beat_an_event_whose_name_has_been_used_again(sta
     assert await run.result(0) == "in time"
 
 
-async def start_twice(stage, app, worker):
-    """As when the reply is lost, and the run is worked and deleted before the next try."""
+async def start_twice(stage, app, worker, others=()):
+    """As when the reply is lost, and the run is worked and deleted before the next try.
+
+    The `others` are woken after it, and before the delete.
+    """
     starter = stage.engine(app)
 
     async def send_twice(create):
         await create()
-        await worker.wake("run")
+        for id in "run", *others:
+            await worker.wake(id)
         await worker.control.delete("run", force=True)
         return await create()
 
@@ -77,3 +83,46 @@ async def test_copy_from_before_a_delete_does_not_stand_in_for_the_run_stored_ag
     await stage.wait_until_due()
     await worker.wake("run")
     assert await run.result(0) == "its own"
+
+
+async def test_run_stored_again_hears_from_a_child_that_has_already_reported(stage, app):
+    charges = []
+
+    @app.workflow
+    async def pay(ctx):
+        await ctx.run(lambda: charges.append(5))
+        return "paid"
+
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.options(id="child").call(pay)
+
+    worker = stage.engine(app)
+    run = await start_twice(stage, app, worker, others=["child"])
+    await worker.wake("run")
+    assert await status(run) == "completed"
+    assert await run.result(0) == "paid"
+    assert charges == [5]
+
+
+@pytest.mark.parametrize("others", [["shared"], []], ids=["watch read", "watch unread"])
+async def test_run_stored_again_joins_again_after_its_watch_was_taken_back(stage, app, others):
+    @app.workflow
+    async def shared(ctx):
+        await ctx.wait_for_signal("go")
+        return "paid"
+
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.options(id="shared").call(shared)
+
+    joined = await stage.start(app, shared, id="shared")
+    worker = stage.engine(app)
+    await worker.wake("shared")
+    run = await start_twice(stage, app, worker, others)
+    await worker.wake("run")
+    await joined.send_signal("go")
+    for id in "shared", "run":
+        await worker.wake(id)
+    assert await status(run) == "completed"
+    assert await run.result(0) == "paid"

@@ -89,9 +89,12 @@ async def stall_for_lost_results(
 
 
 async def finish_ended_run(host: Host, lease: Lease) -> None:
-    """A run that has ended is due only to tell others of it, or because `retain` is over."""
+    """A run that has ended is due only to tell others of it, or to be removed.
+
+    It is removed when `retain` is over, or when a delete was cut off halfway.
+    """
     record, state = lease.run
-    if state.reports_pending or state.hook_pending:
+    if (state.reports_pending or state.hook_pending) and not state.half_deleted:
         counted = state._replace(crashed_wakes=state.crashed_wakes + 1)
         await conclude(host, lease, Commit(counted, record.expires_at))
     else:

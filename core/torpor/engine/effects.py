@@ -60,7 +60,13 @@ async def _call(control: Control, request: Start, caller: Record, link: Link) ->
     child, _ = await control.start_run(request, parent=caller, link=link)
     record, state = child
     if any(tuple(known) == link for known in state.links):
-        return None
+        if record.status in FINAL:
+            # It may have reported to a caller that was then deleted, and has been stored again.
+            ended = await control.lifecycle.ended(record)
+            await control.lifecycle.tell_parents(record.id, ended, [link])
+            return None
+        if started_by(state, link) and not state.only_joined:
+            return None
     if record.status == "failed" and started_by(state, link):
         try:
             await control.lifecycle.retry(child, link=link)
@@ -69,14 +75,12 @@ async def _call(control: Control, request: Start, caller: Record, link: Link) ->
         else:
             return None
     # The id names a run that something else started. It reports to this call as well.
+    # A repeat is not dropped, since a delete of the caller may have taken the first watch back.
     watch = j.Message("watch", control.table.now(), value=link)
-    posted = await control.messaging.post(record, watch, message_key("watch", *link))
-    if posted == "appended":
+    if await control.messaging.post(record, watch) in ("appended", "duplicate"):
         return None
     record = (await control.table.run(record.id)).record
     if record.status not in FINAL:
-        if posted != "duplicate":
-            raise WriteConflict  # It refused the watch, and has since been retried or restarted.
-        return None
+        raise WriteConflict  # It refused the watch, and has since been retried or restarted.
     ended = await control.lifecycle.ended(record)
     return CallOutcome(link.position, *outcome_for_parent(record.id, ended))

@@ -12,7 +12,7 @@ from torpor.control.fork_point import ForkPoint
 from torpor.control.lifecycle import Lifecycle
 from torpor.control.messaging import Messaging
 from torpor.control.signal_start import SignalStarter
-from torpor.engine import commits, effects, late_starts
+from torpor.engine import commits, conclusion, effects, late_starts
 from torpor.engine.wake import Wake
 
 
@@ -134,7 +134,22 @@ def a_late_child_stays_half_deleted(patch):
 
 @planted_for("core/wake_races", "call_joins_a_run_that_is_retried_as_it_refuses_the_watch")
 def a_refused_watch_counts_as_placed(patch):
-    patch.edit(effects._call, 'if posted != "duplicate":', "if False:")
+    patch.edit(effects._call, "raise WriteConflict", "return None")
+
+
+@planted_for("core/races", "run_stored_again_hears_from_a_child_that_has_already_reported")
+def a_child_that_has_reported_is_waited_for(patch):
+    patch.edit(effects._call, "if record.status in FINAL:", "if False:")
+
+
+@planted_for("core/races", "run_stored_again_joins_again_after_its_watch_was_taken_back")
+def a_watch_that_was_taken_back_counts_as_placed(patch):
+    patch.edit(effects._call, "started_by(state, link) and not state.only_joined", "True")
+
+
+@planted_for("core/races", "run_stored_again_joins_again_after_its_watch_was_taken_back")
+def a_repeated_watch_is_dropped(patch):
+    patch.edit(effects._call, "post(record, watch)", 'post(record, watch, "the same key")')
 
 
 @planted_for(
@@ -156,6 +171,16 @@ def a_delete_that_was_refused_counts_as_done(patch):
 @planted_for("core/delete_races", "run_that_comes_back_in_mid_delete_has_lost_nothing", "BadInput")
 def a_delete_does_not_mark_the_run_first(patch):
     patch.edit(removal._remove_records, "owned and not state.half_deleted", "False")
+
+
+@planted_for("core/delete_races", "worker_finishes_a_delete_that_was_cut_off")
+def a_half_deleted_run_never_comes_due(patch):
+    patch.edit(removal._remove_records, "True), due_at)", "True), record.due_at)")
+
+
+@planted_for("core/delete_races", "worker_finishes_a_delete_that_was_cut_off")
+def a_half_deleted_run_only_reports_again(patch):
+    patch.edit(conclusion.finish_ended_run, " and not state.half_deleted", "")
 
 
 @planted_for("core/delete_races", "half_deleted_run_is_not_retried", "DID NOT RAISE")

@@ -1,5 +1,6 @@
 """Removing one run that has ended. A delete and the end of `retain` both come here."""
 
+import math
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from torpor.control.questions import find_questions
@@ -7,7 +8,11 @@ from torpor.control.streams import find_stream
 from torpor.control.table import Commit, StoredRun, Table, WriteConflict
 from torpor.model.blobs import blobs_id
 from torpor.model.store import Record
+from torpor.model.times import later
 from torpor.model.wrappers import setting
+
+_FINISH_AFTER = 60
+"""In seconds. A run that is still half deleted then is due, and its wake removes the rest."""
 
 
 async def remove_run(table: Table, run: StoredRun) -> None:
@@ -42,7 +47,8 @@ async def _remove_records(table: Table, run: StoredRun) -> None:
         owned.append(stream)
     if owned and not state.half_deleted:
         # Or a retry or a fresh start could bring the run back without them.
-        marked = Commit(state._replace(half_deleted=True), record.due_at)
+        due_at = min(record.due_at or math.inf, later(table.now(), _FINISH_AFTER))
+        marked = Commit(state._replace(half_deleted=True), due_at)
         record, _ = await table.commit(record, marked)
     for each in owned:
         await _remove_whatever_it_holds(table, each)
