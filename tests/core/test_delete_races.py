@@ -8,6 +8,7 @@ import pytest
 from tests.behaviour.support import ONCE
 from tests.core.stage import Stage
 from torpor import App, Client, RunNotFound, WrongStatus
+from torpor.model.errors import StoreUnavailable
 from torpor.model.store import Query
 from torpor.testing.faults import Crash
 
@@ -144,8 +145,8 @@ async def test_signal_with_start_finishes_a_delete_that_was_cut_off(stage):
     assert await chat.items() == ["second"]
 
 
-@pytest.mark.parametrize("has_reported", [True, False])
-async def test_worker_finishes_a_delete_that_was_cut_off(stage, has_reported):
+async def start_streaming(stage):
+    """A run that has emitted and waits, its worker, and another process to delete it."""
     app = App("shop")
 
     @app.workflow
@@ -156,13 +157,32 @@ async def test_worker_finishes_a_delete_that_was_cut_off(stage, has_reported):
     run = await stage.start(app, chat)
     worker = stage.engine(app)
     await worker.wake("run")
+    return run, worker, stage.engine(app)
+
+
+@pytest.mark.parametrize("has_reported", [True, False])
+async def test_worker_finishes_a_delete_that_was_cut_off(stage, has_reported):
+    run, worker, deleter = await start_streaming(stage)
     if has_reported:
         await run.cancel(force=True)
-    deleter = stage.engine(app)
     deleter.store.once("delete", die_after)
     with pytest.raises(Crash):
         await deleter.control.delete("run", force=True)
     assert await stage.store.load("run") is not None
     stage.now += 60
     await worker.wake("run")
+    assert await stage.store.load("run") is None
+
+
+async def test_worker_leaves_a_delete_that_is_under_way(stage):
+    async def wake_and_lose_the_reply(commit):
+        await commit()
+        await worker.wake("run")
+        raise StoreUnavailable("The reply was lost.")
+
+    run, worker, deleter = await start_streaming(stage)
+    await run.cancel(force=True)
+    deleter.store.once("commit", wake_and_lose_the_reply)
+    await deleter.control.delete("run")
+    assert not deleter.store.around
     assert await stage.store.load("run") is None

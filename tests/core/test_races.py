@@ -1,9 +1,12 @@
 """Races that the simulation meets too seldom to guard against by itself."""
 
+import asyncio
+
 import pytest
 
-from tests.core.stage import status
+from tests.core.stage import kill, status
 from torpor import Client
+from torpor.control.table import StoredRun
 
 
 async def test_timeout_does_not_beat_an_event_whose_name_has_been_used_again(stage, app):
@@ -126,3 +129,111 @@ async def test_run_stored_again_joins_again_after_its_watch_was_taken_back(stage
         await worker.wake(id)
     assert await status(run) == "completed"
     assert await run.result(0) == "paid"
+
+
+async def test_run_stored_again_hears_from_a_child_that_is_starting_afresh(stage, app):
+    @app.workflow
+    async def job(ctx):
+        await ctx.wait_for_signal("go")
+        return "paid"
+
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.options(id="child").call(job)
+
+    worker, starter, childs_worker = (stage.engine(app) for _ in range(3))
+    has_reported, may_restart = asyncio.Event(), asyncio.Event()
+    childs_wakes = []
+
+    async def hold_up_the_restart(commit, before, after, *args, **conditions):
+        if after.incarnation != before.incarnation:
+            has_reported.set()
+            await may_restart.wait()
+        return await commit(before, after, *args, **conditions)
+
+    async def send_twice(create):
+        await create()
+        await worker.wake("run")
+        for _ in range(2):
+            await Client(worker.control).signal_with_start("child", "go", None, job)
+        childs_wakes.append(stage.wake(childs_worker, "child"))
+        await has_reported.wait()
+        await worker.wake("run")
+        await worker.control.delete("run")
+        return await create()
+
+    childs_worker.store.around["commit"] = hold_up_the_restart
+    await starter.deploy()
+    starter.store.once("create", send_twice)
+    run = await Client(starter.control).start("run", flow)
+    await worker.wake("run")
+    may_restart.set()
+    await childs_wakes[0]
+    await worker.wake("run")
+    assert await status(run) == "completed"
+
+
+async def die_after_call(stage, app, method):
+    """Wake the run, kill that wake once it has made this call, and wait out its lease."""
+    is_made = asyncio.Event()
+
+    async def hang_after(call):
+        await call()
+        is_made.set()
+        await asyncio.Event().wait()
+
+    engine = stage.engine(app)
+    await engine.deploy()
+    engine.store.once(method, hang_after)
+    wake = stage.wake(engine)
+    await is_made.wait()
+    await kill(wake)
+    await stage.wait_until_due()
+
+
+async def test_repeated_call_does_not_start_a_child_again_that_goes_as_it_is_read(stage, app):
+    charges = []
+
+    @app.workflow
+    async def pay(ctx):
+        await ctx.run(lambda: charges.append(5))
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="child").call(pay)
+
+    async def end_and_delete_the_child(load, id):
+        if id != "child":
+            return await load(id)
+        del repeater.store.around["load"]
+        await worker.wake("child")
+        ended = await load(id)
+        await worker.control.delete("child")
+        return ended
+
+    run = await stage.start(app, flow)
+    await die_after_call(stage, app, "create")
+    worker, repeater = stage.engine(app), stage.engine(app)
+    repeater.store.around["load"] = end_and_delete_the_child
+    await repeater.wake("run")
+    await worker.wake("child")
+    assert not repeater.store.around
+    assert await status(run) == "completed"
+    assert charges == [5]
+
+
+async def test_repeated_call_is_remembered_once(stage, app):
+    @app.workflow
+    async def shared(ctx):
+        await ctx.wait_for_signal("never")
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.options(id="shared").call(shared)
+
+    await stage.start(app, shared, id="shared")
+    await stage.start(app, flow)
+    for _ in range(3):
+        await die_after_call(stage, app, "append")
+    await stage.engine(app).wake("shared")
+    assert len(StoredRun.of(await stage.store.load("shared")).state.links) == 1

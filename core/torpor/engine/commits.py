@@ -123,7 +123,7 @@ def _summary(
         inputs=inputs,
         life=live.life,
         version=live.execution.definition.version,
-        links=[*live.links],  # A copy, or the next watch would be added to this state too.
+        links=[*dict.fromkeys(map(tuple, live.links))],  # A call may send its watch more than once.
         only_joined=state.only_joined or bool(live.links and not state.links),
         claims=live.claims.stored(),
         wake_at=wake_at,

@@ -1,5 +1,7 @@
 """What a run does to other runs. Each is safe to repeat, and is repeated until it is recorded."""
 
+import contextlib
+
 from torpor.control.control import Control
 from torpor.control.events import Waiter
 from torpor.control.lifecycle import outcome_for_parent, started_by
@@ -57,16 +59,19 @@ def _request_for(call: Call, parent: Record) -> Start:
 
 
 async def _call(control: Control, request: Start, caller: Record, link: Link) -> CallOutcome | None:
-    child, _ = await control.start_run(request, parent=caller, link=link)
+    """Start or join a run, and see that the caller hears how it ends.
+
+    A link that the run knows proves little. The caller may have been deleted and stored again since
+    (see `RunState.life`), and the outcome or the watch may have gone with its earlier life.
+    """
+    child, is_new = await control.start_run(request, parent=caller, link=link)
+    if is_new:
+        return None
     record, state = child
-    if any(tuple(known) == link for known in state.links):
-        if record.status in FINAL:
-            # It may have reported to a caller that was then deleted, and has been stored again.
-            ended = await control.lifecycle.ended(record)
-            await control.lifecycle.tell_parents(record.id, ended, [link])
-            return None
-        if started_by(state, link) and not state.only_joined:
-            return None
+    is_known = any(tuple(known) == link for known in state.links)
+    if is_known and record.status in FINAL:
+        await _report_again(control, record, link)
+        return None
     if record.status == "failed" and started_by(state, link):
         try:
             await control.lifecycle.retry(child, link=link)
@@ -74,13 +79,19 @@ async def _call(control: Control, request: Start, caller: Record, link: Link) ->
             log.warning("A child's failure stands. %s", refusal, extra={"run_id": link.id})
         else:
             return None
-    # The id names a run that something else started. It reports to this call as well.
-    # A repeat is not dropped, since a delete of the caller may have taken the first watch back.
     watch = j.Message("watch", control.table.now(), value=link)
-    if await control.messaging.post(record, watch) in ("appended", "duplicate"):
-        return None
+    posted = await control.messaging.post(record, watch)
+    if posted in ("appended", "duplicate") or is_known:
+        return None  # If it refused, it has only just ended, and reports to the links that it has.
     record = (await control.table.run(record.id)).record
     if record.status not in FINAL:
         raise WriteConflict  # It refused the watch, and has since been retried or restarted.
     ended = await control.lifecycle.ended(record)
     return CallOutcome(link.position, *outcome_for_parent(record.id, ended))
+
+
+async def _report_again(control: Control, child: Record, link: Link) -> None:
+    # A child that goes meanwhile has reported first. To try again would start it a second time.
+    with contextlib.suppress(WriteConflict):
+        ended = await control.lifecycle.ended(child)
+        await control.lifecycle.tell_parents(child.id, ended, [link])

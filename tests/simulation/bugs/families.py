@@ -139,12 +139,27 @@ def a_refused_watch_counts_as_placed(patch):
 
 @planted_for("core/races", "run_stored_again_hears_from_a_child_that_has_already_reported")
 def a_child_that_has_reported_is_waited_for(patch):
-    patch.edit(effects._call, "if record.status in FINAL:", "if False:")
+    patch.edit(effects._call, "is_known and record.status in FINAL", "False")
 
 
 @planted_for("core/races", "run_stored_again_joins_again_after_its_watch_was_taken_back")
 def a_watch_that_was_taken_back_counts_as_placed(patch):
-    patch.edit(effects._call, "started_by(state, link) and not state.only_joined", "True")
+    patch.edit(effects._call, "if is_new:", "if is_new or [*link] in child.state.links:")
+
+
+@planted_for("core/races", "run_stored_again_hears_from_a_child_that_is_starting_afresh")
+def a_child_that_is_starting_afresh_counts_as_watched(patch):
+    patch.edit(effects._call, "if is_new:", "if is_new or started_by(child.state, link):")
+
+
+@planted_for("core/races", "repeated_call_does_not_start_a_child_again_that_goes_as_it_is_read")
+def a_child_that_goes_as_it_is_read_starts_again(patch):
+    patch.edit(effects._report_again, "suppress(WriteConflict)", "suppress()")
+
+
+@planted_for("core/races", "repeated_call_is_remembered_once")
+def each_repeated_watch_is_kept(patch):
+    patch.edit(commits._summary, "dict.fromkeys(map(tuple, live.links))", "live.links")
 
 
 @planted_for("core/races", "run_stored_again_joins_again_after_its_watch_was_taken_back")
@@ -175,12 +190,17 @@ def a_delete_does_not_mark_the_run_first(patch):
 
 @planted_for("core/delete_races", "worker_finishes_a_delete_that_was_cut_off")
 def a_half_deleted_run_never_comes_due(patch):
-    patch.edit(removal._remove_records, "True), due_at)", "True), record.due_at)")
+    patch.edit(removal._remove_records, "later(table.now(), _FINISH_AFTER)", "record.due_at")
 
 
 @planted_for("core/delete_races", "worker_finishes_a_delete_that_was_cut_off")
 def a_half_deleted_run_only_reports_again(patch):
     patch.edit(conclusion.finish_ended_run, " and not state.half_deleted", "")
+
+
+@planted_for("core/delete_races", "worker_leaves_a_delete_that_is_under_way", "RunNotFound")
+def a_half_deleted_run_is_due_at_once(patch):
+    patch.setattr(removal, "_FINISH_AFTER", 0)
 
 
 @planted_for("core/delete_races", "half_deleted_run_is_not_retried", "DID NOT RAISE")
@@ -268,4 +288,4 @@ def a_fork_copies_blobs_before_it_has_its_id(patch):
     "core/family_races", "spawned_run_that_is_joined_during_a_step_is_not_cancelled_with_its_parent"
 )
 def a_run_that_is_joined_during_a_step_takes_the_joiner_for_its_starter(patch):
-    patch.edit(commits._summary, "links=[*live.links]", "links=live.links")
+    patch.edit(commits._summary, "[*dict.fromkeys(map(tuple, live.links))]", "live.links")

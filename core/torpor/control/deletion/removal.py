@@ -1,6 +1,5 @@
 """Removing one run that has ended. A delete and the end of `retain` both come here."""
 
-import math
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from torpor.control.questions import find_questions
@@ -47,8 +46,7 @@ async def _remove_records(table: Table, run: StoredRun) -> None:
         owned.append(stream)
     if owned and not state.half_deleted:
         # Or a retry or a fresh start could bring the run back without them.
-        due_at = min(record.due_at or math.inf, later(table.now(), _FINISH_AFTER))
-        marked = Commit(state._replace(half_deleted=True), due_at)
+        marked = Commit(state._replace(half_deleted=True), later(table.now(), _FINISH_AFTER))
         record, _ = await table.commit(record, marked)
     for each in owned:
         await _remove_whatever_it_holds(table, each)
