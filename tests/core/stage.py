@@ -125,5 +125,20 @@ async def kill(wake):
     await asyncio.wait([wake])
 
 
+async def die_in_mid_write(stage, worker, id, method):
+    """Kill a wake as it calls that method of the store. Gives the write, which is not yet made."""
+    in_flight = []
+
+    async def delayed(write):
+        in_flight.append(write)
+        await asyncio.Event().wait()
+
+    worker.store.once(method, delayed)
+    wake = stage.wake(worker, id)
+    await until(lambda: in_flight)
+    await kill(wake)
+    return in_flight[0]
+
+
 async def status(run):
     return (await run.info()).status

@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from tests.core.stage import Stage, kill, until
+from tests.core.stage import Stage, die_in_mid_write, kill, until
 from torpor import Client, WrongStatus
 from torpor.model import lineage
 from torpor.model.store import Listing, Query
@@ -101,21 +101,6 @@ async def test_child_that_is_being_started_is_deleted_too(stage, app, tree, land
     may_create.set()
     await wake
     assert await left(stage) == []
-
-
-async def die_in_mid_write(stage, worker, id, method):
-    """Kill a wake as it calls that method of the store. Gives the write, which is not yet made."""
-    in_flight = []
-
-    async def delayed(write):
-        in_flight.append(write)
-        await asyncio.Event().wait()
-
-    worker.store.once(method, delayed)
-    wake = stage.wake(worker, id)
-    await until(lambda: in_flight)
-    await kill(wake)
-    return in_flight[0]
 
 
 @pytest.mark.parametrize("descendants", [True, False])

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.core.stage import kill, until
+from tests.core.stage import die_in_mid_write
 from torpor import StoreUnavailable, WrongStatus
 from torpor.control.table import StoredRun
 
@@ -154,25 +154,17 @@ async def test_late_grandchild_never_runs_though_the_delete_died_below_the_top(s
     async def top(ctx):
         await ctx.options(id="parent").spawn(parent)
 
-    async def die_in_mid_write(create):
-        late_creates.append(create)
-        await asyncio.Event().wait()
-
     async def die_after(delete):
         await delete()
         raise asyncio.CancelledError
 
-    late_creates = []
     await stage.start(app, top)
     worker = stage.engine(app)
     await worker.wake("run")
-    worker.store.once("create", die_in_mid_write)
-    wake = stage.wake(worker, "parent")
-    await until(lambda: late_creates)
-    await kill(wake)
+    late_create = await die_in_mid_write(stage, worker, "parent", "create")
     worker.store.once("delete", die_after)
     with pytest.raises(asyncio.CancelledError):
         await worker.control.delete("run", force=True, descendants=True)
-    await late_creates[0]()
+    await late_create()
     await worker.wake("child")
     assert await stage.store.load("child") is None

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.core.stage import kill, status
+from tests.core.stage import die_in_mid_write, status
 from torpor import Client
 from torpor.control.table import StoredRun
 
@@ -174,20 +174,11 @@ async def test_run_stored_again_hears_from_a_child_that_is_starting_afresh(stage
 
 
 async def die_after_call(stage, app, method):
-    """Wake the run, kill that wake once it has made this call, and wait out its lease."""
-    is_made = asyncio.Event()
-
-    async def hang_after(call):
-        await call()
-        is_made.set()
-        await asyncio.Event().wait()
-
+    """Wake the run, kill that wake in a write that then lands, and wait out its lease."""
     engine = stage.engine(app)
     await engine.deploy()
-    engine.store.once(method, hang_after)
-    wake = stage.wake(engine)
-    await is_made.wait()
-    await kill(wake)
+    write = await die_in_mid_write(stage, engine, "run", method)
+    await write()
     await stage.wait_until_due()
 
 
