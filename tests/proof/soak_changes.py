@@ -5,6 +5,7 @@ new key. The runs that must sleep through a change are started before it is.
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import os
@@ -54,7 +55,17 @@ class Rollout:
             await asyncio.sleep(0.3)
 
     async def check_the_code(self):
-        found = await self.fleet.ask_torpor("check", CODE)
+        """Each worker that starts retries the stalled run, which is then pending for a moment.
+
+        So the check is repeated until the run has stayed stalled all through it.
+        """
+        mended = self.soak.stories().client.handle("mended")
+        while True:
+            before = await until_it_is(mended, "stalled")
+            found = await self.fleet.ask_torpor("check", CODE)
+            after = await again(mended.info)
+            if after.updated_at == before.updated_at:
+                break
         would_stall = {group["workflow"] for group in found["misfits"]}
         assert would_stall - {"broken"} == {"careless"}, found
         assert "mended" in found["mended"], found
@@ -107,7 +118,10 @@ class Rollout:
         run = stories.client.handle("careless")
         await again(run.send_signal, "go", key="only")
         await until_it_is(run, "stalled")
-        await again(run.retry, accept=True)
+        while (await again(run.info)).status != "completed":
+            with contextlib.suppress(torpor.WrongStatus):  # A new worker may just have retried it.
+                await again(run.retry, accept=True)
+            await asyncio.sleep(0.3)
         assert await stories.finish(run) == 1200
 
     async def finish_the_rest(self, stories):

@@ -39,8 +39,10 @@ async def refused(error, call, *args, **kwargs):
 
 
 async def until_it_is(run, status):
-    while (await again(run.info)).status != status:
+    """Gives the run's info, once it has this status."""
+    while (info := await again(run.info)).status != status:
         await asyncio.sleep(0.3)
+    return info
 
 
 async def result_of(run):
@@ -199,7 +201,8 @@ class Stories:
     async def stall(self, id):
         run = await again(self.client.start, id, flows.broken)
         await self.until_the_hook_has_heard(id)
-        assert "time.time" in (await again(run.info)).error
+        stalled = await until_it_is(run, "stalled")  # A new worker may just have retried it.
+        assert "time.time" in stalled.error
         with contextlib.suppress(torpor.RunFinished):
             await again(run.cancel, force=True)
         with contextlib.suppress(torpor.RunCancelled):
