@@ -4,52 +4,16 @@ A block with a title is saved as that file, or applied to it if it is a diff. In
 each command must succeed and print the lines below it, in order. There, `...` stands for any text.
 """
 
-import os
 import re
 import shlex
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.docs.shell import Shell
 from tests.docs.test_docs import ROOT, parse
 from tests.support.processes import eventually, free_port
-
-
-class Shell:
-    def __init__(self, folder, scratch):
-        self._output = scratch / "output"
-        settings = {
-            # The Python of these tests, without their packages or their `torpor`.
-            "PATH": f"{Path(sys.base_prefix, 'bin')}{os.pathsep}{os.defpath}",
-            "PIP_CONSTRAINT": f"{ROOT.as_uri()}/requirements/core.txt",
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "PIP_COMPILE": "0",
-            "PYTHONDONTWRITEBYTECODE": "",  # Or each command would compile its imports anew.
-        }
-        self._bash = subprocess.Popen(
-            ["bash"],
-            cwd=folder,
-            env=os.environ | settings,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
-
-    def type(self, command):
-        """Give the command's exit status, and what it printed."""
-        output = shlex.quote(str(self._output))
-        print(f"{{ {command}\n}} < /dev/null > {output} 2>&1; echo $?", file=self._bash.stdin)
-        self._bash.stdin.flush()
-        status = int(self._bash.stdout.readline())
-        return status, self._output.read_text(encoding="utf-8")
-
-    def close(self):
-        os.killpg(self._bash.pid, signal.SIGKILL)
-        self._bash.communicate()
 
 
 @pytest.fixture
@@ -60,9 +24,9 @@ def folder(tmp_path):
 
 @pytest.fixture
 def shell(folder, tmp_path):
-    shell = Shell(folder, tmp_path)
-    yield shell
-    shell.close()
+    """It has the Python of these tests, without their packages or their `torpor`."""
+    with Shell(folder, tmp_path, Path(sys.base_prefix, "bin")) as shell:
+        yield shell
 
 
 def shows(output, expected_lines):
@@ -74,8 +38,7 @@ def shows(output, expected_lines):
 def follow(shell, command, expected_lines):
     if command.startswith("torpor show"):  # A reader is slower than the worker, and a test is not.
         eventually(lambda: shows(shell.type(command)[1], expected_lines))
-    status, output = shell.type(command)
-    assert status == 0, f"$ {command}\n{output}"
+    output = shell.succeeds(command)
     assert shows(output, expected_lines), f"$ {command}\n{output}"
 
 
