@@ -56,8 +56,8 @@ def test_killed_in_mid_step_it_goes_on_at_once_with_the_same_key(spawn, flow):
     second = spawn("run", file, "--id", "a").wait()
     (_, loaded), (_, key, resumed), *_ = map(str.split, second.out.splitlines())
     assert key == first.out.split()[3]
-    # From when the file had loaded, as starting Python is no part of a lease.
-    assert float(resumed) - float(loaded) < 2
+    # From when the file had loaded, as starting Python is no part of the lease's 30 s.
+    assert float(resumed) - float(loaded) < 10
     assert second.result == ""
 
 

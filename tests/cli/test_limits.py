@@ -9,7 +9,8 @@ RATED = """
 @app.workflow
 async def calls(ctx):
     limited = ctx.options(limit=torpor.Limit("api", rate="1/200ms"))
-    return [await limited.run(time.time) for _ in range(3)]
+    began = ctx.now().timestamp()
+    return [began] + [await limited.run(time.time) for _ in range(3)]
 """
 
 
@@ -30,6 +31,6 @@ def test_limits_lists_the_busy_ones_and_show_gives_a_waiters_place(torpor, flow,
 
 
 def test_run_works_the_limit_that_its_run_waits_for(torpor, flow):
-    first, second, third = torpor("run", flow(RATED)).result
-    assert third - first > 0.3
+    began, first, second, third = torpor("run", flow(RATED)).result
+    assert third - began > 0.39
     assert first < second < third

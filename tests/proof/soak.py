@@ -103,7 +103,7 @@ class Soak:
             group.create_task(self.watch(is_over))
             await asyncio.gather(self.load(), self.change(rotation))
             is_over.set()
-        await self.stories().collect_ticks()
+        await self.do(self.stories().collect_ticks)
         await self.fleet.stop_the_first()
         if "rotation" in self.plan.changes:
             await self.do(rotation.finish)
@@ -118,6 +118,8 @@ class Soak:
         faults = self.faults + self.fleet.faults
         faults += audit(effects, self.histories) + soak_notes.faults_in(notes)
         self.counts.update(f"notes: {note.kind}" for note in notes)
+        met = soak_notes.met_by_old_build(notes)
+        self.counts.update(f"an old worker met a new {each}" for each in met)
         self.counts["runs"] = len(self.histories)
         self.counts["effects"] = len(effects)
         self.counts["attempts that were cut off"] = sum(

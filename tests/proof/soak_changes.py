@@ -97,7 +97,6 @@ class Rollout:
         while len(met) < 2 and time.monotonic() < give_up_at:
             await asyncio.sleep(0.2)
             met = met_by_old_build(read_notes(self.soak.folder))
-        self.soak.counts.update(f"an old worker met a new {each}" for each in met)
 
     async def patch(self, id):
         stories = self.soak.stories()
@@ -121,6 +120,7 @@ class Rollout:
         while (await again(run.info)).status != "completed":
             with contextlib.suppress(torpor.WrongStatus):  # A new worker may just have retried it.
                 await again(run.retry, accept=True)
+                break
             await asyncio.sleep(0.3)
         assert await stories.finish(run) == 1200
 

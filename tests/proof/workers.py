@@ -34,6 +34,7 @@ class Workers(contextlib.AbstractContextManager):
             "EFFECTS": str(self.effects),
             "TMPDIR": str(folder),
             "PYTHONFAULTHANDLER": "1",
+            "PYTHONUNBUFFERED": "",  # Or a line takes several writes, and those of others cut in.
         }
         self._started = []
 
