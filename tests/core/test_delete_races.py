@@ -1,12 +1,13 @@
 """A run that is retried or started afresh while it is being deleted is whole, or else gone."""
 
+import asyncio
 import contextlib
 import itertools
 
 import pytest
 
 from tests.behaviour.support import ONCE
-from tests.core.stage import Stage
+from tests.core.stage import Stage, until
 from torpor import App, Client, RunNotFound, WrongStatus
 from torpor.model.errors import StoreUnavailable
 from torpor.model.store import Query
@@ -186,3 +187,72 @@ async def test_worker_leaves_a_delete_that_is_under_way(stage):
     await deleter.control.delete("run")
     assert not deleter.store.around
     assert await stage.store.load("run") is None
+
+
+class Pause:
+    """Stands in for a call of the store, which is made only once the test lets it go on."""
+
+    def __init__(self):
+        self.is_reached = False
+        self.go_on = asyncio.Event()
+
+    async def __call__(self, call):
+        self.is_reached = True
+        await self.go_on.wait()
+        return await call()
+
+
+async def freeze_before_answering(stage, app):
+    """Wake the run until its answer is in its journal, and is about to be copied for the asker."""
+    worker, pause = stage.engine(app), Pause()
+
+    async def around(load, id):
+        return await pause(lambda: load(id)) if id.startswith("question/") else await load(id)
+
+    worker.store.around["load"] = around
+    wake = stage.wake(worker)
+    await until(lambda: pause.is_reached)
+    return wake, pause
+
+
+@pytest.mark.parametrize("made_the_record", [False, True])
+async def test_late_asker_does_not_bring_back_the_answer_of_a_deleted_run(stage, made_the_record):
+    app = chat_app(has_stream=False)
+    run = await stage.start(app, "chat", False)
+    late_asker, asker_pause = stage.engine(app), Pause()
+
+    async def lose_the_reply(create):
+        await create()
+        late_asker.store.once("create", asker_pause)
+        raise StoreUnavailable("The reply was lost.")
+
+    late_asker.store.once("create", lose_the_reply if made_the_record else asker_pause)
+    late_ask = asyncio.create_task(late_asker.control.ask("run", "say", "first", "key", 0))
+    await until(lambda: asker_pause.is_reached)
+    await stage.engine(app).control.ask("run", "say", "first", "key", 0)
+    wake, worker_pause = await freeze_before_answering(stage, app)
+    await run.delete(force=True)
+
+    asker_pause.go_on.set()
+    with pytest.raises(RunNotFound):
+        await late_ask
+    worker_pause.go_on.set()
+    await wake
+    questions = (await stage.store.list(Query("question"), None, 10)).records
+    assert not any(record.pages for record in questions)
+
+
+async def test_key_that_is_used_again_after_a_day_does_not_get_the_old_answer(stage, app):
+    @app.workflow
+    async def echo(ctx):
+        questions = [await ctx.wait_for_signal("say", str) for _ in range(2)]
+        for question in questions:
+            ctx.reply(question, question.payload)
+
+    await stage.start(app, echo)
+    engine = stage.engine(app)
+    for payload in ("old", "new"):
+        stage.now += 2 * 86_400
+        pending = await engine.control.ask("run", "say", payload, "key", 0)
+        await engine.wake("run")
+    assert (await engine.control.answer("run", pending.question, wait=0)).value == "new"

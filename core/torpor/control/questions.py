@@ -6,6 +6,8 @@ asker reads it. So an answer is given only once the turn that made it has been c
 outlasts the journal without a restart having to carry it.
 
 The record is deleted a day after the question, or after its answer if it gets one, or with its run.
+A late asker may then make another with the same id. So the signal names the record's origin too,
+and the answer goes to no other.
 """
 
 import asyncio
@@ -20,7 +22,13 @@ from torpor.model.failures import describe_error
 from torpor.model.names import check_name, message_key
 from torpor.model.state import read_state
 from torpor.model.store import FINAL, Query, Record
-from torpor.model.talk import QuestionState, question_id, questions_label
+from torpor.model.talk import (
+    QuestionState,
+    answer_address,
+    question_id,
+    questions_label,
+    read_answer_address,
+)
 from torpor.model.times import later
 
 if TYPE_CHECKING:
@@ -59,7 +67,8 @@ class Questions:
             return question
         record = await retry_on_conflict(self._open, run, question)
         if not record.pages:
-            signal = j.Message("signal", table.now(), name, payload, question=record.id)
+            address = answer_address(record.id, record.origin)
+            signal = j.Message("signal", table.now(), name, payload, question=address)
             await self._messaging.send(run, signal, f"ask.{record.origin}", keep_key=KEEP)
         return question
 
@@ -80,10 +89,13 @@ class Questions:
 
     async def answer(self, entry: j.Answered) -> None:
         """Copy a committed answer to its question's record. The first stands."""
+        id, origin = read_answer_address(entry.question)
 
         async def write() -> None:
-            record = await self._table.load(entry.question)
-            if record is not None and record.kind == "question" and not record.pages:
+            record = await self._table.load(id)
+            if record is None or record.origin != origin:
+                return
+            if record.kind == "question" and not record.pages:
                 keep_until = later(self._table.now(), KEEP)
                 state = read_state(record, QuestionState)._replace(keep_until=keep_until)
                 await self._table.commit(record, Commit(state, keep_until, entries=[entry]))
@@ -96,13 +108,16 @@ class Questions:
         now = table.now()
         origin = run.record.origin
         state = QuestionState(later(now, KEEP))
-        record, _ = await table.create(
+        # Each try has its own origin. Or a second try could bring back a record that was deleted.
+        record, _ = await table.retry_unavailable(
+            table.create,
             question_id(origin, question),
             "question",
             run.record.app,
             state,
             state.keep_until,
             labels=[questions_label(origin)],
+            resend=False,
         )
         if read_state(record, QuestionState).keep_until <= now:
             await table.delete(record)

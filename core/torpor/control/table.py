@@ -11,6 +11,7 @@ import math
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 from torpor.model import formats
@@ -207,8 +208,12 @@ class Table:
         *,
         labels: Sequence[str] = (),
         priority: int = 0,
+        resend: bool = True,
     ) -> Written:
-        """Add a record. Where the id is taken, nothing is applied, and that record is given."""
+        """Add a record. Where the id is taken, nothing is applied, and that record is given.
+
+        Without `resend`, a write that raises `StoreUnavailable` is not sent again.
+        """
         now = self.now()
         origin = self.token()
         # Listings go by this time, so two runs started in the same instant must differ in it.
@@ -234,7 +239,8 @@ class Table:
             priority=priority,
         )
         page = write_page(now, entries) if entries else None
-        while not await self.retry_unavailable(self.store.create, record, page):
+        send = partial(self.store.create, record, page)
+        while not await (self.retry_unavailable(send) if resend else send()):
             if found := await self.load(id):
                 return Written(found, found.origin == origin)
         return Written(record, True)

@@ -43,7 +43,7 @@ class Message(NamedTuple):
     position: int = 0
     how: How = "ok"
     question: str | None = None
-    """For a signal that waits for an answer, the id of its question's record."""
+    """For a signal that waits for an answer, where that goes: see `talk.answer_address`."""
     start: Any = None
     """For a signal of `signal_with_start`: the input, version and any delay to start afresh."""
 

@@ -5,9 +5,9 @@ Pages, messages and a record's `state` are ASCII text without NUL that the store
 No operation touches two records. Times are seconds since 1970, as floats that must come back
 exactly as they were given.
 
-The core repeats any call that raised `StoreUnavailable`, with the same arguments, and works out
-for itself whether a write whose reply was lost was applied. A store only has to make sure that a
-write which is refused, or applied twice, damages nothing that is published.
+The core repeats any call that raised `StoreUnavailable`, as a rule with the same arguments, and
+works out for itself whether a write whose reply was lost was applied. A store only has to make sure
+that a write which is refused, or applied twice, damages nothing that is published.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence

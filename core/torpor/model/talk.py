@@ -75,6 +75,17 @@ def question_id(run_origin: str, question: str) -> str:
     return f"{questions_prefix(run_origin)}/{question}"
 
 
+def answer_address(id: str, origin: str) -> str:
+    """Where an answer goes: to the question's record of this id, if it still has this origin."""
+    return f"{id}@{origin}"
+
+
+def read_answer_address(address: str) -> tuple[str, str]:
+    """The id and the origin that `answer_address` was given."""
+    id, _, origin = address.partition("@")
+    return id, origin
+
+
 def questions_prefix(mark: str) -> str:
     """How the ids of a run's questions begin, given its origin or the first part of that."""
     return f"question/{mark}"

@@ -147,6 +147,19 @@ def a_record_counts_as_a_question_that_was_put(patch):
     patch.edit(Questions.ask, " or not earlier.pages", "")
 
 
+_LATE_ASKER = "late_asker_does_not_bring_back_the_answer_of_a_deleted_run"
+
+
+@planted_for("core/delete_races", _LATE_ASKER)
+def an_answer_goes_to_any_record_of_its_id(patch):
+    patch.edit(Questions.answer, " or record.origin != origin", "")
+
+
+@planted_for("core/delete_races", _LATE_ASKER)
+def a_question_that_is_sent_again_keeps_its_origin(patch):
+    patch.edit(Questions._open, "resend=False", "resend=True")
+
+
 @planted_for("core/wake_races", "run_that_starts_afresh_is_not_suspended_by_an_old_request")
 def a_fresh_start_obeys_old_requests(patch):
     patch.edit(Inbox._receive, "live.inbox_scanned < live.ended_at_message", "False")

@@ -8,6 +8,7 @@ import torpor
 from tests.simulation.faults import MAX_SKEW
 from tests.simulation.oracles.journals import Oracle
 from torpor.model import journal as j
+from torpor.model.talk import read_answer_address
 from torpor.workflow.inputs import plain_input
 
 
@@ -38,8 +39,9 @@ class Signals(Oracle):
             sent[payload] = Sent(message.name, self.journals.now)
             self.delivered.add(payload)
             if message.question:
-                self._questions[payload] = message.question
-                self._stored_questions.add(message.question)
+                id, _ = read_answer_address(message.question)
+                self._questions[payload] = id
+                self._stored_questions.add(id)
 
     def settled(self, run, call, entry):
         if _is_consumption(entry):
