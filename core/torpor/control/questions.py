@@ -117,7 +117,7 @@ class Questions:
             state,
             state.keep_until,
             labels=[questions_label(origin)],
-            resend=False,
+            retry=False,
         )
         if read_state(record, QuestionState).keep_until <= now:
             await table.delete(record)

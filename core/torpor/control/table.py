@@ -8,10 +8,10 @@ each write carries a random token, by which the table knows its own work when it
 import asyncio
 import contextlib
 import math
+import operator
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from functools import partial
 from typing import Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 from torpor.model import formats
@@ -208,11 +208,11 @@ class Table:
         *,
         labels: Sequence[str] = (),
         priority: int = 0,
-        resend: bool = True,
+        retry: bool = True,
     ) -> Written:
         """Add a record. Where the id is taken, nothing is applied, and that record is given.
 
-        Without `resend`, a write that raises `StoreUnavailable` is not sent again.
+        Without `retry`, it gives up at the first `StoreUnavailable`.
         """
         now = self.now()
         origin = self.token()
@@ -239,9 +239,9 @@ class Table:
             priority=priority,
         )
         page = write_page(now, entries) if entries else None
-        send = partial(self.store.create, record, page)
-        while not await (self.retry_unavailable(send) if resend else send()):
-            if found := await self.load(id):
+        call = self.retry_unavailable if retry else operator.call
+        while not await call(self.store.create, record, page):
+            if found := await call(self.store.load, id):
                 return Written(found, found.origin == origin)
         return Written(record, True)
 

@@ -157,7 +157,7 @@ def an_answer_goes_to_any_record_of_its_id(patch):
 
 @planted_for("core/delete_races", _LATE_ASKER)
 def a_question_that_is_sent_again_keeps_its_origin(patch):
-    patch.edit(Questions._open, "resend=False", "resend=True")
+    patch.edit(Questions._open, "retry=False", "retry=True")
 
 
 @planted_for("core/wake_races", "run_that_starts_afresh_is_not_suspended_by_an_old_request")
